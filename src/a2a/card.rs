@@ -1,0 +1,148 @@
+//! The agent card.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Version;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Skill {
+    pub id: String,
+    pub name: String,
+    pub description: String,
+    pub tags: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub examples: Vec<String>,
+}
+
+/// What differs from one relay's card to another's.
+pub struct Identity<'a> {
+    pub name: &'a str,
+    pub description: &'a str,
+    pub version: &'a str,
+    pub skills: &'a [Skill],
+    pub media_types: &'static [&'static str],
+    pub endpoint: &'a str,
+    pub needs_token: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Card<'a> {
+    name: &'a str,
+    description: &'a str,
+    version: &'a str,
+    supported_interfaces: [Interface<'a>; 2],
+    capabilities: Capabilities,
+    default_input_modes: &'static [&'static str],
+    default_output_modes: &'static [&'static str],
+    skills: &'a [Skill],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    security_schemes: Option<ByScheme<BearerScheme>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    security_requirements: Option<[Requirement; 1]>,
+    #[serde(flatten)]
+    v03: Option<CardKeys03<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Interface<'a> {
+    url: &'a str,
+    protocol_binding: &'static str,
+    protocol_version: &'static str,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Capabilities {
+    streaming: bool,
+    push_notifications: bool,
+    extended_agent_card: bool,
+}
+
+type ByScheme<T> = BTreeMap<&'static str, T>;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct BearerScheme {
+    http_auth_security_scheme: HttpScheme,
+    #[serde(flatten)]
+    v03: Option<HttpScheme>,
+}
+
+#[derive(Serialize)]
+struct HttpScheme {
+    #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
+    kind: Option<&'static str>,
+    scheme: &'static str,
+}
+
+#[derive(Serialize)]
+struct Requirement {
+    schemes: ByScheme<Scopes>,
+}
+
+#[derive(Serialize)]
+struct Scopes {
+    list: [&'static str; 0],
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct CardKeys03<'a> {
+    url: &'a str,
+    preferred_transport: &'static str,
+    protocol_version: &'static str,
+    supports_authenticated_extended_card: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    security: Option<[ByScheme<[&'static str; 0]>; 1]>,
+}
+
+impl<'a> Card<'a> {
+    /// A 1.0 client gets a pure 1.0 card. Everyone else gets the keys of both versions, because 0.3
+    /// clients cannot read the pure one and a card is often fetched with no version header.
+    pub fn new(agent: &Identity<'a>, version: Version) -> Self {
+        let both = version == Version::V03;
+        let interface = |protocol_version| Interface {
+            url: agent.endpoint,
+            protocol_binding: "JSONRPC",
+            protocol_version,
+        };
+        let bearer = BearerScheme {
+            http_auth_security_scheme: HttpScheme { kind: None, scheme: "Bearer" },
+            v03: both.then_some(HttpScheme { kind: Some("http"), scheme: "Bearer" }),
+        };
+        Self {
+            name: agent.name,
+            description: agent.description,
+            version: agent.version,
+            supported_interfaces: [interface("1.0"), interface("0.3")],
+            capabilities: Capabilities {
+                streaming: true,
+                push_notifications: false,
+                extended_agent_card: false,
+            },
+            default_input_modes: agent.media_types,
+            default_output_modes: agent.media_types,
+            skills: agent.skills,
+            security_schemes: agent.needs_token.then(|| for_bearer(bearer)),
+            security_requirements: agent
+                .needs_token
+                .then(|| [Requirement { schemes: for_bearer(Scopes { list: [] }) }]),
+            v03: both.then(|| CardKeys03 {
+                url: agent.endpoint,
+                preferred_transport: "JSONRPC",
+                protocol_version: "0.3.0",
+                supports_authenticated_extended_card: false,
+                security: agent.needs_token.then(|| [for_bearer([])]),
+            }),
+        }
+    }
+}
+
+fn for_bearer<T>(value: T) -> ByScheme<T> {
+    BTreeMap::from([("bearer", value)])
+}

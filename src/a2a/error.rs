@@ -1,0 +1,110 @@
+//! Every error that an A2A caller can see, and how it goes on the wire.
+
+use serde::Serialize;
+
+use super::TaskState;
+use crate::text::excerpt;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum A2aError {
+    #[error("{0}")]
+    Parse(String),
+    #[error("{0}")]
+    InvalidRequest(String),
+    #[error("the request body is larger than {0} bytes (limits.body_bytes)")]
+    TooLarge(usize),
+    #[error("{0}")]
+    MethodNotFound(String),
+    #[error("{field}: {problem}")]
+    InvalidParams { field: String, problem: String },
+    /// A limit is reached. The same request can succeed later.
+    #[error("{0}; try again shortly")]
+    Busy(String),
+    /// Something that the relay needs is down. The same request can succeed later.
+    #[error("{0}; try again shortly")]
+    Unavailable(String),
+    #[error("there is no task {:?}", excerpt(.0, 100))]
+    TaskNotFound(String),
+    #[error("the task is {} and cannot be canceled", .0.label())]
+    NotCancelable(TaskState),
+    #[error("this agent does not send push notifications")]
+    PushNotSupported,
+    #[error("{0}")]
+    Unsupported(String),
+    #[error("A2A version {:?} is not served; send A2A-Version: 1.0 or 0.3", excerpt(.0, 20))]
+    VersionNotSupported(String),
+}
+
+/// An entry of `error.data`, in the form of `google.rpc`.
+#[derive(Debug, Serialize)]
+#[serde(tag = "@type")]
+pub enum Detail<'a> {
+    #[serde(rename = "type.googleapis.com/google.rpc.ErrorInfo")]
+    ErrorInfo {
+        reason: &'static str,
+        domain: &'static str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        metadata: Option<AboutTask<'a>>,
+    },
+    #[serde(rename = "type.googleapis.com/google.rpc.BadRequest", rename_all = "camelCase")]
+    BadRequest { field_violations: [Violation<'a>; 1] },
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AboutTask<'a> {
+    task_id: &'a str,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Violation<'a> {
+    field: &'a str,
+    description: &'a str,
+}
+
+impl A2aError {
+    pub fn params(field: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self::InvalidParams { field: field.into(), problem: problem.into() }
+    }
+
+    pub fn finished(state: TaskState) -> Self {
+        Self::Unsupported(format!(
+            "the task is {}; to go on, send a message with its contextId and no taskId",
+            state.label()
+        ))
+    }
+
+    pub fn code(&self) -> i32 {
+        self.code_and_reason().0
+    }
+
+    fn code_and_reason(&self) -> (i32, &'static str) {
+        match self {
+            Self::Parse(_) => (-32700, "PARSE_ERROR"),
+            Self::InvalidRequest(_) | Self::TooLarge(_) => (-32600, "INVALID_REQUEST"),
+            Self::MethodNotFound(_) => (-32601, "METHOD_NOT_FOUND"),
+            Self::InvalidParams { .. } => (-32602, "INVALID_PARAMS"),
+            Self::Busy(_) => (-32603, "RESOURCE_EXHAUSTED"),
+            Self::Unavailable(_) => (-32603, "UNAVAILABLE"),
+            Self::TaskNotFound(_) => (-32001, "TASK_NOT_FOUND"),
+            Self::NotCancelable(_) => (-32002, "TASK_NOT_CANCELABLE"),
+            Self::PushNotSupported => (-32003, "PUSH_NOTIFICATION_NOT_SUPPORTED"),
+            Self::Unsupported(_) => (-32004, "UNSUPPORTED_OPERATION"),
+            Self::VersionNotSupported(_) => (-32009, "VERSION_NOT_SUPPORTED"),
+        }
+    }
+
+    pub fn details(&self) -> Vec<Detail<'_>> {
+        let metadata = match self {
+            Self::TaskNotFound(task_id) => Some(AboutTask { task_id }),
+            _ => None,
+        };
+        let reason = self.code_and_reason().1;
+        let mut details = vec![Detail::ErrorInfo { reason, domain: "a2a-protocol.org", metadata }];
+        if let Self::InvalidParams { field, problem } = self {
+            let field_violations = [Violation { field, description: problem }];
+            details.push(Detail::BadRequest { field_violations });
+        }
+        details
+    }
+}

@@ -1,0 +1,95 @@
+//! One piece of a message or an artifact.
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use super::Metadata;
+use super::protojson::{Base64, or_default};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", try_from = "IncomingPart")]
+pub struct Part {
+    #[serde(flatten)]
+    pub content: Content,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub filename: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub media_type: String,
+    #[serde(skip_serializing_if = "Metadata::is_empty")]
+    pub metadata: Metadata,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Content {
+    Text(String),
+    Raw(Base64),
+    Url(String),
+    Data(Value),
+}
+
+impl Part {
+    pub fn new(content: Content, media_type: impl Into<String>) -> Self {
+        let (filename, metadata) = Default::default();
+        Self { content, filename, media_type: media_type.into(), metadata }
+    }
+
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::new(Content::Text(text.into()), "text/plain")
+    }
+
+    pub fn data(data: impl Serialize) -> Self {
+        Self::new(Content::Data(serde_json::to_value(data).unwrap_or_default()), "application/json")
+    }
+
+    pub fn as_text(&self) -> Option<&str> {
+        match &self.content {
+            Content::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn as_data(&self) -> Option<&Value> {
+        match &self.content {
+            Content::Data(data) => Some(data),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a part object")]
+struct IncomingPart {
+    text: Option<String>,
+    raw: Option<Base64>,
+    url: Option<String>,
+    #[serde(deserialize_with = "present")]
+    data: Option<Value>,
+    #[serde(deserialize_with = "or_default")]
+    filename: String,
+    #[serde(alias = "media_type", deserialize_with = "or_default")]
+    media_type: String,
+    #[serde(deserialize_with = "or_default")]
+    metadata: Metadata,
+}
+
+fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
+}
+
+impl TryFrom<IncomingPart> for Part {
+    type Error = &'static str;
+
+    fn try_from(part: IncomingPart) -> Result<Self, Self::Error> {
+        // `"data": null` is a value when it stands alone, and "unset" beside other content.
+        let content = match (part.text, part.raw, part.url, part.data) {
+            (Some(text), None, None, None | Some(Value::Null)) => Content::Text(text),
+            (None, Some(raw), None, None | Some(Value::Null)) => Content::Raw(raw),
+            (None, None, Some(url), None | Some(Value::Null)) => Content::Url(url),
+            (None, None, None, Some(data)) => Content::Data(data),
+            _ => return Err("a part needs exactly one of text, raw, url and data"),
+        };
+        let IncomingPart { filename, media_type, metadata, .. } = part;
+        Ok(Self { content, filename, media_type, metadata })
+    }
+}

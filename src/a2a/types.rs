@@ -1,0 +1,202 @@
+//! Tasks, messages and stream events in their A2A 1.0 JSON form.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::Part;
+use super::protojson::{enum_number, or_default};
+use crate::time::Timestamp;
+
+pub type Metadata = serde_json::Map<String, serde_json::Value>;
+
+/// The discriminants are the protocol's numbers, which the stores keep too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TaskState {
+    #[default]
+    Unspecified = 0,
+    Submitted = 1,
+    Working = 2,
+    Completed = 3,
+    Failed = 4,
+    Canceled = 5,
+    InputRequired = 6,
+    Rejected = 7,
+    AuthRequired = 8,
+}
+
+impl TaskState {
+    /// Each state with its 1.0 and 0.3 names, in the order of the numbers.
+    const ALL: [(Self, &str, &str); 9] = [
+        (Self::Unspecified, "TASK_STATE_UNSPECIFIED", "unknown"),
+        (Self::Submitted, "TASK_STATE_SUBMITTED", "submitted"),
+        (Self::Working, "TASK_STATE_WORKING", "working"),
+        (Self::Completed, "TASK_STATE_COMPLETED", "completed"),
+        (Self::Failed, "TASK_STATE_FAILED", "failed"),
+        (Self::Canceled, "TASK_STATE_CANCELED", "canceled"),
+        (Self::InputRequired, "TASK_STATE_INPUT_REQUIRED", "input-required"),
+        (Self::Rejected, "TASK_STATE_REJECTED", "rejected"),
+        (Self::AuthRequired, "TASK_STATE_AUTH_REQUIRED", "auth-required"),
+    ];
+
+    pub fn is_terminal(self) -> bool {
+        matches!(self, Self::Completed | Self::Failed | Self::Canceled | Self::Rejected)
+    }
+
+    pub fn is_active(self) -> bool {
+        matches!(self, Self::Submitted | Self::Working)
+    }
+
+    /// The name in 0.3, which also reads well in a sentence.
+    pub fn label(self) -> &'static str {
+        Self::ALL[self as usize].2
+    }
+}
+
+impl Serialize for TaskState {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(Self::ALL[*self as usize].1)
+    }
+}
+
+impl<'de> Deserialize<'de> for TaskState {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self::ALL[enum_number(deserializer, &Self::ALL.map(|state| state.1))?].0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub enum Role {
+    #[default]
+    #[serde(rename = "ROLE_UNSPECIFIED")]
+    Unspecified,
+    #[serde(rename = "ROLE_USER")]
+    User,
+    #[serde(rename = "ROLE_AGENT")]
+    Agent,
+}
+
+impl<'de> Deserialize<'de> for Role {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let number = enum_number(deserializer, &["ROLE_UNSPECIFIED", "ROLE_USER", "ROLE_AGENT"])?;
+        Ok([Self::Unspecified, Self::User, Self::Agent][number])
+    }
+}
+
+/// As in the protocol, an empty id is an absent one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a message object")]
+pub struct Message {
+    #[serde(alias = "message_id", deserialize_with = "or_default")]
+    pub message_id: String,
+    #[serde(alias = "context_id", deserialize_with = "or_default")]
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub context_id: String,
+    #[serde(alias = "task_id", deserialize_with = "or_default")]
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub task_id: String,
+    pub role: Role,
+    #[serde(deserialize_with = "or_default")]
+    pub parts: Vec<Part>,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Metadata::is_empty")]
+    pub metadata: Metadata,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub extensions: Vec<String>,
+    #[serde(alias = "reference_task_ids", deserialize_with = "or_default")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub reference_task_ids: Vec<String>,
+}
+
+impl Message {
+    pub fn from_agent(
+        context_id: &str,
+        task_id: &str,
+        message_id: String,
+        parts: Vec<Part>,
+    ) -> Self {
+        Self {
+            message_id,
+            context_id: context_id.to_owned(),
+            task_id: task_id.to_owned(),
+            role: Role::Agent,
+            parts,
+            ..Self::default()
+        }
+    }
+
+    /// The text parts, a line break between them.
+    pub fn text(&self) -> String {
+        self.parts.iter().filter_map(Part::as_text).collect::<Vec<_>>().join("\n")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TaskStatus {
+    pub state: TaskState,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<Message>,
+    pub timestamp: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Artifact {
+    pub artifact_id: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub description: String,
+    pub parts: Vec<Part>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Task {
+    pub id: String,
+    pub context_id: String,
+    pub status: TaskStatus,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub artifacts: Vec<Artifact>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Message>,
+    #[serde(skip_serializing_if = "Metadata::is_empty")]
+    pub metadata: Metadata,
+}
+
+impl Task {
+    /// Keeps the newest `length` messages; all of them when there is no length.
+    pub fn with_history(mut self, length: Option<usize>) -> Self {
+        let surplus = length.map_or(0, |length| self.history.len().saturating_sub(length));
+        self.history.drain(..surplus);
+        self
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StatusUpdate {
+    pub task_id: String,
+    pub context_id: String,
+    pub status: TaskStatus,
+    #[serde(skip_serializing_if = "Metadata::is_empty")]
+    pub metadata: Metadata,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ArtifactUpdate {
+    pub task_id: String,
+    pub context_id: String,
+    pub artifact: Artifact,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub append: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub last_chunk: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum StreamEvent {
+    Task(Task),
+    StatusUpdate(StatusUpdate),
+    ArtifactUpdate(ArtifactUpdate),
+}

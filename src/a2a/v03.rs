@@ -1,0 +1,262 @@
+//! A2A 0.3, as its JSON-RPC binding writes it, converted to and from the 1.0 types.
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::protojson::{Base64, or_default};
+use super::requests::history_length;
+use super::{self as v1, Content, Metadata};
+use crate::time::Timestamp;
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object with a message")]
+pub struct SendRequest {
+    message: Message,
+    #[serde(default, deserialize_with = "or_default")]
+    configuration: SendConfiguration,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "an object")]
+struct SendConfiguration {
+    #[serde(deserialize_with = "history_length")]
+    history_length: Option<usize>,
+    blocking: Option<bool>,
+    push_notification_config: Option<IgnoredAny>,
+}
+
+impl From<SendRequest> for v1::SendRequest {
+    fn from(SendRequest { message, configuration }: SendRequest) -> Self {
+        let configuration = v1::SendConfiguration {
+            history_length: configuration.history_length,
+            return_immediately: configuration.blocking == Some(false),
+            task_push_notification_config: configuration.push_notification_config,
+        };
+        Self { message: message.into(), configuration }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Role {
+    User,
+    Agent,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "kind", rename = "message", rename_all = "camelCase", expecting = "a message object")]
+struct Message {
+    message_id: String,
+    role: Role,
+    parts: Vec<Part>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "String::is_empty")]
+    context_id: String,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "String::is_empty")]
+    task_id: String,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Metadata::is_empty")]
+    metadata: Metadata,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    extensions: Vec<String>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    reference_task_ids: Vec<String>,
+}
+
+impl From<Message> for v1::Message {
+    fn from(message: Message) -> Self {
+        Self {
+            message_id: message.message_id,
+            context_id: message.context_id,
+            task_id: message.task_id,
+            role: match message.role {
+                Role::User => v1::Role::User,
+                Role::Agent => v1::Role::Agent,
+            },
+            parts: convert(message.parts),
+            metadata: message.metadata,
+            extensions: message.extensions,
+            reference_task_ids: message.reference_task_ids,
+        }
+    }
+}
+
+impl From<v1::Message> for Message {
+    fn from(message: v1::Message) -> Self {
+        Self {
+            role: if message.role == v1::Role::User { Role::User } else { Role::Agent },
+            parts: convert(message.parts),
+            message_id: message.message_id,
+            task_id: message.task_id,
+            context_id: message.context_id,
+            reference_task_ids: message.reference_task_ids,
+            extensions: message.extensions,
+            metadata: message.metadata,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(expecting = "a part object")]
+struct Part {
+    #[serde(flatten)]
+    body: PartBody,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Metadata::is_empty")]
+    metadata: Metadata,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+enum PartBody {
+    Text { text: String },
+    File { file: File },
+    Data { data: Value },
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct File {
+    #[serde(flatten)]
+    source: FileSource,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "String::is_empty")]
+    name: String,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "String::is_empty")]
+    mime_type: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged, expecting = "a file needs base64 in bytes, or a uri")]
+enum FileSource {
+    Inline { bytes: Base64 },
+    Linked { uri: String },
+}
+
+impl From<Part> for v1::Part {
+    fn from(Part { body, metadata }: Part) -> Self {
+        let (content, filename, media_type) = match body {
+            PartBody::Text { text } => (Content::Text(text), String::new(), String::new()),
+            PartBody::Data { data } => (Content::Data(data), String::new(), String::new()),
+            PartBody::File { file } => match file.source {
+                FileSource::Inline { bytes } => (Content::Raw(bytes), file.name, file.mime_type),
+                FileSource::Linked { uri } => (Content::Url(uri), file.name, file.mime_type),
+            },
+        };
+        Self { content, filename, media_type, metadata }
+    }
+}
+
+impl From<v1::Part> for Part {
+    fn from(part: v1::Part) -> Self {
+        let file = |source| PartBody::File {
+            file: File { source, name: part.filename, mime_type: part.media_type },
+        };
+        let body = match part.content {
+            Content::Text(text) => PartBody::Text { text },
+            Content::Raw(bytes) => file(FileSource::Inline { bytes }),
+            Content::Url(uri) => file(FileSource::Linked { uri }),
+            Content::Data(data) if data.is_object() => PartBody::Data { data },
+            // 0.3 has objects only.
+            Content::Data(value) => PartBody::Data { data: serde_json::json!({ "value": value }) },
+        };
+        Self { body, metadata: part.metadata }
+    }
+}
+
+#[derive(Serialize)]
+struct Status {
+    state: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<Message>,
+    timestamp: Timestamp,
+}
+
+impl From<v1::TaskStatus> for Status {
+    fn from(v1::TaskStatus { state, message, timestamp }: v1::TaskStatus) -> Self {
+        Self { state: state.label(), message: message.map(Into::into), timestamp }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Artifact {
+    artifact_id: String,
+    parts: Vec<Part>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    description: String,
+}
+
+impl From<v1::Artifact> for Artifact {
+    fn from(v1::Artifact { artifact_id, name, description, parts }: v1::Artifact) -> Self {
+        Self { artifact_id, parts: convert(parts), name, description }
+    }
+}
+
+/// A task or a stream event, tagged with its `kind`.
+#[derive(Serialize)]
+pub struct Event(Tagged);
+
+#[derive(Serialize)]
+#[serde(tag = "kind", rename_all = "kebab-case", rename_all_fields = "camelCase")]
+enum Tagged {
+    Task {
+        id: String,
+        context_id: String,
+        status: Status,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        artifacts: Vec<Artifact>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        history: Vec<Message>,
+        #[serde(skip_serializing_if = "Metadata::is_empty")]
+        metadata: Metadata,
+    },
+    StatusUpdate {
+        task_id: String,
+        context_id: String,
+        status: Status,
+        r#final: bool,
+        #[serde(skip_serializing_if = "Metadata::is_empty")]
+        metadata: Metadata,
+    },
+    ArtifactUpdate {
+        task_id: String,
+        context_id: String,
+        artifact: Artifact,
+        append: bool,
+        last_chunk: bool,
+    },
+}
+
+impl Event {
+    /// `ends_stream` becomes the `final` of a status update.
+    pub fn new(event: v1::StreamEvent, ends_stream: bool) -> Self {
+        Self(match event {
+            v1::StreamEvent::Task(task) => Tagged::Task {
+                id: task.id,
+                context_id: task.context_id,
+                status: task.status.into(),
+                artifacts: convert(task.artifacts),
+                history: convert(task.history),
+                metadata: task.metadata,
+            },
+            v1::StreamEvent::StatusUpdate(update) => Tagged::StatusUpdate {
+                task_id: update.task_id,
+                context_id: update.context_id,
+                status: update.status.into(),
+                r#final: ends_stream,
+                metadata: update.metadata,
+            },
+            v1::StreamEvent::ArtifactUpdate(update) => Tagged::ArtifactUpdate {
+                task_id: update.task_id,
+                context_id: update.context_id,
+                artifact: update.artifact.into(),
+                append: update.append,
+                last_chunk: update.last_chunk,
+            },
+        })
+    }
+}
+
+fn convert<From, To: std::convert::From<From>>(items: Vec<From>) -> Vec<To> {
+    items.into_iter().map(To::from).collect()
+}

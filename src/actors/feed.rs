@@ -1,0 +1,92 @@
+//! One `session/follow` stream, with the gap before its snapshot filled in.
+
+use futures_util::Stream;
+use serde_json::json;
+
+use super::link::{Dsh, Subscription};
+use crate::dsh::frames::{FollowItem, Snapshot};
+use crate::dsh::log::CatchUp;
+use crate::dsh::{Address, Client, DshError};
+use crate::task::{Context, Start};
+
+/// Enough to show whether a turn is open. Whatever else is needed is paged.
+const SNAPSHOT_MESSAGES: u32 = 4;
+const PAGE_MESSAGES: u32 = 50;
+/// How many waiting items are handed over together, so that their text is merged.
+const BATCH_ITEMS: usize = 512;
+
+pub struct Follow {
+    pub address: Address,
+    pub start: Start,
+    pub deltas: bool,
+    /// The context and preset to make the session with, if dsh does not have it.
+    pub create: Option<(Context, String)>,
+}
+
+pub enum FeedItem {
+    CaughtUp(Box<CatchUp>),
+    Items(Vec<FollowItem>),
+}
+
+/// Waits for the link, and ends when the stream closes, with an error if there is a cause to name.
+pub fn follow(dsh: Dsh, follow: Follow) -> impl Stream<Item = Result<FeedItem, DshError>> {
+    async_stream::try_stream! {
+        let connection = dsh.connected(|_, _| false).await?;
+        let client = &connection.client;
+        let (mut subscription, mut snapshot) = match (open(&dsh, &follow).await, &follow.create) {
+            (Err(error), Some((context, preset))) if error.is_not_found() => {
+                client.create_session(&context.session_id, &context.workspace, preset).await?;
+                open(&dsh, &follow).await?
+            }
+            (opened, _) => opened?,
+        };
+        fill_gap(client, &follow, &mut snapshot).await?;
+        let from = if let Start::After(position) = &follow.start { Some(position) } else { None };
+        yield FeedItem::CaughtUp(Box::new(CatchUp::new(*snapshot, from)));
+
+        let mut waiting = Vec::new();
+        while subscription.items.recv_many(&mut waiting, BATCH_ITEMS).await > 0 {
+            // A stream that had opened and then fails, as when dsh stops, is only a closed stream.
+            let items = waiting.drain(..).flatten().map(|item| FollowItem::parse(&item));
+            yield FeedItem::Items(items.collect::<Result<_, _>>()?);
+        }
+    }
+}
+
+async fn open(dsh: &Dsh, follow: &Follow) -> Result<(Subscription, Box<Snapshot>), DshError> {
+    let mut request = json!({ "address": follow.address, "maxMessages": SNAPSHOT_MESSAGES });
+    if follow.deltas {
+        request["assistantStream"] = true.into();
+    }
+    let link_down = || dsh.connection().err().unwrap_or(DshError::NotRunning);
+    let opened = dsh.open("session/follow", json!({ "request": request })).await;
+    let mut subscription = opened.ok_or_else(link_down)?;
+    match FollowItem::parse(&subscription.items.recv().await.ok_or_else(link_down)??)? {
+        FollowItem::Snapshot(snapshot) => Ok((subscription, snapshot)),
+        _ => Err(DshError::Protocol("session/follow did not begin with a snapshot".to_owned())),
+    }
+}
+
+/// dsh cannot follow from a given event, so older ones are paged in, newest first.
+async fn fill_gap(
+    client: &Client,
+    follow: &Follow,
+    snapshot: &mut Snapshot,
+) -> Result<(), DshError> {
+    while let Some(oldest) = snapshot.records.first().map(|record| &record.event) {
+        let reaches_start = match &follow.start {
+            Start::Now => true,
+            Start::After(position) => oldest.seq <= position.seq,
+            Start::Since(time) => oldest.time < *time,
+        };
+        if reaches_start || oldest.seq == 0 {
+            break;
+        }
+        let page = client.page(&follow.address, oldest.seq - 1, PAGE_MESSAGES).await?;
+        if page.records.first().is_none_or(|record| record.event.seq >= oldest.seq) {
+            return Err(DshError::Protocol("session/page gave no older events".to_owned()));
+        }
+        snapshot.records.splice(..0, page.records);
+    }
+    Ok(())
+}

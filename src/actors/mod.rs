@@ -1,0 +1,28 @@
+//! The actors, one to a file or folder. `docs/architecture.md` shows how they connect.
+
+mod feed;
+pub mod launcher;
+pub mod link;
+mod outbox;
+pub mod registry;
+pub mod rpc;
+mod session;
+pub mod stream;
+pub mod task_store;
+
+use std::sync::Arc;
+
+use crate::config::Config;
+use crate::dsh::Model;
+use crate::metrics::Metrics;
+
+/// The handles that sessions and operations work through.
+#[derive(Clone)]
+pub struct Services {
+    pub config: Arc<Config>,
+    pub metrics: Arc<Metrics>,
+    pub dsh: link::Dsh,
+    pub tasks: task_store::Tasks,
+    /// `agent.provider` and `agent.model`, as found in dsh's catalog.
+    pub model: Option<Model>,
+}

@@ -1,0 +1,167 @@
+//! Finds or starts the actor of each session, and retires the idle ones.
+//!
+//! Every command passes through here. So the registry knows whether a session that called itself idle
+//! has been sent anything since, and retiring one loses nothing.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use actix::prelude::*;
+use futures_util::future::join_all;
+use tokio::sync::oneshot;
+
+use super::Services;
+use super::outbox::Rejection;
+use super::session::{Command, Session};
+use crate::a2a::A2aError;
+
+const IDLE_LIFE: Duration = Duration::from_secs(30);
+
+pub struct Registry {
+    services: Services,
+    arbiters: Vec<ArbiterHandle>,
+    sessions: HashMap<String, Live>,
+    halted: bool,
+}
+
+struct Live {
+    address: Addr<Session>,
+    commands_sent: u64,
+    idle_since: Option<Instant>,
+}
+
+impl Live {
+    fn send(&mut self, command: Command) {
+        self.commands_sent += 1;
+        self.idle_since = None;
+        self.address.do_send(command);
+    }
+}
+
+impl Actor for Registry {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.run_interval(IDLE_LIFE / 6, |registry, _| registry.retire_idle(IDLE_LIFE));
+    }
+}
+
+impl Registry {
+    /// `unfinished` are the sessions whose tasks must be picked up.
+    pub fn start(
+        services: Services,
+        arbiters: Vec<ArbiterHandle>,
+        unfinished: Vec<String>,
+    ) -> Addr<Self> {
+        Self::create(|ctx| {
+            let mut registry = Self { services, arbiters, sessions: HashMap::new(), halted: false };
+            for session_id in unfinished {
+                registry.session(session_id, ctx);
+            }
+            registry
+        })
+    }
+
+    fn session(&mut self, id: String, ctx: &Context<Self>) -> &mut Live {
+        // A panic that got past the session's guard leaves an address that leads nowhere.
+        if self.sessions.get(&id).is_some_and(|live| !live.address.connected()) {
+            self.sessions.remove(&id);
+        }
+        let count = self.sessions.len();
+        self.sessions.entry(id).or_insert_with_key(|id| {
+            self.services.metrics.live_sessions.set(count as i64 + 1);
+            self.arbiters.rotate_left(1);
+            let (id, services, registry) = (id.clone(), self.services.clone(), ctx.address());
+            let address = Supervisor::start_in_arbiter(&self.arbiters[0], |_| {
+                Session::new(id, services, registry)
+            });
+            Live { address, commands_sent: 0, idle_since: None }
+        })
+    }
+
+    fn retire_idle(&mut self, for_at_least: Duration) {
+        let expired =
+            |live: &Live| live.idle_since.is_some_and(|since| since.elapsed() >= for_at_least);
+        for (_, mut live) in self.sessions.extract_if(|_, live| expired(live)) {
+            live.send(Command::Retire);
+        }
+        self.services.metrics.live_sessions.set(self.sessions.len() as i64);
+    }
+
+    fn make_room_for(&mut self, session_id: &str) -> Result<(), A2aError> {
+        let limit = self.services.config.limits.live_sessions;
+        let is_full = |registry: &Self| {
+            registry.sessions.len() >= limit && !registry.sessions.contains_key(session_id)
+        };
+        if self.halted {
+            return Err(A2aError::Unavailable("the relay is stopping".to_owned()));
+        }
+        if is_full(self) {
+            self.retire_idle(Duration::ZERO);
+        }
+        if is_full(self) {
+            let problem = format!("{limit} contexts have unfinished tasks (limits.live_sessions)");
+            return Err(A2aError::Busy(problem));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Message)]
+#[rtype("()")]
+pub(super) struct Route {
+    pub session_id: String,
+    pub command: Command,
+}
+
+impl Handler<Route> for Registry {
+    type Result = ();
+
+    fn handle(&mut self, Route { session_id, command }: Route, ctx: &mut Context<Self>) {
+        match self.make_room_for(&session_id) {
+            Ok(()) => self.session(session_id, ctx).send(command),
+            Err(error) => command.reject(Rejection::Error(error)),
+        }
+    }
+}
+
+/// A session has nothing to do and nothing left to write.
+#[derive(Message)]
+#[rtype("()")]
+pub(super) struct Idle {
+    pub session_id: String,
+    pub commands_seen: u64,
+}
+
+impl Handler<Idle> for Registry {
+    type Result = ();
+
+    fn handle(&mut self, idle: Idle, _: &mut Context<Self>) {
+        if let Some(live) = self.sessions.get_mut(&idle.session_id)
+            && live.commands_sent == idle.commands_seen
+        {
+            live.idle_since.get_or_insert_with(Instant::now);
+        }
+    }
+}
+
+/// The relay is stopping. Answered once every session has written its state and ended its streams.
+#[derive(Message)]
+#[rtype("()")]
+pub struct Halt {
+    pub dsh_stops_too: bool,
+}
+
+impl Handler<Halt> for Registry {
+    type Result = ResponseFuture<()>;
+
+    fn handle(&mut self, Halt { dsh_stops_too }: Halt, _: &mut Context<Self>) -> Self::Result {
+        self.halted = true;
+        let halts = join_all(self.sessions.values_mut().map(|live| {
+            let (done, halted) = oneshot::channel();
+            live.send(Command::Halt { dsh_stops_too, done });
+            halted
+        }));
+        Box::pin(async move { drop(halts.await) })
+    }
+}

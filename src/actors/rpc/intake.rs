@@ -1,0 +1,96 @@
+//! Makes a message ready for dsh before it is accepted, so that a bad part is the caller's error.
+
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use super::Operations;
+use crate::a2a::{A2aError, Content, Message, Part};
+use crate::auth::Caller;
+use crate::config::{Role, Style};
+use crate::net::without_secrets;
+use crate::task::prompt::{Piece, label};
+
+impl Operations {
+    pub(super) async fn prepare(
+        &self,
+        caller: &Caller,
+        message: &Message,
+    ) -> Result<Vec<Piece>, A2aError> {
+        let plugin = self.style() == Style::Plugin;
+        let mut allowance = self.services.config.limits.download_bytes;
+        let mut pieces = Vec::new();
+        for (index, part) in message.parts.iter().enumerate() {
+            let label = label(index, part);
+            let piece = match self.piece(&label, part, &mut allowance).await {
+                Ok(piece) => piece,
+                Err(problem) if plugin => Some(undelivered(part, &problem)),
+                Err(problem) => return Err(A2aError::params(label, problem)),
+            };
+            if let Some(piece) = piece {
+                self.check_references(caller, &label, &piece).await?;
+                pieces.push(piece);
+            }
+        }
+        // dsh-a2a answers an empty first message with a failed task.
+        if pieces.is_empty() && !(plugin && message.task_id.is_empty()) {
+            return Err(A2aError::params("message.parts", "hold only blank text"));
+        }
+        Ok(pieces)
+    }
+
+    async fn piece(
+        &self,
+        label: &str,
+        part: &Part,
+        allowance: &mut usize,
+    ) -> Result<Option<Piece>, String> {
+        let file = |name: &str, media_type: &str, bytes| {
+            let name = if part.filename.is_empty() { name } else { &part.filename };
+            let media_type = if part.media_type.is_empty() { media_type } else { &part.media_type };
+            Piece::from_file(label.to_owned(), name, media_type, bytes).map(Some)
+        };
+        match &part.content {
+            Content::Text(_) | Content::Data(_) => Ok(Piece::from_text_or_data(part)),
+            Content::Raw(data) => file("", "", data.0.clone()),
+            Content::Url(url) => {
+                let url =
+                    Url::parse(url).map_err(|error| format!("the URL is not valid: {error}"))?;
+                let fetched = self.fetcher.fetch(&url, *allowance).await;
+                let download = fetched.map_err(|error| format!("cannot be fetched: {error}"))?;
+                *allowance -= download.bytes.len();
+                file(
+                    &percent_decode_str(url.path()).decode_utf8_lossy(),
+                    &download.media_type,
+                    download.bytes,
+                )
+            }
+        }
+    }
+
+    /// dsh pastes a referenced session into the conversation with no tool call and no approval.
+    async fn check_references(
+        &self,
+        caller: &Caller,
+        label: &str,
+        piece: &Piece,
+    ) -> Result<(), A2aError> {
+        if caller.has(Role::Admin) {
+            return Ok(());
+        }
+        for session_id in piece.session_references() {
+            let owner = self.services.tasks.store.session_owner(&session_id).await?;
+            if owner.as_ref() != Some(&caller.name) {
+                return Err(A2aError::params(label, "refers to a dsh session that is not yours"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// dsh-a2a tells the agent about a file that it could not deliver, and goes on.
+fn undelivered(part: &Part, problem: &str) -> Piece {
+    let url = if let Content::Url(url) = &part.content { Url::parse(url).ok() } else { None };
+    let place = url.map(|url| format!(" at {}", without_secrets(&url))).unwrap_or_default();
+    let Part { filename, media_type, .. } = part;
+    Piece::Text(format!("[attachment {filename:?} ({media_type}){place} not delivered: {problem}]"))
+}

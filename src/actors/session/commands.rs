@@ -1,0 +1,120 @@
+//! What a session is told to do, always by way of the registry.
+
+use std::sync::Arc;
+
+use actix::prelude::*;
+use tokio::sync::oneshot;
+
+use super::{Input, Session};
+use crate::a2a::A2aError;
+use crate::actors::outbox::{Listener, Rejection, Step};
+use crate::task::{self, Admission, Incoming, TaskRecord};
+
+#[derive(Message)]
+#[rtype("()")]
+pub enum Command {
+    Ask(Box<Ask>, Listener),
+    Halt {
+        dsh_stops_too: bool,
+        done: oneshot::Sender<()>,
+    },
+    Retire,
+    #[cfg(test)]
+    Panic,
+}
+
+/// The records are as the store had them. One without a run is a plugin-style task at rest, which
+/// the session does not hold.
+pub enum Ask {
+    Start(task::Context, Incoming),
+    Continue(TaskRecord, Incoming),
+    Watch(TaskRecord),
+    Cancel(TaskRecord),
+}
+
+impl Command {
+    pub fn reject(self, rejection: Rejection) {
+        if let Self::Ask(_, listener) = self {
+            listener.reject(rejection);
+        }
+    }
+}
+
+impl Session {
+    pub(super) fn obey(&mut self, command: Command, ctx: &mut Context<Self>) {
+        match command {
+            Command::Ask(ask, listener) => self.answer(*ask, listener, ctx),
+            Command::Halt { dsh_stops_too, done } => {
+                if let Some(conversation) = &mut self.life.conversation {
+                    conversation.halt(dsh_stops_too);
+                }
+                self.carry_out_effects(ctx);
+                self.life.replying = None;
+                self.outbox.push(Step::DropSubscribers);
+                self.outbox.push(Step::Flush(done));
+            }
+            Command::Retire => {
+                self.retired = true;
+                self.life.conversation = None;
+                ctx.stop();
+            }
+            #[cfg(test)]
+            Command::Panic => panic!("a test asked for it"),
+        }
+    }
+
+    fn answer(&mut self, ask: Ask, listener: Listener, ctx: &mut Context<Self>) {
+        let Some(conversation) = &mut self.life.conversation else { return };
+        match ask {
+            Ask::Start(context, incoming) => {
+                let admission = conversation.start_task(context, incoming);
+                self.admit(admission, listener, ctx);
+            }
+            Ask::Continue(record, incoming) if conversation.has(&record.task.id) => {
+                match conversation.continue_task(&record.task.id, incoming).transpose() {
+                    Some(admission) => self.admit(admission, listener, ctx),
+                    None => self.life.replying = Some(listener),
+                }
+            }
+            Ask::Continue(record, incoming) if record.run.is_none() => {
+                let admission = conversation.reopen_task(record, incoming);
+                self.admit(admission, listener, ctx);
+            }
+            Ask::Watch(record)
+                if let Some((view, backlog)) = conversation.view(&record.task.id) =>
+            {
+                self.outbox.push(Step::Attach(Arc::new(view), backlog, listener));
+            }
+            Ask::Cancel(record) if let Some((view, _)) = conversation.view(&record.task.id) => {
+                self.outbox.push(Step::Attach(Arc::new(view), None, listener));
+                conversation.cancel(&record.task.id);
+            }
+            Ask::Cancel(record) if record.run.is_none() => {
+                self.outbox.push(Step::Attach(Arc::new(record.clone()), None, listener));
+                conversation.cancel_resting(record);
+            }
+            _ => self.outbox.push(Step::Reject(listener, Rejection::NotLive)),
+        }
+    }
+
+    pub(super) fn admit(
+        &self,
+        admission: Result<Admission, A2aError>,
+        listener: Listener,
+        ctx: &mut Context<Self>,
+    ) {
+        let admission = match admission {
+            Ok(admission) => admission,
+            Err(error) => return self.outbox.push(Step::Reject(listener, Rejection::Error(error))),
+        };
+        let (task_id, message_id) =
+            (admission.record.task.id.clone(), admission.key.message_id.clone());
+        let (done, stored) = oneshot::channel();
+        self.outbox.push(Step::Admit(admission, listener, done));
+        let report = async move {
+            let stored = stored.await.unwrap_or(false);
+            Input::report(move |conversation| conversation.admitted(&task_id, &message_id, stored))
+        };
+        Self::await_input(report, ctx);
+    }
+}

@@ -1,0 +1,307 @@
+//! The actor of one dsh session. It owns the session's [`Conversation`], feeds it what happens and
+//! carries out what it asks for, and never waits on I/O itself.
+//!
+//! actix's supervisor does not survive a panic, so every input is handled under `catch_unwind`, and
+//! a panic becomes an ordinary stop. The restarted actor rebuilds from the store and dsh's log.
+
+mod commands;
+mod effects;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, VecDeque};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use actix::prelude::*;
+use futures_util::{Stream, StreamExt, stream};
+use tracing::{error, warn};
+
+use super::Services;
+use super::feed::{self, FeedItem, Follow};
+use super::link::RequestNotice;
+use super::outbox::{Listener, Outbox, Rejection};
+use super::registry::{Idle, Registry};
+use crate::backoff::Backoff;
+use crate::dsh::{Address, DshError};
+use crate::stores::StoreError;
+use crate::task::{Conversation, TaskRecord};
+use crate::time::Timestamp;
+pub use commands::{Ask, Command};
+
+const TICK: Duration = Duration::from_secs(1);
+/// A task that has crashed its session this often in a row would do so for ever.
+const MAX_PANICS: u32 = 3;
+
+pub struct Session {
+    id: String,
+    services: Services,
+    registry: Addr<Registry>,
+    outbox: Outbox,
+    /// These wait for the conversation to be restored.
+    commands: VecDeque<Command>,
+    commands_seen: u64,
+    panics: u32,
+    retired: bool,
+    /// Everything that a panic may have left half changed.
+    life: Life,
+}
+
+#[derive(Default)]
+struct Life {
+    conversation: Option<Conversation>,
+    feed: Option<SpawnHandle>,
+    /// Tells the current feed's items from those that a cancelled one still delivers.
+    feed_number: u64,
+    feed_delay: Duration,
+    child_feeds: HashMap<String, SpawnHandle>,
+    /// The caller whose reply to a request is on its way to dsh.
+    replying: Option<Listener>,
+    reported_idle_at: Option<u64>,
+}
+
+/// Something that has happened, other than a command.
+enum Input {
+    Restored(Result<Vec<TaskRecord>, StoreError>),
+    /// `None` is the end of the feed.
+    Feed(u64, Option<Result<FeedItem, DshError>>),
+    /// The result of an effect, or other news for the conversation.
+    Report(Box<dyn FnOnce(&mut Conversation)>),
+    Tick,
+    Panicked,
+}
+
+impl Input {
+    fn report(report: impl FnOnce(&mut Conversation) + 'static) -> Self {
+        Self::Report(Box::new(report))
+    }
+}
+
+impl Actor for Session {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        if !self.retired {
+            self.restore(ctx);
+        }
+    }
+}
+
+impl Supervised for Session {
+    fn restarting(&mut self, _: &mut Context<Self>) {
+        self.life = Life::default();
+    }
+}
+
+impl Session {
+    pub fn new(id: String, services: Services, registry: Addr<Registry>) -> Self {
+        Self {
+            id,
+            outbox: Outbox::start(services.clone()),
+            services,
+            registry,
+            commands: VecDeque::new(),
+            commands_seen: 0,
+            panics: 0,
+            retired: false,
+            life: Life::default(),
+        }
+    }
+
+    /// Hands the actor every item of `inputs`, or `Panicked` if making one panics.
+    fn listen(inputs: impl Stream<Item = Input> + 'static, ctx: &mut Context<Self>) -> SpawnHandle {
+        ctx.add_stream(
+            AssertUnwindSafe(inputs).catch_unwind().map(|input| input.unwrap_or(Input::Panicked)),
+        )
+    }
+
+    fn await_input(input: impl Future<Output = Input> + 'static, ctx: &mut Context<Self>) {
+        Self::listen(stream::once(input), ctx);
+    }
+
+    fn restore(&self, ctx: &mut Context<Self>) {
+        let mut backoff = Backoff::default();
+        let delay = (1..self.panics).map(|_| backoff.next_wait()).last();
+        let (flushed, tasks, id) =
+            (self.outbox.flushed(), self.services.tasks.clone(), self.id.clone());
+        let restoring = async move {
+            pause(delay.unwrap_or_default()).await;
+            let _ = flushed.await;
+            Input::Restored(tasks.unfinished(&id).await)
+        };
+        Self::await_input(restoring, ctx);
+    }
+
+    fn restored(&mut self, unfinished: Vec<TaskRecord>, ctx: &mut Context<Self>) {
+        let mut conversation =
+            Conversation::new(self.services.config.clone(), unfinished, Timestamp::now());
+        if self.panics >= MAX_PANICS {
+            self.panics = 0;
+            conversation
+                .give_up("The relay failed repeatedly on this task. Its log has the details.");
+        }
+        self.life.conversation = Some(conversation);
+        let mut notices = self.services.dsh.watch_requests(&self.id);
+        let notices = stream::poll_fn(move |context| notices.poll_recv(context)).map(|notice| {
+            Input::report(move |conversation| match notice {
+                RequestNotice::Asked(request) => conversation.request(request),
+                RequestNotice::Withdrawn(id) => conversation.request_withdrawn(&id),
+                RequestNotice::LinkDown => conversation.requests_unknown(),
+            })
+        });
+        Self::listen(notices, ctx);
+        ctx.run_interval(TICK, |session, ctx| StreamHandler::handle(session, Input::Tick, ctx));
+    }
+
+    /// Runs `step`, then whatever follows from it.
+    fn guarded(
+        &mut self,
+        ctx: &mut Context<Self>,
+        step: impl FnOnce(&mut Self, &mut Context<Self>),
+    ) {
+        if ctx.state() != ActorState::Running && ctx.state() != ActorState::Started {
+            return;
+        }
+        let work = AssertUnwindSafe(|| {
+            if let Some(conversation) = &mut self.life.conversation {
+                conversation.set_time(Timestamp::now());
+            }
+            step(self, ctx);
+            self.carry_out_effects(ctx);
+            while self.life.conversation.is_some()
+                && let Some(command) = self.commands.pop_front()
+            {
+                self.obey(command, ctx);
+                self.carry_out_effects(ctx);
+            }
+            self.follow_if_wanted(ctx);
+            self.report_if_idle();
+        });
+        if catch_unwind(work).is_err() {
+            self.crash(ctx);
+        }
+    }
+
+    fn crash(&mut self, ctx: &mut Context<Self>) {
+        error!(session = self.id, "restarting a session after a panic");
+        self.services.metrics.session_panics.inc();
+        self.panics += 1;
+        self.life.conversation = None;
+        ctx.stop();
+    }
+
+    fn take(&mut self, input: Input, ctx: &mut Context<Self>) {
+        match (input, &mut self.life.conversation) {
+            (Input::Panicked, _) => self.crash(ctx),
+            (Input::Restored(Ok(unfinished)), _) => self.restored(unfinished, ctx),
+            (Input::Restored(Err(error)), _) => {
+                warn!(session = self.id, %error, "cannot read a session's tasks");
+                for command in self.commands.drain(..) {
+                    command.reject(Rejection::Error(error.clone().into()));
+                }
+                ctx.run_later(TICK, |session, ctx| session.restore(ctx));
+            }
+            (Input::Report(report), Some(conversation)) => report(conversation),
+            (Input::Tick, Some(conversation)) => {
+                conversation
+                    .tick(self.services.dsh.connection().err().map(|cause| cause.to_string()));
+            }
+            (Input::Feed(number, item), Some(_)) if number == self.life.feed_number => {
+                self.take_feed_item(item, ctx);
+            }
+            _ => {}
+        }
+    }
+
+    fn take_feed_item(
+        &mut self,
+        item: Option<Result<FeedItem, DshError>>,
+        ctx: &mut Context<Self>,
+    ) {
+        let Some(conversation) = &mut self.life.conversation else { return };
+        match item {
+            Some(Ok(FeedItem::CaughtUp(catch_up))) => conversation.caught_up(&catch_up),
+            Some(Ok(FeedItem::Items(items))) => conversation.items(&items),
+            Some(Err(error)) => {
+                warn!(session = self.id, %error, "cannot follow a session");
+                conversation.cannot_follow(&error);
+                self.close_feed(TICK, ctx);
+            }
+            None => self.close_feed(Duration::ZERO, ctx),
+        }
+    }
+
+    fn close_feed(&mut self, reopen_after: Duration, ctx: &mut Context<Self>) {
+        self.life.feed.take().map(|feed| ctx.cancel_future(feed));
+        self.life.feed_number += 1;
+        self.life.feed_delay = reopen_after;
+        if let Some(conversation) = &mut self.life.conversation {
+            conversation.lost();
+        }
+    }
+
+    fn follow_if_wanted(&mut self, ctx: &mut Context<Self>) {
+        let Some(conversation) =
+            self.life.conversation.as_ref().filter(|_| self.life.feed.is_none())
+        else {
+            return;
+        };
+        let Some(context) = conversation.wanted_context() else { return };
+        let follow = Follow {
+            address: Address::session(&self.id),
+            start: conversation.follow_from(),
+            deltas: true,
+            create: Some((context.clone(), self.services.config.agent.preset.clone())),
+        };
+        let (number, delay) = (self.life.feed_number, std::mem::take(&mut self.life.feed_delay));
+        let items =
+            feed::follow(self.services.dsh.clone(), follow).map(Some).chain(stream::iter([None]));
+        let items = stream::once(async move {
+            pause(delay).await;
+            items
+        });
+        self.life.feed =
+            Some(Self::listen(items.flatten().map(move |item| Input::Feed(number, item)), ctx));
+    }
+
+    fn report_if_idle(&mut self) {
+        let is_idle = self.life.conversation.as_ref().is_some_and(Conversation::is_idle);
+        if is_idle
+            && self.life.reported_idle_at.replace(self.commands_seen) != Some(self.commands_seen)
+        {
+            self.panics = 0;
+            let idle = Idle { session_id: self.id.clone(), commands_seen: self.commands_seen };
+            let (flushed, registry) = (self.outbox.flushed(), self.registry.clone());
+            actix::spawn(async move {
+                let _ = flushed.await;
+                registry.do_send(idle);
+            });
+        }
+    }
+}
+
+/// Unlike a sleep of no time, this does not wait for the timer's next millisecond.
+async fn pause(delay: Duration) {
+    if !delay.is_zero() {
+        tokio::time::sleep(delay).await;
+    }
+}
+
+impl StreamHandler<Input> for Session {
+    fn handle(&mut self, input: Input, ctx: &mut Context<Self>) {
+        self.guarded(ctx, |session, ctx| session.take(input, ctx));
+    }
+
+    /// By default the end of a stream stops the actor.
+    fn finished(&mut self, _: &mut Context<Self>) {}
+}
+
+impl Handler<Command> for Session {
+    type Result = ();
+
+    fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
+        self.commands_seen += 1;
+        self.commands.push_back(command);
+        self.guarded(ctx, |_, _| {});
+    }
+}

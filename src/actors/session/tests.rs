@@ -1,0 +1,164 @@
+//! Faults that cannot be caused from outside. The link is down throughout, so tasks stay queued.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tokio::sync::oneshot;
+
+use super::*;
+use crate::a2a::{A2aError, TaskState};
+use crate::actors::link::Dsh;
+use crate::actors::outbox::{Sink, Until};
+use crate::actors::registry::Route;
+use crate::actors::task_store::Tasks;
+use crate::metrics::Metrics;
+use crate::stores::{Listing, MemoryTasks, Query, SeenMessage, TaskStore, Write, Written};
+use crate::task::tests::{context, incoming};
+
+type Waiting = oneshot::Receiver<Arc<TaskRecord>>;
+
+struct Rig {
+    services: Services,
+    registry: Addr<Registry>,
+}
+
+impl Rig {
+    fn new(store: Arc<dyn TaskStore>) -> Self {
+        let metrics = Arc::new(Metrics::default());
+        let services = Services {
+            config: Arc::default(),
+            dsh: Dsh::start(&Arbiter::current(), metrics.clone()),
+            tasks: Tasks::start(store, metrics.clone()),
+            metrics,
+            model: None,
+        };
+        Self {
+            registry: Registry::start(services.clone(), vec![Arbiter::current()], Vec::new()),
+            services,
+        }
+    }
+
+    async fn ask(&self, session_id: &str, ask: Ask) -> Result<(TaskRecord, Waiting), Rejection> {
+        let ((opened, answer), (waiter, ended)) = (oneshot::channel(), oneshot::channel());
+        let listener =
+            Listener { opened, sink: Some(Sink::Waiter(waiter)), until: Until::Terminal };
+        self.registry.do_send(Route {
+            session_id: session_id.into(),
+            command: Command::Ask(Box::new(ask), listener),
+        });
+        Ok((Arc::unwrap_or_clone(answer.await.unwrap()?), ended))
+    }
+
+    async fn start(&self, context_id: &str) -> Result<(TaskRecord, Waiting), Rejection> {
+        let context = context("", context_id);
+        self.ask(&context.session_id.clone(), Ask::Start(context, incoming(context_id))).await
+    }
+
+    async fn cancel(&self, record: &TaskRecord) -> Result<(TaskRecord, Waiting), Rejection> {
+        self.ask(&record.context.session_id, Ask::Cancel(record.clone())).await
+    }
+
+    fn panic(&self, record: &TaskRecord) {
+        self.registry.do_send(Route {
+            session_id: record.context.session_id.clone(),
+            command: Command::Panic,
+        });
+    }
+}
+
+#[actix::test]
+async fn a_panic_restarts_its_session_with_tasks_and_subscribers_and_touches_no_other() {
+    let rig = Rig::new(Arc::new(MemoryTasks::default()));
+    let tasks = [rig.start("crashing").await.unwrap(), rig.start("bystander").await.unwrap()];
+    rig.panic(&tasks[0].0);
+    for (record, subscriber) in tasks {
+        assert_eq!(rig.cancel(&record).await.unwrap().0.task, record.task);
+        assert_eq!(subscriber.await.unwrap().task.status.state, TaskState::Canceled);
+    }
+    assert_eq!(rig.services.metrics.session_panics.get(), 1);
+}
+
+#[actix::test]
+async fn a_task_that_keeps_crashing_its_session_is_failed() {
+    let rig = Rig::new(Arc::new(MemoryTasks::default()));
+    let (record, subscriber) = rig.start("crashing").await.unwrap();
+    (0..MAX_PANICS).for_each(|_| rig.panic(&record));
+    assert_eq!(subscriber.await.unwrap().task.status.state, TaskState::Failed);
+}
+
+/// A store whose disk can be full.
+#[derive(Default)]
+struct Faulty {
+    store: MemoryTasks,
+    full: AtomicBool,
+}
+
+#[async_trait::async_trait]
+impl TaskStore for Faulty {
+    async fn write(&self, batch: &[Write]) -> Result<Vec<Written>, StoreError> {
+        match self.full.load(Ordering::Relaxed) {
+            true => Err(StoreError("the disk is full".into())),
+            false => self.store.write(batch).await,
+        }
+    }
+
+    async fn get(&self, task_id: &str) -> Result<Option<TaskRecord>, StoreError> {
+        self.store.get(task_id).await
+    }
+
+    async fn list(&self, query: &Query) -> Result<Listing, StoreError> {
+        self.store.list(query).await
+    }
+
+    async fn sessions_with_unfinished_tasks(&self) -> Result<Vec<String>, StoreError> {
+        self.store.sessions_with_unfinished_tasks().await
+    }
+
+    async fn unfinished(&self, session_id: &str) -> Result<Vec<TaskRecord>, StoreError> {
+        self.store.unfinished(session_id).await
+    }
+
+    async fn context(
+        &self,
+        owner: &str,
+        id: &str,
+    ) -> Result<Option<crate::task::Context>, StoreError> {
+        self.store.context(owner, id).await
+    }
+
+    async fn session_owner(&self, session_id: &str) -> Result<Option<String>, StoreError> {
+        self.store.session_owner(session_id).await
+    }
+
+    async fn message(
+        &self,
+        owner: &str,
+        message_id: &str,
+    ) -> Result<Option<SeenMessage>, StoreError> {
+        self.store.message(owner, message_id).await
+    }
+}
+
+#[actix::test]
+async fn a_failing_store_refuses_new_tasks_and_gets_state_changes_later() {
+    let store = Arc::new(Faulty::default());
+    let rig = Rig::new(store.clone());
+    let (record, subscriber) = rig.start("accepted").await.unwrap();
+    store.full.store(true, Ordering::Relaxed);
+    let refused = rig.start("refused").await.unwrap_err();
+    assert!(
+        matches!(refused, Rejection::Error(A2aError::Unavailable(why)) if why.contains("disk is full"))
+    );
+
+    rig.cancel(&record).await.unwrap();
+    let canceled = Some(Arc::unwrap_or_clone(subscriber.await.unwrap()));
+    assert_eq!(rig.services.tasks.get(&record.task.id).await.unwrap(), canceled);
+    assert!(!rig.services.tasks.is_keeping_up().await);
+
+    store.full.store(false, Ordering::Relaxed);
+    while !rig.services.tasks.is_keeping_up().await {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    assert_eq!(store.get(&record.task.id).await.unwrap(), canceled);
+    assert_eq!(store.list(&Query::default()).await.unwrap().total, 1);
+}

@@ -1,0 +1,130 @@
+//! One open stream. Its actor always takes what the session sends, so a reader who stalls slows
+//! nobody. What waits for the reader is held in a [`Backlog`], which bounds it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::prelude::*;
+use tokio::sync::mpsc::{self, error::TrySendError};
+
+use crate::metrics::Metrics;
+use crate::task::{Backlog, Update};
+
+/// The official Python clients give up after 5 s of silence.
+pub const KEEP_ALIVE: Duration = Duration::from_secs(2);
+const UPDATES_PER_FRAME: usize = 64;
+
+/// What the response body is fed with.
+#[derive(Debug)]
+pub enum Frame {
+    /// With `ends`, the last of these is the stream's last.
+    Updates {
+        updates: Vec<Update>,
+        ends: bool,
+    },
+    KeepAlive,
+}
+
+/// The session's end of a stream. If it is dropped before the last update, the frames just stop.
+pub struct Inlet(Addr<StreamActor>);
+
+impl Inlet {
+    pub fn deliver(&self, updates: Vec<Update>, ends: bool) {
+        self.0.do_send(Arrival::Updates { updates, ends });
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.0.connected()
+    }
+}
+
+impl Drop for Inlet {
+    fn drop(&mut self) {
+        self.0.do_send(Arrival::Detached);
+    }
+}
+
+/// Starts the actor on the current thread, which should be the one that writes the response.
+pub fn open(metrics: Arc<Metrics>) -> (Inlet, mpsc::Receiver<Frame>) {
+    let (frames, receiver) = mpsc::channel(1);
+    let backlog = Backlog::default();
+    let actor =
+        StreamActor { backlog, frames, metrics, ends: false, detached: false, blocked: false };
+    (Inlet(actor.start()), receiver)
+}
+
+struct StreamActor {
+    backlog: Backlog,
+    frames: mpsc::Sender<Frame>,
+    metrics: Arc<Metrics>,
+    ends: bool,
+    detached: bool,
+    /// Waiting for the body to take the previous frame.
+    blocked: bool,
+}
+
+impl Actor for StreamActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.run_interval(KEEP_ALIVE, |stream, ctx| {
+            if let Err(TrySendError::Closed(_)) = stream.frames.try_send(Frame::KeepAlive) {
+                ctx.stop();
+            }
+        });
+    }
+}
+
+impl StreamActor {
+    fn feed(&mut self, ctx: &mut Context<Self>) {
+        while !self.blocked && !self.backlog.is_empty() {
+            match self.frames.try_reserve() {
+                Ok(room) => {
+                    let updates =
+                        std::iter::from_fn(|| self.backlog.pop()).take(UPDATES_PER_FRAME).collect();
+                    room.send(Frame::Updates {
+                        updates,
+                        ends: self.ends && self.backlog.is_empty(),
+                    });
+                }
+                Err(TrySendError::Closed(())) => return ctx.stop(),
+                Err(TrySendError::Full(())) => {
+                    self.blocked = true;
+                    let room = self.frames.clone().reserve_owned();
+                    ctx.spawn(fut::wrap_future(room).map(|room, stream: &mut Self, ctx| {
+                        drop(room);
+                        stream.blocked = false;
+                        stream.feed(ctx);
+                    }));
+                }
+            }
+        }
+        if self.detached && self.backlog.is_empty() {
+            ctx.stop();
+        }
+    }
+}
+
+#[derive(Message)]
+#[rtype("()")]
+enum Arrival {
+    Updates { updates: Vec<Update>, ends: bool },
+    Detached,
+}
+
+impl Handler<Arrival> for StreamActor {
+    type Result = ();
+
+    fn handle(&mut self, arrival: Arrival, ctx: &mut Context<Self>) {
+        match arrival {
+            Arrival::Updates { updates, ends } => {
+                let dropped: usize =
+                    updates.into_iter().map(|update| self.backlog.push(update)).sum();
+                self.metrics.progress_dropped.inc_by(dropped as u64);
+                self.ends = ends;
+            }
+            Arrival::Detached => self.detached = true,
+        }
+        self.feed(ctx);
+    }
+}

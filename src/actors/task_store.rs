@@ -1,0 +1,175 @@
+//! The task store's writer. Writes that arrive while one commit is under way share the next.
+//!
+//! Each session has at most one write waiting, which bounds the queue. A state change that fails is
+//! kept, at most one for each task, and written again until it holds.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::prelude::*;
+use tokio::sync::oneshot;
+use tracing::error;
+
+use crate::metrics::Metrics;
+use crate::stores::{StoreError, TaskStore, Write, Written};
+use crate::task::TaskRecord;
+
+const RETRY_EVERY: Duration = Duration::from_secs(1);
+const MAX_BATCH: usize = 256;
+
+type Outcome = Result<Written, StoreError>;
+
+/// The other actors' handle on the task store.
+#[derive(Clone)]
+pub struct Tasks {
+    writer: Addr<TaskWriter>,
+    /// For reads that can do without the changes that are waiting to be written again.
+    pub store: Arc<dyn TaskStore>,
+}
+
+impl Tasks {
+    pub fn start(store: Arc<dyn TaskStore>, metrics: Arc<Metrics>) -> Self {
+        let (waiting, unsaved) = Default::default();
+        let writer =
+            TaskWriter { store: store.clone(), metrics, waiting, committing: false, unsaved };
+        Self { writer: writer.start(), store }
+    }
+
+    pub async fn write(&self, write: Write) -> Outcome {
+        // Not `send`, which takes the write back if this future is dropped.
+        let (done, outcome) = oneshot::channel();
+        self.writer.do_send(Commit { write, done: Some(done) });
+        outcome.await.map_err(|_| stopped())?
+    }
+
+    pub async fn get(&self, task_id: &str) -> Result<Option<TaskRecord>, StoreError> {
+        let id = task_id.to_owned();
+        match self.unsaved(move |record| record.task.id == id).await? {
+            Some(record) => Ok(Some(Arc::unwrap_or_clone(record))),
+            None => self.store.get(task_id).await,
+        }
+    }
+
+    /// Fails while the store is behind on this session, or a finished task would be run again.
+    pub async fn unfinished(&self, session_id: &str) -> Result<Vec<TaskRecord>, StoreError> {
+        let id = session_id.to_owned();
+        match self.unsaved(move |record| record.context.session_id == id).await? {
+            Some(_) => Err(StoreError("it is not taking writes".to_owned())),
+            None => self.store.unfinished(session_id).await,
+        }
+    }
+
+    pub async fn is_keeping_up(&self) -> bool {
+        matches!(self.unsaved(|_| true).await, Ok(None))
+    }
+
+    async fn unsaved(
+        &self,
+        wanted: impl Fn(&TaskRecord) -> bool + Send + 'static,
+    ) -> Result<Option<Arc<TaskRecord>>, StoreError> {
+        self.writer.send(FindUnsaved(Box::new(wanted))).await.map_err(|_| stopped())
+    }
+}
+
+fn stopped() -> StoreError {
+    StoreError("its actor has stopped".to_owned())
+}
+
+struct TaskWriter {
+    store: Arc<dyn TaskStore>,
+    metrics: Arc<Metrics>,
+    waiting: Vec<Commit>,
+    committing: bool,
+    unsaved: HashMap<String, Arc<TaskRecord>>,
+}
+
+impl Actor for TaskWriter {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.run_interval(RETRY_EVERY, |writer, ctx| {
+            if !writer.committing {
+                let again =
+                    |record: &Arc<TaskRecord>| Write { record: record.clone(), message: None };
+                let writes = writer.unsaved.values().map(again);
+                writer.waiting.extend(writes.map(|write| Commit { write, done: None }));
+                writer.commit(ctx);
+            }
+        });
+    }
+}
+
+impl TaskWriter {
+    fn commit(&mut self, ctx: &mut Context<Self>) {
+        if self.committing || self.waiting.is_empty() {
+            return;
+        }
+        self.committing = true;
+        let batch: Vec<_> = self.waiting.drain(..self.waiting.len().min(MAX_BATCH)).collect();
+        let writes: Vec<_> = batch.iter().map(|commit| commit.write.clone()).collect();
+        let store = self.store.clone();
+        let writing = async move { store.write(&writes).await };
+        ctx.spawn(writing.into_actor(self).map(|result, writer, ctx| {
+            if let Err(error) = &result {
+                error!(%error, "cannot write tasks");
+                writer.metrics.task_store_errors.inc();
+            }
+            for (index, commit) in batch.into_iter().enumerate() {
+                writer.settle(commit, result.as_ref().map(|all| all[index]).map_err(Clone::clone));
+            }
+            writer.committing = false;
+            writer.commit(ctx);
+        }));
+    }
+
+    fn settle(&mut self, Commit { write, done }: Commit, outcome: Outcome) {
+        let Write { record, message } = write;
+        let id = &record.task.id;
+        let is_newest = self.unsaved.get(id).is_none_or(|kept| kept.revision <= record.revision);
+        match outcome {
+            Ok(Written::Done) => {
+                self.metrics.task_store_writes.inc();
+                if is_newest {
+                    self.unsaved.remove(id);
+                }
+            }
+            // A caller's message is refused instead, and the caller keeps it.
+            Err(_) if message.is_none() && is_newest => {
+                drop(self.unsaved.insert(id.clone(), record))
+            }
+            _ => {}
+        }
+        if let Some(done) = done {
+            let _ = done.send(outcome);
+        }
+    }
+}
+
+#[derive(Message)]
+#[rtype("()")]
+struct Commit {
+    write: Write,
+    done: Option<oneshot::Sender<Outcome>>,
+}
+
+impl Handler<Commit> for TaskWriter {
+    type Result = ();
+
+    fn handle(&mut self, commit: Commit, ctx: &mut Context<Self>) {
+        self.waiting.push(commit);
+        self.commit(ctx);
+    }
+}
+
+#[derive(Message)]
+#[rtype("Option<Arc<TaskRecord>>")]
+struct FindUnsaved(Box<dyn Fn(&TaskRecord) -> bool + Send>);
+
+impl Handler<FindUnsaved> for TaskWriter {
+    type Result = Option<Arc<TaskRecord>>;
+
+    fn handle(&mut self, FindUnsaved(wanted): FindUnsaved, _: &mut Context<Self>) -> Self::Result {
+        self.unsaved.values().find(|record| wanted(record)).cloned()
+    }
+}

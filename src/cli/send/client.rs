@@ -1,0 +1,87 @@
+//! The few A2A 1.0 calls that `send` makes.
+
+use std::time::Duration;
+
+use eventsource_stream::Eventsource;
+use futures_util::stream::{self, LocalBoxStream, StreamExt};
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Method, Response};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::a2a::{Message, StreamEvent, Task, Version};
+use crate::cli::remote::{Problem, Remote, RemoteError};
+
+/// A second apart. Long enough for a relay to restart, with its dsh.
+const REJOIN_ATTEMPTS: u32 = 30;
+
+pub type Events = LocalBoxStream<'static, Result<StreamEvent, RemoteError>>;
+
+pub async fn send(remote: &Remote, message: &Message) -> Result<Events, RemoteError> {
+    open(remote, "SendStreamingMessage", json!({ "message": message })).await
+}
+
+pub async fn cancel(remote: &Remote, task_id: &str) -> Result<Task, RemoteError> {
+    read(remote, call(remote, "CancelTask", json!({ "id": task_id })).await?).await
+}
+
+/// The stream of a task that is under way, or only the task if it has ended meanwhile.
+pub async fn rejoin(remote: &Remote, task_id: &str) -> Result<Events, RemoteError> {
+    let attempt = async || {
+        if let Ok(events) = open(remote, "SubscribeToTask", json!({ "id": task_id })).await {
+            return Ok(events);
+        }
+        let task: Task =
+            read(remote, call(remote, "GetTask", json!({ "id": task_id })).await?).await?;
+        Ok(stream::iter([Ok(StreamEvent::Task(task))]).boxed_local())
+    };
+    for _ in 1..REJOIN_ATTEMPTS {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        if let Ok(events) = attempt().await {
+            return Ok(events);
+        }
+    }
+    attempt().await
+}
+
+async fn open(remote: &Remote, method: &str, params: Value) -> Result<Events, RemoteError> {
+    let response = call(remote, method, params).await?;
+    if response.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != "text/event-stream") {
+        return Ok(stream::iter([Ok(read(remote, response).await?)]).boxed_local());
+    }
+    let events = response.bytes_stream().eventsource().map(|event| match event {
+        Ok(event) => result(&event.data),
+        Err(_) => Err(RemoteError::Refused("the connection to the relay broke".to_owned())),
+    });
+    Ok(events.boxed_local())
+}
+
+async fn call(remote: &Remote, method: &str, params: Value) -> Result<Response, RemoteError> {
+    let body = json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params });
+    remote
+        .send(
+            remote
+                .request(Method::POST, &remote.a2a_path)
+                .header(Version::HEADER, "1.0")
+                .json(&body),
+        )
+        .await
+}
+
+async fn read<T: DeserializeOwned>(remote: &Remote, response: Response) -> Result<T, RemoteError> {
+    result(&response.text().await.map_err(|error| remote.unreachable(&error))?)
+}
+
+fn result<T: DeserializeOwned>(response: &str) -> Result<T, RemoteError> {
+    #[derive(Deserialize)]
+    struct Reply<T> {
+        result: Option<T>,
+        error: Option<Problem>,
+    }
+    match serde_json::from_str(response) {
+        Ok(Reply { result: Some(result), .. }) => Ok(result),
+        Ok(Reply { error: Some(problem), .. }) => Err(RemoteError::Refused(problem.message)),
+        _ => Err(RemoteError::Refused("the answer is not A2A; is that a dsh-relay?".to_owned())),
+    }
+}

@@ -1,0 +1,117 @@
+//! What must be in place before the relay serves, each step with an error that says what to do.
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::io;
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::net::TcpSocket;
+
+use crate::config::{Agent, Config};
+use crate::dsh::install::InstallError;
+use crate::dsh::process::LaunchError;
+use crate::dsh::{Client, DshError, Model};
+use crate::stores::StoreError;
+
+const ACCEPT_BACKLOG: u32 = 4096;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("log.level or RUST_LOG: {0}")]
+    LogFilter(#[from] tracing_subscriber::filter::ParseError),
+    #[error("--demo launches its own dsh, so it cannot be used with dsh.url")]
+    DemoAttached,
+    #[error(
+        "server.host {0} is not loopback, and whoever reaches the relay can run commands; add \
+         [[auth.tokens]], or set auth.proxy_authenticates if a proxy checks every caller"
+    )]
+    Exposed(String),
+    #[error("cannot listen on {host}:{port} (server.host, server.port): {source}")]
+    Listen { host: String, port: u16, source: io::Error },
+    #[error("cannot use data_dir {}: {source}", path.display())]
+    DataDir { path: PathBuf, source: io::Error },
+    #[error("another dsh-relay is using data_dir {}", .0.display())]
+    DataDirInUse(PathBuf),
+    #[error("{key}: dsh has no {wanted:?}; it offers {}", offered.join(", "))]
+    NotOffered { key: &'static str, wanted: String, offered: Vec<String> },
+    #[error(transparent)]
+    Install(#[from] InstallError),
+    #[error(transparent)]
+    Launch(#[from] LaunchError),
+    #[error(transparent)]
+    Dsh(#[from] DshError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("cannot make an HTTP client: {}", crate::text::root_cause(.0))]
+    Http(#[from] reqwest::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+pub fn listen(config: &Config) -> Result<TcpListener, StartError> {
+    let (host, port) = (&config.server.host, config.server.port);
+    let failed = |source| StartError::Listen { host: host.clone(), port, source };
+    let addresses = (host.trim_matches(['[', ']']), port).to_socket_addrs().map_err(failed)?;
+    let address = addresses.min_by_key(SocketAddr::is_ipv6);
+    let address = address.ok_or_else(|| failed(io::ErrorKind::AddrNotAvailable.into()))?;
+    if !address.ip().is_loopback()
+        && config.auth.tokens.is_empty()
+        && !config.auth.proxy_authenticates
+    {
+        return Err(StartError::Exposed(host.clone()));
+    }
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(ACCEPT_BACKLOG)?.into_std()
+    };
+    bind().map_err(failed)
+}
+
+/// The usual soft limit of 1,024 files is far below `limits.open_streams`.
+pub fn allow_many_connections() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    let _ = setrlimit(Resource::Nofile, limit);
+}
+
+/// Two relays on one folder would both run its unfinished tasks. The lock lasts as long as the file.
+pub fn lock_data_dir(path: &Path) -> Result<File, StartError> {
+    let failed = |source| StartError::DataDir { path: path.to_owned(), source };
+    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
+    let lock = File::create(path.join("relay.lock")).map_err(failed)?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(TryLockError::WouldBlock) => Err(StartError::DataDirInUse(path.to_owned())),
+        Err(TryLockError::Error(source)) => Err(failed(source)),
+    }
+}
+
+/// Checks the preset, and finds the model that `agent.provider` and `agent.model` describe.
+pub async fn check_agent(agent: &Agent, client: &Client) -> Result<Option<Model>, StartError> {
+    if !agent.preset.is_empty() {
+        let offered = client.presets().await?;
+        if !offered.contains(&agent.preset) {
+            return Err(StartError::NotOffered {
+                key: "agent.preset",
+                wanted: agent.preset.clone(),
+                offered,
+            });
+        }
+    }
+    if agent.provider.is_empty() && agent.model.is_empty() {
+        return Ok(None);
+    }
+    let models = client.models().await?;
+    let fits = |wanted: &str, offered: &str| wanted.is_empty() || wanted == offered;
+    let found =
+        models.iter().find(|m| fits(&agent.provider, &m.provider) && fits(&agent.model, &m.model));
+    found.cloned().map(Some).ok_or_else(|| StartError::NotOffered {
+        key: "agent.provider and agent.model",
+        wanted: format!("{}/{}", agent.provider, agent.model).trim_matches('/').to_owned(),
+        offered: models.iter().map(|model| format!("{}/{}", model.provider, model.model)).collect(),
+    })
+}

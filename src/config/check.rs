@@ -1,0 +1,85 @@
+//! Rules on values that their types do not express.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use url::Url;
+
+use super::{Config, ConfigError};
+
+impl Config {
+    /// Makes paths absolute and gives URLs one spelling.
+    pub(super) fn normalize(&mut self) -> Result<(), ConfigError> {
+        if self.data_dir.as_os_str().is_empty() {
+            let platform = dirs::data_dir().ok_or_else(|| {
+                ConfigError::value("data_dir", "must be set, since this user has no home folder")
+            })?;
+            self.data_dir = platform.join("dsh-relay");
+        }
+        absolute("data_dir", &mut self.data_dir)?;
+        absolute("dsh.home", &mut self.dsh.home)?;
+        absolute("agent.workspace", &mut self.agent.workspace)?;
+        // A bare name is looked up on PATH.
+        if self.dsh.command.components().count() > 1 {
+            absolute("dsh.command", &mut self.dsh.command)?;
+        }
+        if !self.server.public_url.is_empty() {
+            let url = web_url("server.public_url", &self.server.public_url)?;
+            self.server.public_url = url.as_str().trim_end_matches('/').to_owned();
+        }
+        for origin in &mut self.server.allowed_origins {
+            *origin = web_url("server.allowed_origins", origin)?.origin().ascii_serialization();
+        }
+        self.a2a.base_path = format!("/{}", self.a2a.base_path.trim_matches('/'));
+        Ok(())
+    }
+
+    pub(super) fn check(&self) -> Result<(), ConfigError> {
+        let path = &self.a2a.base_path;
+        let plain = |c: char| c.is_ascii_alphanumeric() || "/-_.".contains(c);
+        require(path.len() > 1 && path.chars().all(plain), "a2a.base_path", "must be like /a2a")?;
+        if !self.dsh.url.is_empty() {
+            web_url("dsh.url", self.dsh.url.expose())?;
+            let launches = !self.dsh.command.as_os_str().is_empty();
+            require(!launches, "dsh.url", "cannot be set together with dsh.command")?;
+        }
+        for (key, limit) in [
+            ("limits.body_bytes", self.limits.body_bytes),
+            ("limits.open_streams", self.limits.open_streams),
+            ("limits.live_sessions", self.limits.live_sessions),
+        ] {
+            require((1..=1 << 30).contains(&limit), key, "must be 1 to 1073741824")?;
+        }
+        require(!self.agent.name.trim().is_empty(), "agent.name", "must not be empty")?;
+        let mut seen = HashSet::new();
+        for (index, entry) in self.auth.tokens.iter().enumerate() {
+            let key = |field| format!("auth.tokens[{index}].{field}");
+            let token = entry.token.expose();
+            require(!entry.name.trim().is_empty(), &key("name"), "must not be empty")?;
+            let sendable = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+            require(sendable, &key("token"), "must be ASCII without spaces, and not empty")?;
+            require(seen.insert(token), &key("token"), "is the same as an earlier token")?;
+        }
+        Ok(())
+    }
+}
+
+fn require(holds: bool, key: &str, problem: &str) -> Result<(), ConfigError> {
+    if holds { Ok(()) } else { Err(ConfigError::value(key, problem)) }
+}
+
+fn web_url(key: &str, text: &str) -> Result<Url, ConfigError> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| ConfigError::value(key, "must be a URL that starts with http:// or https://"))
+}
+
+fn absolute(key: &str, path: &mut PathBuf) -> Result<(), ConfigError> {
+    if let (Ok(rest), Some(home)) = (path.strip_prefix("~"), dirs::home_dir()) {
+        *path = home.join(rest);
+    }
+    if !path.as_os_str().is_empty() {
+        *path = std::path::absolute(&*path)
+            .map_err(|error| ConfigError::value(key, error.to_string()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,231 @@
+//! The settings. Every key has a default, and `config.toml` in the repository shows them all.
+
+mod check;
+mod load;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::a2a::card::Skill;
+use crate::secret::Secret;
+pub use load::{ConfigError, load};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub data_dir: PathBuf,
+    pub server: Server,
+    pub dsh: Dsh,
+    pub agent: Agent,
+    pub a2a: A2a,
+    pub tasks: Tasks,
+    pub limits: Limits,
+    pub auth: Auth,
+    pub log: Log,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Server {
+    pub host: String,
+    pub port: u16,
+    pub public_url: String,
+    pub allowed_origins: Vec<String>,
+    pub allow_private_urls: bool,
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self {
+            host: "127.0.0.1".to_owned(),
+            port: 41241,
+            public_url: String::new(),
+            allowed_origins: Vec::new(),
+            allow_private_urls: false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Dsh {
+    pub command: PathBuf,
+    pub install: bool,
+    pub home: PathBuf,
+    pub url: Secret,
+    #[serde(with = "humantime_serde")]
+    pub outage_timeout: Duration,
+}
+
+impl Default for Dsh {
+    fn default() -> Self {
+        Self {
+            command: PathBuf::new(),
+            install: true,
+            home: PathBuf::new(),
+            url: Secret::default(),
+            outage_timeout: Duration::from_mins(5),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Agent {
+    pub name: String,
+    pub description: String,
+    pub version: String,
+    pub skills: Vec<Skill>,
+    pub preset: String,
+    pub provider: String,
+    pub model: String,
+    pub workspace: PathBuf,
+    pub approvals: Approvals,
+    #[serde(with = "humantime_serde")]
+    pub request_timeout: Duration,
+    #[serde(with = "humantime_serde")]
+    pub foreign_request_timeout: Duration,
+    #[serde(with = "humantime_serde")]
+    pub job_timeout: Duration,
+}
+
+impl Default for Agent {
+    fn default() -> Self {
+        Self {
+            name: "dsh".to_owned(),
+            description: "DeepSeek Harness, a coding agent".to_owned(),
+            version: "1.0.0".to_owned(),
+            skills: vec![Skill {
+                id: "code".to_owned(),
+                name: "Coding".to_owned(),
+                description: "Reads, writes and runs code in a workspace".to_owned(),
+                tags: vec!["code".to_owned()],
+                examples: Vec::new(),
+            }],
+            preset: String::new(),
+            provider: String::new(),
+            model: String::new(),
+            workspace: PathBuf::new(),
+            approvals: Approvals::Ask,
+            request_timeout: Duration::from_hours(24),
+            foreign_request_timeout: Duration::from_mins(1),
+            job_timeout: Duration::from_mins(5),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Approvals {
+    Ask,
+    Allow,
+    Reject,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct A2a {
+    pub base_path: String,
+    pub style: Style,
+}
+
+impl Default for A2a {
+    fn default() -> Self {
+        Self { base_path: "/a2a".to_owned(), style: Style::Standard }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Style {
+    Standard,
+    /// What clients of the dsh-a2a plugin expect.
+    Plugin,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tasks {
+    pub store: StoreKind,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum StoreKind {
+    #[default]
+    Sqlite,
+    Memory,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub body_bytes: usize,
+    pub open_streams: usize,
+    pub live_sessions: usize,
+    pub queued_tasks: usize,
+    pub download_bytes: usize,
+    pub inline_file_bytes: usize,
+    pub presented_file_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            body_bytes: 32 << 20,
+            open_streams: 16_384,
+            live_sessions: 16_384,
+            queued_tasks: 100,
+            download_bytes: 64 << 20,
+            inline_file_bytes: 256 << 10,
+            presented_file_bytes: 1 << 30,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Auth {
+    pub proxy_authenticates: bool,
+    pub tokens: Vec<Token>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with name and token")]
+pub struct Token {
+    pub name: String,
+    pub token: Secret,
+    #[serde(default)]
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    #[default]
+    Client,
+    Admin,
+    Webhook,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    pub level: String,
+    pub format: LogFormat,
+}
+
+impl Default for Log {
+    fn default() -> Self {
+        Self { level: "info".to_owned(), format: LogFormat::Text }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
+}

@@ -1,0 +1,162 @@
+//! Chooses the scripted model's reply. `docs/commands.md` lists the directives.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+/// dsh adds user-role text of its own to a conversation. These openings mark it.
+const INJECTED: [&str; 5] = [
+    "<system-reminder>",
+    "Current runtime context",
+    "Time sampled",
+    "Your parent agent id",
+    "Image sha256:",
+];
+const MAX_DELTAS: usize = 10_000_000;
+
+/// A request to the Messages API, which is what dsh speaks to its model.
+#[derive(Deserialize)]
+pub struct ModelRequest {
+    pub model: String,
+    messages: Vec<Turn>,
+    #[serde(default)]
+    tools: Vec<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Turn {
+    role: String,
+    content: Content,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Content {
+    Plain(String),
+    Blocks(Vec<InputBlock>),
+}
+
+#[derive(Deserialize)]
+struct InputBlock {
+    #[serde(rename = "type")]
+    kind: String,
+    text: Option<String>,
+    content: Option<Content>,
+}
+
+impl Content {
+    fn blocks(&self) -> &[InputBlock] {
+        match self {
+            Self::Plain(_) => &[],
+            Self::Blocks(blocks) => blocks,
+        }
+    }
+
+    fn texts(&self) -> Vec<&str> {
+        match self {
+            Self::Plain(text) => vec![text],
+            Self::Blocks(blocks) => {
+                blocks.iter().filter_map(|block| block.text.as_deref()).collect()
+            }
+        }
+    }
+}
+
+pub enum Block {
+    Text(String),
+    Thought(String),
+    /// "w0 w1 ...", a word a delta.
+    Numbered {
+        count: usize,
+        pause: Duration,
+    },
+    /// Deltas that are already JSON strings, for text that Rust cannot hold.
+    Escaped(&'static [&'static str]),
+    Tool {
+        name: String,
+        arguments: String,
+    },
+}
+
+pub enum Reply {
+    Stream {
+        blocks: Vec<Block>,
+        stop_reason: &'static str,
+    },
+    /// Sends the text and drops the connection, unless this is dsh's retry.
+    Flaky,
+    Refuse(u16),
+}
+
+impl Reply {
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::blocks(vec![Block::Text(text.into())])
+    }
+
+    fn blocks(blocks: Vec<Block>) -> Self {
+        Self::Stream { blocks, stop_reason: "end_turn" }
+    }
+}
+
+fn prompts(turns: &[Turn]) -> Vec<&str> {
+    let from_user = turns.iter().filter(|turn| turn.role == "user");
+    let is_prompt = |text: &&str| !INJECTED.iter().any(|mark| text.trim_start().starts_with(mark));
+    from_user.flat_map(|turn| turn.content.texts()).filter(is_prompt).collect()
+}
+
+pub fn reply_to(request: &ModelRequest) -> Reply {
+    // dsh offers no tools when it asks for a title.
+    if request.tools.is_empty() {
+        return Reply::text("Scripted title");
+    }
+    let answered = request.messages.iter().rposition(|turn| turn.role == "assistant");
+    let fresh = &request.messages[answered.map_or(0, |last| last + 1)..];
+    let fresh_blocks = || fresh.iter().flat_map(|turn| turn.content.blocks());
+    let unanswered = prompts(fresh);
+    let Some(prompt) = unanswered.last() else {
+        let results = fresh_blocks().filter_map(|block| block.content.as_ref());
+        let said = results.map(|result| result.texts().concat()).collect::<Vec<_>>().join(" | ");
+        return Reply::text(format!("tool said: {}", crate::text::excerpt(&said, 2000)));
+    };
+    let calls = prompt.lines().filter_map(|line| line.strip_prefix("@tool ")?.split_once(' '));
+    let calls: Vec<_> = calls
+        .map(|(name, arguments)| Block::Tool { name: name.into(), arguments: arguments.into() })
+        .collect();
+    if !calls.is_empty() {
+        return Reply::Stream { blocks: calls, stop_reason: "tool_use" };
+    }
+    let mut words = prompt.split([' ', '\n', '"']).skip_while(|word| !word.starts_with('@'));
+    let directive = words.next().unwrap_or_default();
+    let mut number = || words.next().and_then(|word| word.parse::<u32>().ok());
+    match (directive, number()) {
+        ("@stream", Some(count)) => {
+            let pause = Duration::from_millis(number().unwrap_or(0).into());
+            Reply::blocks(vec![Block::Numbered { count: MAX_DELTAS.min(count as usize), pause }])
+        }
+        ("@fail", Some(status @ 400..=599)) => Reply::Refuse(status as u16),
+        ("@think", _) => Reply::blocks(vec![
+            Block::Thought("pondering deeply".into()),
+            Block::Text("thought done".into()),
+        ]),
+        ("@flaky", _) => Reply::Flaky,
+        ("@maxtokens", _) => {
+            Reply::Stream { blocks: vec![Block::Text("cut off".into())], stop_reason: "max_tokens" }
+        }
+        ("@count", _) => {
+            let seen = prompts(&request.messages).iter().filter(|p| p.contains("@count")).count();
+            Reply::text(format!("prompts seen: {seen}"))
+        }
+        ("@model", _) => {
+            Reply::text(format!("model: {}, tools: {}", request.model, request.tools.len()))
+        }
+        ("@images", _) => {
+            Reply::text(format!("images: {}", fresh_blocks().filter(|b| b.kind == "image").count()))
+        }
+        ("@oddtext", _) => Reply::blocks(vec![Block::Escaped(&[
+            r#""lone \ud83d nul \u0000 split \ud83d""#,
+            r#""\ude00 end""#,
+        ])]),
+        _ => Reply::text(format!("echo: {}", unanswered.join("\n"))),
+    }
+}

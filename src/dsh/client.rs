@@ -1,0 +1,336 @@
+//! Calls to dsh's HTTP API.
+
+use std::path::Path;
+use std::time::Duration;
+
+use bytes::Bytes;
+use reqwest::header::{CONTENT_TYPE, COOKIE, HeaderValue, SET_COOKIE};
+use reqwest::{RequestBuilder, StatusCode};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::{MaybeTlsStream, WebSocketStream};
+use url::Url;
+
+use super::event::Goal;
+use super::frames::Page;
+use super::request::Verdict;
+use super::{Address, DshError, Refusal};
+use crate::a2a::protojson::Base64;
+use crate::json::mend_surrogates;
+use crate::secret::Secret;
+use crate::text::root_cause;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// One event holds a whole answer with the time of each delta, and a snapshot holds several.
+const MAX_FRAME_BYTES: usize = 256 << 20;
+
+pub type Socket = WebSocketStream<MaybeTlsStream<tokio::net::TcpStream>>;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
+pub enum PromptBlock {
+    Text { text: String },
+    Image { media_type: String, data: Base64 },
+    File { receipt_id: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PromptMode {
+    Queue,
+    Steer,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Model {
+    pub provider: String,
+    pub model: String,
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    result: Outcome,
+}
+
+#[derive(Deserialize)]
+struct Outcome {
+    value: Option<Box<RawValue>>,
+    error: Option<Refusal>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    id: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Client {
+    http: reqwest::Client,
+    /// Without a query or a closing slash.
+    base: String,
+    cookie: HeaderValue,
+}
+
+impl Client {
+    pub(super) fn new(url: &Url) -> Result<Self, DshError> {
+        let base = url.origin().ascii_serialization() + url.path().trim_end_matches('/');
+        // A proxy from the environment would be handed the cookie. Node closes an idle connection
+        // after 5 s, and a call that races with that is lost.
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .pool_idle_timeout(Duration::from_secs(2))
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(CALL_TIMEOUT)
+            .build()
+            .map_err(|error| DshError::Unreachable {
+                origin: base.clone(),
+                cause: root_cause(&error),
+            })?;
+        Ok(Self { http, base, cookie: HeaderValue::from_static("") })
+    }
+
+    pub(super) fn with_cookie(&self, cookie: &Secret) -> Result<Self, DshError> {
+        let mut cookie = HeaderValue::from_str(cookie.expose())
+            .map_err(|_| DshError::SignIn(self.base.clone()))?;
+        cookie.set_sensitive(true);
+        Ok(Self { cookie, ..self.clone() })
+    }
+
+    pub(super) async fn fetch_cookie(&self, url_with_token: Url) -> Result<Secret, DshError> {
+        let response = self.send(self.http.get(url_with_token).timeout(CONNECT_TIMEOUT)).await?;
+        let cookies = response.headers().get_all(SET_COOKIE).iter();
+        let pairs: Vec<_> = cookies.filter_map(|c| c.to_str().ok()?.split(';').next()).collect();
+        if pairs.is_empty() {
+            let status = response.status();
+            return Err(DshError::Protocol(format!("signing in gave {status} and no cookie")));
+        }
+        Ok(Secret::new(pairs.join("; ")))
+    }
+
+    /// dsh does not report its version, but it checks method and argument names exactly.
+    pub(super) async fn check_protocol(&self) -> Result<(), DshError> {
+        match self.page(&Address::session("dsh-relay.protocol-check"), 0, 1).await {
+            Err(error) if error.is_not_found() => Ok(()),
+            Err(DshError::Refused(refusal)) => Err(DshError::Protocol(refusal.to_string())),
+            other => other.map(drop),
+        }
+    }
+
+    pub async fn open_socket(&self) -> Result<Socket, DshError> {
+        let url = format!("{}/api/remote.mux", self.base.replacen("http", "ws", 1));
+        let mut request = url.into_client_request().map_err(|error| self.unreachable(&error))?;
+        request.headers_mut().insert(COOKIE, self.cookie.clone());
+        let limits = WebSocketConfig::default()
+            .max_message_size(Some(MAX_FRAME_BYTES))
+            .max_frame_size(Some(MAX_FRAME_BYTES));
+        let connecting = tokio_tungstenite::connect_async_with_config(request, Some(limits), true);
+        let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await;
+        let connected = connected.map_err(|error| self.unreachable(&error))?;
+        Ok(connected.map_err(|error| self.unreachable(&error))?.0)
+    }
+
+    pub async fn create_session(&self, id: &str, cwd: &Path, preset: &str) -> Result<(), DshError> {
+        let mut request = json!({ "sessionId": id, "cwd": cwd.to_string_lossy() });
+        if !preset.is_empty() {
+            request["agentPreset"] = preset.into();
+        }
+        self.request("session/create", request).await
+    }
+
+    pub async fn select_model(&self, session_id: &str, model: &Model) -> Result<(), DshError> {
+        let request =
+            json!({ "sessionId": session_id, "provider": model.provider, "model": model.model });
+        self.request("session/selectModel", request).await
+    }
+
+    pub async fn prompt(
+        &self,
+        session_id: &str,
+        request_id: &str,
+        mode: PromptMode,
+        content: &[PromptBlock],
+    ) -> Result<(), DshError> {
+        let request = json!({
+            "sessionId": session_id, "requestId": request_id, "mode": mode, "content": content,
+        });
+        self.request("session/prompt", request).await
+    }
+
+    /// Returns the receipt that a prompt names the file by.
+    pub async fn upload(
+        &self,
+        session_id: &str,
+        name: &str,
+        bytes: Bytes,
+    ) -> Result<String, DshError> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Receipt {
+            receipt_id: String,
+        }
+        let method = "session/uploadFileBinary";
+        let request = self.post(method).query(&[("sessionId", session_id), ("name", name)]);
+        let request = request.header(CONTENT_TYPE, "application/octet-stream").body(bytes);
+        let outcome: Outcome = self.read(method, request).await?;
+        outcome.into_value(method).map(|receipt: Receipt| receipt.receipt_id)
+    }
+
+    pub async fn cancel_turn(&self, session_id: &str) -> Result<(), DshError> {
+        self.request("session/cancel", json!({ "sessionId": session_id })).await
+    }
+
+    pub async fn remove_queued(&self, session_id: &str, item_id: &str) -> Result<(), DshError> {
+        let request =
+            json!({ "sessionId": session_id, "itemId": item_id, "action": { "kind": "remove" } });
+        self.request("session/updateQueue", request).await
+    }
+
+    pub async fn interrupt_child(&self, parent: &str, child: &str) -> Result<(), DshError> {
+        let args =
+            json!({ "parentSessionId": parent, "childSessionId": child, "mode": "continuable" });
+        self.command("subagents/interruptByParent", args).await
+    }
+
+    pub async fn kill_job(&self, session_id: &str, job_id: &str) -> Result<(), DshError> {
+        self.request("job/kill", json!({ "sessionId": session_id, "jobId": job_id })).await
+    }
+
+    pub async fn goal(&self, session_id: &str) -> Result<Option<Goal>, DshError> {
+        self.call("goals/get", json!({ "agentId": session_id })).await
+    }
+
+    pub async fn pause_goal(
+        &self,
+        session_id: &str,
+        id: &str,
+        revision: u64,
+    ) -> Result<(), DshError> {
+        let args = json!({ "agentId": session_id, "ref": { "id": id, "revision": revision } });
+        self.command("goals/pause", args).await
+    }
+
+    /// The only way that the relay settles a request: `next` would fail it when no UI is open.
+    pub async fn answer(
+        &self,
+        client_id: &str,
+        event_id: &str,
+        value: &Verdict,
+    ) -> Result<(), DshError> {
+        let outcome = json!({ "kind": "result", "value": value });
+        let args = json!({ "clientId": client_id, "eventId": event_id, "outcome": outcome });
+        self.command("$events/result", args).await
+    }
+
+    /// The events of up to `messages` messages, ending with `through_seq`.
+    pub async fn page(
+        &self,
+        address: &Address,
+        through_seq: u64,
+        messages: u32,
+    ) -> Result<Page, DshError> {
+        let request =
+            json!({ "address": address, "throughSeq": through_seq, "maxMessages": messages });
+        self.call("session/page", json!({ "request": request })).await
+    }
+
+    pub async fn presets(&self) -> Result<Vec<String>, DshError> {
+        #[derive(Deserialize)]
+        struct Presets {
+            presets: Vec<Named>,
+        }
+        let list: Presets = self.call("agentPresets/list", json!({})).await?;
+        Ok(list.presets.into_iter().map(|preset| preset.id).collect())
+    }
+
+    /// Every model that dsh offers, its default first.
+    pub async fn models(&self) -> Result<Vec<Model>, DshError> {
+        #[derive(Deserialize)]
+        struct Catalog {
+            default: Option<Model>,
+            groups: Vec<Group>,
+        }
+        #[derive(Deserialize)]
+        struct Group {
+            id: String,
+            models: Vec<Named>,
+        }
+        let catalog: Catalog = self.call("session/modelCatalog", json!({})).await?;
+        let mut models = Vec::new();
+        for Group { id: provider, models: named } in catalog.groups {
+            models.extend(
+                named.into_iter().map(|m| Model { provider: provider.clone(), model: m.id }),
+            );
+        }
+        models.sort_by_key(|model| Some(model) != catalog.default.as_ref());
+        Ok(models)
+    }
+
+    async fn request(&self, method: &str, request: Value) -> Result<(), DshError> {
+        self.command(method, json!({ "request": request })).await
+    }
+
+    async fn command(&self, method: &str, args: Value) -> Result<(), DshError> {
+        self.call::<IgnoredAny>(method, args).await.map(drop)
+    }
+
+    async fn call<T: DeserializeOwned>(&self, method: &str, args: Value) -> Result<T, DshError> {
+        let body = json!({
+            "type": "client-request", "rpcId": "relay", "method": method, "payload": { "args": args },
+        });
+        let reply: Reply = self.read(method, self.post(method).json(&body)).await?;
+        reply.result.into_value(method)
+    }
+
+    fn post(&self, method: &str) -> RequestBuilder {
+        self.http.post(format!("{}/api/{method}", self.base)).header(COOKIE, &self.cookie)
+    }
+
+    async fn read<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        request: RequestBuilder,
+    ) -> Result<T, DshError> {
+        let response = self.send(request).await?;
+        let status = response.status();
+        let text = response.text().await.map_err(|error| self.unreachable(&error.without_url()))?;
+        serde_json::from_str(&mend_surrogates(&text)).map_err(|error| match status {
+            StatusCode::OK => DshError::Protocol(format!("{method}: {error}")),
+            _ => DshError::Protocol(format!("{method} gave {status}")),
+        })
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<reqwest::Response, DshError> {
+        let response =
+            request.send().await.map_err(|error| self.unreachable(&error.without_url()))?;
+        match response.status().as_u16() {
+            401 => Err(DshError::SignIn(self.base.clone())),
+            403 => Err(DshError::UntrustedHost(self.base.clone())),
+            502..=504 => Err(self.lost(response.status().to_string())),
+            _ => Ok(response),
+        }
+    }
+
+    pub fn lost(&self, cause: impl Into<String>) -> DshError {
+        DshError::Unreachable { origin: self.base.clone(), cause: cause.into() }
+    }
+
+    fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> DshError {
+        self.lost(root_cause(error))
+    }
+}
+
+impl Outcome {
+    fn into_value<T: DeserializeOwned>(self, method: &str) -> Result<T, DshError> {
+        if let Some(refusal) = self.error {
+            return Err(refusal.into());
+        }
+        serde_json::from_str(self.value.as_deref().map_or("null", RawValue::get))
+            .map_err(|error| DshError::Protocol(format!("{method}: {error}")))
+    }
+}

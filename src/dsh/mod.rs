@@ -1,0 +1,80 @@
+//! dsh's remote protocol, and dsh as a process.
+
+mod client;
+pub mod event;
+pub mod frames;
+pub mod install;
+pub mod log;
+pub mod process;
+pub mod request;
+pub mod sign_in;
+
+use serde::{Deserialize, Serialize};
+
+pub use client::{Client, Model, PromptBlock, PromptMode, Socket};
+
+/// dsh breaks its protocol between releases, so the relay supports exactly one.
+pub const SUPPORTED_VERSION: &str = "0.2.1-rc.2";
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum DshError {
+    #[error("dsh is starting")]
+    NotRunning,
+    #[error("cannot reach dsh at {origin}: {cause}")]
+    Unreachable { origin: String, cause: String },
+    #[error(
+        "dsh at {0} refused the sign-in; set dsh.url to the URL that it printed at its last start, \
+         token included"
+    )]
+    SignIn(String),
+    #[error("dsh at {0} refused that host name; start it with --trusted-host, or use 127.0.0.1")]
+    UntrustedHost(String),
+    #[error(
+        "the server does not speak the protocol of dsh {SUPPORTED_VERSION}, the supported version: {0}"
+    )]
+    Protocol(String),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+impl DshError {
+    /// Whether waiting may mend it.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::NotRunning | Self::Unreachable { .. })
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Refused(refusal) if refusal.code == "session/not-found")
+    }
+}
+
+/// An error in dsh's own words.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[serde(default)]
+#[error("{message} ({code})")]
+pub struct Refusal {
+    pub code: String,
+    pub message: String,
+}
+
+/// How a session is named in `session/follow` and `session/page`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase", rename_all_fields = "camelCase")]
+pub enum Address {
+    Session { session_id: String },
+    Subagent { parent_session_id: String, child_session_id: String, mode: String },
+}
+
+impl Address {
+    pub fn session(id: &str) -> Self {
+        Self::Session { session_id: id.to_owned() }
+    }
+
+    pub fn child(parent: &str, child: &str) -> Self {
+        Self::Subagent {
+            parent_session_id: parent.to_owned(),
+            child_session_id: child.to_owned(),
+            mode: "unknown".to_owned(),
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Bearer tokens.
+
+use actix_web::http::StatusCode;
+use actix_web::http::header::{HeaderValue, WWW_AUTHENTICATE};
+use actix_web::{HttpRequest, HttpResponse, ResponseError};
+
+use super::{Shared, header, refusal};
+use crate::auth::Caller;
+use crate::config::Role;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Denied {
+    #[error("send one of the relay's tokens as Authorization: Bearer TOKEN")]
+    Unknown,
+    #[error("this needs a token with the role {}", format!("{:?}", .0).to_lowercase())]
+    Role(Role),
+}
+
+impl ResponseError for Denied {
+    fn status_code(&self) -> StatusCode {
+        match self {
+            Self::Unknown => StatusCode::UNAUTHORIZED,
+            Self::Role(_) => StatusCode::FORBIDDEN,
+        }
+    }
+
+    fn error_response(&self) -> HttpResponse {
+        let mut response = refusal(self.status_code(), &self.to_string());
+        if let Self::Unknown = self {
+            let challenge = HeaderValue::from_static("Bearer realm=\"dsh-relay\"");
+            response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+        }
+        response
+    }
+}
+
+impl Shared {
+    pub(super) fn admit(&self, request: &HttpRequest, role: Role) -> Result<Caller, Denied> {
+        let credentials = header(request, "authorization").and_then(|value| value.split_once(' '));
+        let bearer = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let caller =
+            self.tokens.identify(bearer.map(|(_, token)| token.trim())).ok_or(Denied::Unknown)?;
+        if caller.has(role) { Ok(caller) } else { Err(Denied::Role(role)) }
+    }
+}

@@ -1,0 +1,34 @@
+//! `/healthz`, `/readyz` and `/metrics`.
+
+use actix_web::{HttpRequest, HttpResponse, web};
+
+use super::Shared;
+use super::access::Denied;
+use crate::config::Role;
+
+pub async fn alive() -> &'static str {
+    "ok\n"
+}
+
+/// Needs no token, so it names what is down and leaves the cause to the log.
+pub async fn ready(shared: web::Data<Shared>) -> HttpResponse {
+    let services = &shared.operations.services;
+    let problem = if services.dsh.connection().is_err() {
+        "the link to dsh is down\n"
+    } else if !services.tasks.is_keeping_up().await {
+        "the task store is not taking writes\n"
+    } else {
+        return HttpResponse::Ok().body("ready\n");
+    };
+    HttpResponse::ServiceUnavailable().body(problem)
+}
+
+pub async fn metrics(
+    request: HttpRequest,
+    shared: web::Data<Shared>,
+) -> Result<HttpResponse, Denied> {
+    shared.admit(&request, Role::Admin)?;
+    Ok(HttpResponse::Ok()
+        .content_type("application/openmetrics-text; version=1.0.0; charset=utf-8")
+        .body(shared.operations.services.metrics.render()))
+}

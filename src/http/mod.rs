@@ -1,0 +1,120 @@
+//! The HTTP surfaces, one to a file. Handlers decode and encode, and leave the work to actors.
+
+mod access;
+mod card;
+mod files;
+mod health;
+mod jsonrpc;
+mod origin;
+mod spans;
+mod sse;
+
+use std::net::TcpListener;
+use std::rc::Rc;
+
+use actix::Actor;
+use actix_web::dev::Server;
+use actix_web::http::StatusCode;
+use actix_web::middleware::from_fn;
+use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
+use serde::Serialize;
+use tracing_actix_web::TracingLogger;
+
+use crate::actors::rpc::{A2aRpc, Operations};
+use crate::auth::Tokens;
+use crate::config::{Config, Style};
+
+/// Streams are ended before the server is stopped, so only ordinary requests are left to wait for.
+const SHUTDOWN_SECONDS: u64 = 5;
+
+/// What the handlers of every worker share.
+pub struct Shared {
+    pub operations: Operations,
+    pub tokens: Tokens,
+}
+
+impl Shared {
+    fn config(&self) -> &Config {
+        &self.operations.services.config
+    }
+}
+
+pub fn serve(listener: TcpListener, shared: Shared) -> std::io::Result<Server> {
+    let shared = web::Data::new(shared);
+    let app = move || {
+        let rpc = A2aRpc(Rc::new(shared.operations.clone())).start();
+        App::new()
+            .app_data(shared.clone())
+            .app_data(web::Data::new(rpc))
+            .wrap(from_fn(origin::guard))
+            .wrap(TracingLogger::<spans::WithoutQuery>::new())
+            .configure(|routes| add_routes(routes, shared.config()))
+            .default_service(web::to(no_route))
+    };
+    // Without half-closed connections, a subscriber's leaving is noticed at once.
+    let server = HttpServer::new(app).h1_allow_half_closed(false).tcp_nodelay(true);
+    Ok(server.disable_signals().shutdown_timeout(SHUTDOWN_SECONDS).listen(listener)?.run())
+}
+
+fn add_routes(routes: &mut web::ServiceConfig, config: &Config) {
+    let base = &config.a2a.base_path;
+    routes
+        .service(
+            web::resource(["/.well-known/agent-card.json", "/.well-known/agent.json"])
+                .get(card::get),
+        )
+        .service(web::resource([base.clone(), format!("{base}/")]).post(jsonrpc::post))
+        .service(
+            web::resource(format!("{base}/files/{{task}}/{{artifact}}/{{name}}")).get(files::get),
+        )
+        .service(web::resource("/healthz").get(health::alive))
+        .service(web::resource("/readyz").get(health::ready))
+        .service(web::resource("/metrics").get(health::metrics));
+    if config.a2a.style == Style::Plugin {
+        routes.route("/", web::post().to(jsonrpc::post));
+    }
+}
+
+async fn no_route(request: HttpRequest, shared: web::Data<Shared>) -> HttpResponse {
+    let (method, base) = (request.method(), &shared.config().a2a.base_path);
+    let message = format!(
+        "there is no such {method} route; A2A is at POST {base}, its card at /.well-known/agent-card.json"
+    );
+    refusal(StatusCode::NOT_FOUND, &message)
+}
+
+/// An error outside JSON-RPC, in the form that A2A's HTTP binding gives them.
+fn refusal(status: StatusCode, message: &str) -> HttpResponse {
+    #[derive(Serialize)]
+    struct Body<'a> {
+        error: Problem<'a>,
+    }
+    #[derive(Serialize)]
+    struct Problem<'a> {
+        code: u16,
+        status: &'static str,
+        message: &'a str,
+    }
+    let name = match status {
+        StatusCode::UNAUTHORIZED => "UNAUTHENTICATED",
+        StatusCode::FORBIDDEN => "PERMISSION_DENIED",
+        StatusCode::NOT_FOUND => "NOT_FOUND",
+        StatusCode::SERVICE_UNAVAILABLE => "UNAVAILABLE",
+        _ => "INVALID_ARGUMENT",
+    };
+    HttpResponse::build(status)
+        .json(Body { error: Problem { code: status.as_u16(), status: name, message } })
+}
+
+fn header<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a str> {
+    request.headers().get(name).map(|value| value.to_str().unwrap_or("?"))
+}
+
+/// The URL of the A2A routes as this caller can reach them. It is never a wildcard address.
+fn a2a_url(request: &HttpRequest, config: &Config) -> String {
+    let path = &config.a2a.base_path;
+    match config.server.public_url.as_str() {
+        "" => format!("http://{}{path}", origin::host(request)),
+        public => format!("{public}{path}"),
+    }
+}

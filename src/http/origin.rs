@@ -1,0 +1,89 @@
+//! Keeps web pages out. Any page can send a request to loopback, and by DNS rebinding it can do so
+//! under its own name.
+
+use std::net::IpAddr;
+
+use actix_web::body::{BoxBody, MessageBody};
+use actix_web::dev::{ServiceRequest, ServiceResponse};
+use actix_web::http::header::{self as names, HeaderValue};
+use actix_web::http::uri::Authority;
+use actix_web::http::{Method, StatusCode};
+use actix_web::middleware::Next;
+use actix_web::{Error, HttpRequest, HttpResponse, web};
+use url::Url;
+
+use super::{Shared, header, refusal};
+
+const PREFLIGHT_SECONDS: u32 = 600;
+
+pub async fn guard(
+    shared: web::Data<Shared>,
+    request: ServiceRequest,
+    next: Next<impl MessageBody + 'static>,
+) -> Result<ServiceResponse<BoxBody>, Error> {
+    if let Err(problem) = check(request.request(), &shared) {
+        return Ok(request.into_response(refusal(StatusCode::FORBIDDEN, problem)));
+    }
+    let Some(origin) = request.headers().get(names::ORIGIN).cloned() else {
+        return Ok(next.call(request).await?.map_into_boxed_body());
+    };
+    let mut response = match request.method() {
+        &Method::OPTIONS => {
+            let answer = preflight(request.request());
+            request.into_response(answer)
+        }
+        _ => next.call(request).await?.map_into_boxed_body(),
+    };
+    let headers = response.headers_mut();
+    headers.insert(names::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+    headers.insert(names::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("Retry-After"));
+    headers.append(names::VARY, HeaderValue::from_static("Origin"));
+    Ok(response)
+}
+
+/// The name and port that the caller used. Forwarding headers are not trusted: a page can set them.
+pub fn host(request: &HttpRequest) -> String {
+    let named = request.uri().authority().map(Authority::as_str).or(header(request, "host"));
+    named.map_or_else(|| request.app_config().local_addr().to_string(), str::to_owned)
+}
+
+fn check(request: &HttpRequest, shared: &Shared) -> Result<(), &'static str> {
+    let config = shared.config();
+    let public = Url::parse(&config.server.public_url).ok();
+    let host = host(request);
+    let name = host
+        .parse::<Authority>()
+        .map_err(|_| "the Host header is not valid")?
+        .host()
+        .to_lowercase();
+    let is_ours = is_loopback(&name) || public.as_ref().and_then(Url::host_str) == Some(&name);
+    // An orchestrator's probes come to the machine's own address, past the proxy.
+    let is_probe =
+        config.auth.proxy_authenticates && matches!(request.path(), "/healthz" | "/readyz");
+    if shared.tokens.is_empty() && !is_ours && !is_probe {
+        return Err("that Host is not this relay's; use 127.0.0.1, or set server.public_url");
+    }
+    let allows = |origin: &str| {
+        origin.split_once("://").is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(&host))
+            || public.as_ref().is_some_and(|public| public.origin().ascii_serialization() == origin)
+            || config.server.allowed_origins.iter().any(|allowed| allowed == origin)
+    };
+    match header(request, "origin") {
+        Some(origin) if !allows(origin) => Err("that Origin is not in server.allowed_origins"),
+        _ => Ok(()),
+    }
+}
+
+fn is_loopback(name: &str) -> bool {
+    name == "localhost"
+        || name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+fn preflight(request: &HttpRequest) -> HttpResponse {
+    let asked = header(request, "access-control-request-headers").unwrap_or_default();
+    HttpResponse::NoContent()
+        .insert_header((names::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, DELETE"))
+        .insert_header((names::ACCESS_CONTROL_ALLOW_HEADERS, asked))
+        .insert_header((names::ACCESS_CONTROL_MAX_AGE, PREFLIGHT_SECONDS))
+        .finish()
+}

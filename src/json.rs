@@ -1,0 +1,143 @@
+//! Checks on JSON text from outside, made before it is parsed into anything.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::fmt;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+
+/// Well under serde_json's 128, so that what is accepted can be stored inside a task and read back.
+pub const MAX_DEPTH: usize = 64;
+/// A parsed value takes some 70 bytes however short its text, so size alone does not bound memory.
+pub const MAX_VALUES: usize = 1_000_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ShapeError {
+    #[error("the body is not JSON: {0}")]
+    Syntax(serde_json::Error),
+    #[error("{0}")]
+    OverLimit(serde_json::Error),
+}
+
+/// Walks `text` without building anything, and refuses what is too deep or has too many values.
+pub fn check_shape(text: &str) -> Result<(), ShapeError> {
+    let mut parser = serde_json::Deserializer::from_str(text);
+    let walk = Walk { depth: 0, values: &Cell::new(0) };
+    walk.deserialize(&mut parser).and_then(|()| parser.end()).map_err(|error| {
+        if error.is_data() { ShapeError::OverLimit(error) } else { ShapeError::Syntax(error) }
+    })
+}
+
+/// Replaces each escaped half of a surrogate pair that stands alone with U+FFFD. JavaScript writes
+/// them when it cuts a string inside a character, and no Rust string can hold one.
+pub fn mend_surrogates(text: &str) -> Cow<'_, str> {
+    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
+        let pair = r"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}";
+        Regex::new(&format!(r"(?i)\\\\|{pair}|(\\ud[89a-f][0-9a-f]{{2}})"))
+            .expect("a valid pattern")
+    });
+    if !text.contains("\\ud") && !text.contains("\\uD") {
+        return Cow::Borrowed(text);
+    }
+    ESCAPES.replace_all(text, |found: &Captures| match found.get(1) {
+        Some(_) => "\\ufffd".to_owned(),
+        None => found[0].to_owned(),
+    })
+}
+
+#[derive(Clone, Copy)]
+struct Walk<'a> {
+    depth: usize,
+    values: &'a Cell<usize>,
+}
+
+impl Walk<'_> {
+    fn inside<E: de::Error>(self) -> Result<Self, E> {
+        if self.depth == MAX_DEPTH {
+            return Err(E::custom(format!("the JSON is nested deeper than {MAX_DEPTH} levels")));
+        }
+        Ok(Self { depth: self.depth + 1, ..self })
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Walk<'_> {
+    type Value = ();
+
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        if self.values.replace(self.values.get() + 1) == MAX_VALUES {
+            let limit = format!("the JSON has more than {MAX_VALUES} keys and values");
+            return Err(de::Error::custom(limit));
+        }
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Walk<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        let inside = self.inside()?;
+        while items.next_element_seed(inside)?.is_some() {}
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
+        let inside = self.inside()?;
+        while members.next_entry_seed(inside, inside)?.is_some() {}
+        Ok(())
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_u64<E>(self, _: u64) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_str<E>(self, _: &str) -> Result<(), E> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_lone_surrogates_are_replaced() {
+        let mended =
+            mend_surrogates(r#"["\ud83d", "\ud83d\ude00", "\uDE00x", "\\ud83d", "\\\ud83d"]"#);
+        let strings: Vec<String> = serde_json::from_str(&mended).unwrap();
+        assert_eq!(strings, ["\u{fffd}", "😀", "\u{fffd}x", "\\ud83d", "\\\u{fffd}"]);
+    }
+
+    #[test]
+    fn the_limits_are_exact() {
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        assert!(check_shape(&nested(MAX_DEPTH)).is_ok());
+        assert!(matches!(check_shape(&nested(MAX_DEPTH + 1)), Err(ShapeError::OverLimit(_))));
+        let zeros = |count: usize| format!("[{}0]", "0,".repeat(count - 1));
+        assert!(check_shape(&zeros(MAX_VALUES - 1)).is_ok());
+        assert!(matches!(check_shape(&zeros(MAX_VALUES)), Err(ShapeError::OverLimit(_))));
+        assert!(matches!(check_shape("{} x"), Err(ShapeError::Syntax(_))));
+    }
+}

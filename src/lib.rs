@@ -1,0 +1,25 @@
+//! dsh-relay serves DeepSeek Harness (dsh) agents over A2A.
+//!
+//! The product is the `dsh-relay` command, its settings and its routes. The library's whole
+//! interface is [`run`].
+
+mod a2a;
+mod actors;
+mod auth;
+mod backoff;
+mod cli;
+mod config;
+mod demo;
+mod dsh;
+mod files;
+mod http;
+mod json;
+mod metrics;
+mod net;
+mod secret;
+mod stores;
+mod task;
+mod text;
+mod time;
+
+pub use cli::run;

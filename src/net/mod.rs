@@ -1,0 +1,6 @@
+//! Requests to URLs that callers choose.
+
+mod address;
+mod fetch;
+
+pub use fetch::{Fetcher, without_secrets};

@@ -1,0 +1,126 @@
+//! Tasks in memory, for trials. It keeps everything until the process ends, and nothing after.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::sync::Mutex;
+
+use super::{Listing, Query, SeenMessage, StoreError, TaskStore, Write, Written};
+use crate::a2a::Cursor;
+use crate::task::{Context, TaskRecord};
+
+#[derive(Default)]
+pub struct MemoryTasks(Mutex<Tables>);
+
+/// An owner, and an id that the owner chose.
+type OwnedId = (String, String);
+
+#[derive(Default)]
+struct Tables {
+    tasks: HashMap<String, Arc<TaskRecord>>,
+    unfinished: HashMap<String, BTreeSet<String>>,
+    contexts: HashMap<OwnedId, Context>,
+    session_owners: HashMap<String, String>,
+    messages: HashMap<OwnedId, SeenMessage>,
+}
+
+impl Tables {
+    fn apply(&mut self, Write { record, message }: &Write) -> Written {
+        let TaskRecord { context, task, .. } = &**record;
+        if let Some(key) = message {
+            let id = (context.owner.clone(), key.message_id.clone());
+            if self.messages.contains_key(&id) {
+                return Written::RepeatedMessage;
+            }
+            self.messages
+                .insert(id, SeenMessage { task_id: task.id.clone(), digest: key.digest.clone() });
+        }
+        let stands = |old: &Arc<TaskRecord>| {
+            old.revision >= record.revision || old.task.status.state.is_terminal()
+        };
+        if !self.tasks.get(&task.id).is_some_and(stands) {
+            let id = (context.owner.clone(), context.id.clone());
+            self.contexts.entry(id).or_insert_with(|| context.clone());
+            self.session_owners
+                .entry(context.session_id.clone())
+                .or_insert_with(|| context.owner.clone());
+            self.tasks.insert(task.id.clone(), record.clone());
+            let unfinished = self.unfinished.entry(context.session_id.clone()).or_default();
+            match record.run {
+                Some(_) => unfinished.insert(task.id.clone()),
+                None => unfinished.remove(&task.id),
+            };
+        }
+        Written::Done
+    }
+}
+
+#[async_trait]
+impl TaskStore for MemoryTasks {
+    async fn write(&self, batch: &[Write]) -> Result<Vec<Written>, StoreError> {
+        let mut tables = self.0.lock().await;
+        Ok(batch.iter().map(|write| tables.apply(write)).collect())
+    }
+
+    async fn get(&self, task_id: &str) -> Result<Option<TaskRecord>, StoreError> {
+        Ok(self.0.lock().await.tasks.get(task_id).map(|record| TaskRecord::clone(record)))
+    }
+
+    async fn list(&self, query: &Query) -> Result<Listing, StoreError> {
+        let tables = self.0.lock().await;
+        let matches = |record: &&Arc<TaskRecord>| {
+            let status = &record.task.status;
+            record.context.owner == query.owner
+                && query.context_id.as_ref().is_none_or(|id| *id == record.context.id)
+                && query.state.is_none_or(|state| state == status.state)
+                && query.changed_since.is_none_or(|since| since <= status.timestamp)
+        };
+        let mut found: Vec<_> = tables
+            .tasks
+            .values()
+            .filter(matches)
+            .map(|record| (Cursor::at(&record.task), record))
+            .collect();
+        found.sort_unstable_by(|a, b| b.0.cmp(&a.0));
+        let page =
+            found.iter().filter(|(at, _)| query.after.as_ref().is_none_or(|after| at < after));
+        let records = page.take(query.limit).map(|(_, record)| TaskRecord::clone(record)).collect();
+        Ok(Listing { records, total: found.len() as u64 })
+    }
+
+    async fn sessions_with_unfinished_tasks(&self) -> Result<Vec<String>, StoreError> {
+        let tables = self.0.lock().await;
+        Ok(tables
+            .unfinished
+            .iter()
+            .filter(|(_, ids)| !ids.is_empty())
+            .map(|(id, _)| id.clone())
+            .collect())
+    }
+
+    async fn unfinished(&self, session_id: &str) -> Result<Vec<TaskRecord>, StoreError> {
+        let tables = self.0.lock().await;
+        let ids = tables.unfinished.get(session_id).into_iter().flatten();
+        Ok(ids
+            .filter_map(|id| tables.tasks.get(id))
+            .map(|record| TaskRecord::clone(record))
+            .collect())
+    }
+
+    async fn context(&self, owner: &str, context_id: &str) -> Result<Option<Context>, StoreError> {
+        Ok(self.0.lock().await.contexts.get(&(owner.to_owned(), context_id.to_owned())).cloned())
+    }
+
+    async fn session_owner(&self, session_id: &str) -> Result<Option<String>, StoreError> {
+        Ok(self.0.lock().await.session_owners.get(session_id).cloned())
+    }
+
+    async fn message(
+        &self,
+        owner: &str,
+        message_id: &str,
+    ) -> Result<Option<SeenMessage>, StoreError> {
+        Ok(self.0.lock().await.messages.get(&(owner.to_owned(), message_id.to_owned())).cloned())
+    }
+}

@@ -1,0 +1,148 @@
+//! Tasks in `relay.db`.
+
+use async_trait::async_trait;
+use sqlx::{QueryBuilder, Sqlite, SqliteConnection};
+
+use super::{Listing, Query, RelayDb, SeenMessage, StoreError, TaskStore, Write, Written};
+use crate::task::{Context, TaskRecord};
+
+pub struct SqliteTasks(pub RelayDb);
+
+#[async_trait]
+impl TaskStore for SqliteTasks {
+    async fn write(&self, batch: &[Write]) -> Result<Vec<Written>, StoreError> {
+        let mut transaction = self.0.writer.begin_with("BEGIN IMMEDIATE").await?;
+        let mut results = Vec::with_capacity(batch.len());
+        for write in batch {
+            results.push(apply(&mut transaction, write).await?);
+        }
+        transaction.commit().await?;
+        Ok(results)
+    }
+
+    async fn get(&self, task_id: &str) -> Result<Option<TaskRecord>, StoreError> {
+        let query = sqlx::query_scalar("SELECT record FROM tasks WHERE id = ?").bind(task_id);
+        Ok(parse(query.fetch_all(&self.0.readers).await?)?.pop())
+    }
+
+    async fn list(&self, query: &Query) -> Result<Listing, StoreError> {
+        let mut page = filtered("SELECT record FROM tasks", query);
+        if let Some(after) = &query.after {
+            page.push(" AND (status_at, id) < (").push_bind(after.timestamp.0);
+            page.push(", ").push_bind(after.task_id.clone()).push(")");
+        }
+        page.push(" ORDER BY status_at DESC, id DESC LIMIT ").push_bind(query.limit as i64);
+        let records = parse(page.build_query_scalar().fetch_all(&self.0.readers).await?)?;
+        let mut total = match (&query.context_id, query.changed_since) {
+            (None, None) => filtered("SELECT coalesce(sum(total), 0) FROM task_counts", query),
+            _ => filtered("SELECT count(*) FROM tasks", query),
+        };
+        Ok(Listing { records, total: total.build_query_scalar().fetch_one(&self.0.readers).await? })
+    }
+
+    async fn sessions_with_unfinished_tasks(&self) -> Result<Vec<String>, StoreError> {
+        let query =
+            sqlx::query_scalar("SELECT DISTINCT session_id FROM tasks WHERE unfinished = 1");
+        Ok(query.fetch_all(&self.0.readers).await?)
+    }
+
+    async fn unfinished(&self, session_id: &str) -> Result<Vec<TaskRecord>, StoreError> {
+        let query =
+            sqlx::query_scalar("SELECT record FROM tasks WHERE unfinished = 1 AND session_id = ?");
+        parse(query.bind(session_id).fetch_all(&self.0.readers).await?)
+    }
+
+    async fn context(&self, owner: &str, context_id: &str) -> Result<Option<Context>, StoreError> {
+        let query = sqlx::query_as(
+            "SELECT session_id, workspace FROM contexts WHERE owner = ? AND context_id = ?",
+        );
+        let row: Option<(String, String)> =
+            query.bind(owner).bind(context_id).fetch_optional(&self.0.readers).await?;
+        Ok(row.map(|(session_id, workspace)| Context {
+            owner: owner.to_owned(),
+            id: context_id.to_owned(),
+            session_id,
+            workspace: workspace.into(),
+        }))
+    }
+
+    async fn session_owner(&self, session_id: &str) -> Result<Option<String>, StoreError> {
+        let query = sqlx::query_scalar("SELECT owner FROM contexts WHERE session_id = ?");
+        Ok(query.bind(session_id).fetch_optional(&self.0.readers).await?)
+    }
+
+    async fn message(
+        &self,
+        owner: &str,
+        message_id: &str,
+    ) -> Result<Option<SeenMessage>, StoreError> {
+        let query = sqlx::query_as(
+            "SELECT task_id, digest FROM messages WHERE owner = ? AND message_id = ?",
+        );
+        let row = query.bind(owner).bind(message_id).fetch_optional(&self.0.readers).await?;
+        Ok(row.map(|(task_id, digest)| SeenMessage { task_id, digest }))
+    }
+}
+
+async fn apply(db: &mut SqliteConnection, write: &Write) -> Result<Written, StoreError> {
+    let TaskRecord { context, task, revision, run, .. } = &*write.record;
+    if let Some(key) = &write.message {
+        let claim = sqlx::query("INSERT OR IGNORE INTO messages VALUES (?, ?, ?, ?)");
+        let claim =
+            claim.bind(&context.owner).bind(&key.message_id).bind(&key.digest).bind(&task.id);
+        if claim.execute(&mut *db).await?.rows_affected() == 0 {
+            return Ok(Written::RepeatedMessage);
+        }
+    }
+    if *revision == 1 {
+        sqlx::query("INSERT OR IGNORE INTO contexts VALUES (?, ?, ?, ?)")
+            .bind(&context.session_id)
+            .bind(&context.owner)
+            .bind(&context.id)
+            .bind(context.workspace.to_string_lossy())
+            .execute(&mut *db)
+            .await?;
+    }
+    // 3, 4, 5 and 7 are the terminal states.
+    sqlx::query(
+        "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+         ON CONFLICT (id) DO UPDATE SET state = excluded.state, status_at = excluded.status_at,
+             unfinished = excluded.unfinished, revision = excluded.revision, record = excluded.record
+         WHERE revision < excluded.revision AND state NOT IN (3, 4, 5, 7)",
+    )
+    .bind(&task.id)
+    .bind(&context.owner)
+    .bind(&context.id)
+    .bind(&context.session_id)
+    .bind(task.status.state as i32)
+    .bind(task.status.timestamp.0)
+    .bind(run.is_some())
+    .bind(revision)
+    .bind(serde_json::to_string(&write.record)?)
+    .execute(db)
+    .await?;
+    Ok(Written::Done)
+}
+
+fn filtered(select: &'static str, query: &Query) -> QueryBuilder<Sqlite> {
+    let mut sql = QueryBuilder::new(select);
+    if query.context_id.is_some() {
+        // Without statistics the planner may take the index on the state, which is far less selective.
+        sql.push(" INDEXED BY tasks_by_context");
+    }
+    sql.push(" WHERE owner = ").push_bind(query.owner.clone());
+    if let Some(context_id) = &query.context_id {
+        sql.push(" AND context_id = ").push_bind(context_id.clone());
+    }
+    if let Some(state) = query.state {
+        sql.push(" AND state = ").push_bind(state as i32);
+    }
+    if let Some(since) = query.changed_since {
+        sql.push(" AND status_at >= ").push_bind(since.0);
+    }
+    sql
+}
+
+fn parse(rows: Vec<String>) -> Result<Vec<TaskRecord>, StoreError> {
+    rows.iter().map(|json| Ok(serde_json::from_str(json)?)).collect()
+}

@@ -1,0 +1,176 @@
+//! What callers can do to a conversation: send a message, and cancel a task.
+
+use uuid::Uuid;
+
+use super::Conversation;
+use crate::a2a::{A2aError, Message, Task, TaskState};
+use crate::config::Style;
+use crate::task::effect::{Admission, Effect};
+use crate::task::entry::{Entry, Yield};
+use crate::task::outcome::Outcome;
+use crate::task::prompt::Piece;
+use crate::task::record::{Context, MessageKey, StopCause, TaskRecord};
+use crate::task::reply;
+use crate::task::update::Update;
+
+/// A caller's message, checked and ready for dsh.
+#[derive(Clone, Debug)]
+pub struct Incoming {
+    pub message: Message,
+    pub key: MessageKey,
+    pub pieces: Vec<Piece>,
+    pub base_url: String,
+}
+
+impl Conversation {
+    pub fn has(&self, task_id: &str) -> bool {
+        self.index_of(task_id).is_some()
+    }
+
+    /// The task as it is now, and what else a new subscriber needs to be up to date.
+    pub fn view(&self, task_id: &str) -> Option<(TaskRecord, Option<Update>)> {
+        let index = self.index_of(task_id)?;
+        let runner = self.runner.as_ref().filter(|_| index == 0);
+        Some((
+            self.entries[index].view(),
+            runner.and_then(|runner| runner.text_so_far(&self.scene)),
+        ))
+    }
+
+    pub fn start_task(
+        &mut self,
+        context: Context,
+        incoming: Incoming,
+    ) -> Result<Admission, A2aError> {
+        let id = Uuid::now_v7().to_string();
+        let task = Task { id, context_id: context.id.clone(), ..Task::default() };
+        let record =
+            TaskRecord { context, task, created_at: self.scene.now, revision: 0, run: None };
+        self.enqueue(record, TaskState::Submitted, incoming)
+    }
+
+    /// Plugin style: a message to a task whose last turn has ended.
+    pub fn reopen_task(
+        &mut self,
+        record: TaskRecord,
+        incoming: Incoming,
+    ) -> Result<Admission, A2aError> {
+        refuse_stray_reply(&incoming.message, false)?;
+        self.enqueue(record, TaskState::Working, incoming)
+    }
+
+    fn enqueue(
+        &mut self,
+        record: TaskRecord,
+        state: TaskState,
+        incoming: Incoming,
+    ) -> Result<Admission, A2aError> {
+        let limit = self.scene.config.limits.queued_tasks;
+        if self.entries.len() > limit {
+            let problem =
+                format!("{limit} tasks are waiting in this context (limits.queued_tasks)");
+            return Err(A2aError::Busy(problem));
+        }
+        if self.entries.is_empty() && !self.scene.synced {
+            self.lost_since = self.scene.now;
+        }
+        let mut entry = Entry::new(record);
+        entry.set_status(state, None, &self.scene);
+        (entry.run.queued_at, entry.run.base_url) = (self.scene.now, incoming.base_url);
+        entry.run.inputs = vec![entry.hear(incoming.message, incoming.pieces)];
+        let admission = Admission { record: entry.revise(), key: incoming.key, turns_ahead: 0 };
+        self.entries.push_back(entry);
+        Ok(admission)
+    }
+
+    /// A message to an unfinished task. `None` means that it is a reply on its way to dsh, and
+    /// [`Effect::Replied`] follows.
+    pub fn continue_task(
+        &mut self,
+        task_id: &str,
+        incoming: Incoming,
+    ) -> Result<Option<Admission>, A2aError> {
+        let index =
+            self.index_of(task_id).ok_or_else(|| A2aError::TaskNotFound(task_id.to_owned()))?;
+        let entry = &mut self.entries[index];
+        let Incoming { message, key, pieces, .. } = incoming;
+        if entry.run.stop.is_some() {
+            return Err(A2aError::Unsupported("the task is being canceled".to_owned()));
+        }
+        if entry.stored().task.history.iter().any(|heard| heard.message_id == message.message_id) {
+            return Err(A2aError::Busy("a message with this messageId is being stored".to_owned()));
+        }
+        if let (Some(offer), Some(runner)) = (&entry.run.offer, &mut self.runner) {
+            runner.reply(offer, message, key, &self.scene)?;
+            self.advance();
+            return Ok(None);
+        }
+        let standard = self.scene.config.a2a.style == Style::Standard;
+        refuse_stray_reply(&message, standard && entry.run.has_offered)?;
+        let limit = self.scene.config.limits.queued_tasks;
+        let waiting = entry.run.inputs.iter().skip(1).chain(&entry.run.later);
+        if waiting.filter(|input| !input.pieces.is_empty()).count() >= limit {
+            let problem =
+                format!("{limit} messages are waiting in this task (limits.queued_tasks)");
+            return Err(A2aError::Busy(problem));
+        }
+        let input = entry.hear(message, pieces);
+        if standard { &mut entry.run.inputs } else { &mut entry.run.later }.push(input);
+        Ok(Some(Admission { record: entry.revise(), key, turns_ahead: entry.run.later.len() }))
+    }
+
+    /// Says whether an [`Admission`] was stored.
+    pub fn admitted(&mut self, task_id: &str, message_id: &str, stored: bool) {
+        let Some(index) = self.index_of(task_id) else { return };
+        let entry = &mut self.entries[index];
+        let opens_run = !entry.is_admitted() && entry.run.inputs[0].message_id == message_id;
+        let mut inputs = entry.run.inputs.iter_mut().chain(&mut entry.run.later);
+        let Some(input) = inputs.find(|input| input.message_id == message_id) else { return };
+        input.unsaved = false;
+        if !stored && opens_run {
+            self.entries.remove(index);
+        } else if !stored {
+            entry.forget(message_id);
+        } else if opens_run && self.scene.config.a2a.style == Style::Plugin {
+            (0..index).rev().for_each(|earlier| self.stop(earlier, StopCause::Superseded));
+        }
+        self.advance();
+    }
+
+    pub fn cancel(&mut self, task_id: &str) {
+        if let Some(index) = self.index_of(task_id) {
+            self.stop(index, StopCause::Requested);
+            self.advance();
+        }
+    }
+
+    /// Plugin style: cancels a task whose last turn has ended.
+    pub fn cancel_resting(&mut self, record: TaskRecord) {
+        let outcome = Outcome::stopped(StopCause::Requested);
+        Entry::new(record).finish(&outcome, &Yield::default(), &mut self.scene);
+    }
+
+    fn stop(&mut self, index: usize, cause: StopCause) {
+        let entry = &mut self.entries[index];
+        match self.runner.as_mut().filter(|_| index == 0) {
+            None => self.finish(index, &Outcome::stopped(cause)),
+            Some(_) if entry.run.stop.is_some() => {}
+            Some(runner) => {
+                runner.fail_reply("the task was canceled", &mut self.scene);
+                entry.run.stop = Some(cause);
+                self.scene.effects.push(Effect::Save(entry.revise()));
+            }
+        }
+    }
+}
+
+/// A reply that comes twice, or too late, must not reach the agent as an instruction.
+fn refuse_stray_reply(message: &Message, words_count: bool) -> Result<(), A2aError> {
+    if reply::has_reply_data(message)
+        || (words_count && reply::decision_in(&message.text()).is_some())
+    {
+        let problem = "this looks like a reply, but no request is waiting for one";
+        return Err(A2aError::params("message.parts", problem));
+    }
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! What the rules ask the session actor to do. Saves, updates and admissions must take effect in
+//! order, each after the save before it is done.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::prompt::Piece;
+use super::record::{MessageKey, TaskRecord};
+use super::update::Update;
+use crate::a2a::A2aError;
+use crate::dsh::event::PresentedFile;
+use crate::dsh::log::Position;
+use crate::dsh::request::Verdict;
+use crate::dsh::{Address, PromptMode};
+
+#[derive(Debug)]
+pub enum Effect {
+    Save(Arc<TaskRecord>),
+    /// Report back with `baseline_saved`.
+    SaveBaseline(Arc<TaskRecord>),
+    Publish {
+        task_id: Arc<str>,
+        update: Update,
+    },
+    /// Answers the caller whose reply to a request was being delivered.
+    Replied(Result<Admission, A2aError>),
+    /// Report back with `prompted`.
+    Prompt(Prompt),
+    /// Report back with `called`.
+    Call(Call),
+    /// Report back with `presented`.
+    Present(Presentation),
+    /// Open the follow stream again, for a snapshot that is newer than everything sent so far.
+    Refollow,
+    /// Report back with `child_events` and `child_lost`.
+    FollowChild {
+        child_id: String,
+        address: Address,
+        start: Start,
+    },
+    UnfollowChildren,
+}
+
+/// Where a follow stream begins.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Start {
+    Now,
+    After(Position),
+    /// In epoch milliseconds.
+    Since(i64),
+}
+
+/// A message that is accepted as soon as it is stored. Report back with `admitted`.
+#[derive(Debug)]
+pub struct Admission {
+    pub record: Arc<TaskRecord>,
+    pub key: MessageKey,
+    /// Plugin style: how many turns end before this message has its own.
+    pub turns_ahead: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Prompt {
+    pub request_id: String,
+    pub mode: PromptMode,
+    pub pieces: Vec<Piece>,
+    pub workspace: PathBuf,
+}
+
+/// A call to dsh that is safe to repeat.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Call {
+    CancelTurn,
+    RemoveQueued {
+        item_id: String,
+    },
+    InterruptChild {
+        parent_id: String,
+        child_id: String,
+    },
+    KillJob {
+        session_id: String,
+        job_id: String,
+    },
+    PauseGoal {
+        id: String,
+        revision: u64,
+    },
+    /// Fails unless the session's goal is armed.
+    ConfirmGoal,
+    Answer {
+        request_id: String,
+        verdict: Verdict,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Presentation {
+    pub task_id: String,
+    pub artifact_id: String,
+    pub file: PresentedFile,
+    pub workspace: String,
+    pub base_url: String,
+}

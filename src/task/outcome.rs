@@ -1,0 +1,65 @@
+//! The ways in which a task's work ends, and what the caller is told for each.
+
+use super::record::StopCause;
+use crate::a2a::TaskState;
+use crate::dsh::event::EndReason;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outcome {
+    pub state: TaskState,
+    /// Goes in `metadata.dshAgent.reason`.
+    pub reason: &'static str,
+    pub text: Option<String>,
+    /// dsh's code for an error.
+    pub code: Option<String>,
+}
+
+impl Outcome {
+    fn new(state: TaskState, reason: &'static str, text: Option<&str>) -> Self {
+        Self { state, reason, text: text.map(str::to_owned), code: None }
+    }
+
+    pub fn of_turn(end: &EndReason) -> Self {
+        let by_a_person = end.reason.as_ref().is_none_or(|cause| cause.kind == "user");
+        match end.kind.as_str() {
+            "completed" => Self::new(TaskState::Completed, "completed", None),
+            "max-tokens" => Self::new(TaskState::Completed, "max-tokens", None),
+            "aborted" if by_a_person => Self::new(TaskState::Canceled, "aborted", None),
+            "blocked" => Self::new(TaskState::Failed, "blocked", Some("dsh blocked the turn.")),
+            "error" => {
+                let error = end.error.clone().unwrap_or_default();
+                let text =
+                    if error.message.is_empty() { "Agent turn failed." } else { &error.message };
+                Self { code: Some(error.code), ..Self::new(TaskState::Failed, "error", Some(text)) }
+            }
+            _ => Self::dsh_stopped(),
+        }
+    }
+
+    pub fn dsh_stopped() -> Self {
+        Self::interrupted(
+            "dsh stopped before the task was done. Send a new message in this context to go on.",
+        )
+    }
+
+    pub fn interrupted(text: &str) -> Self {
+        Self::new(TaskState::Failed, "interrupted", Some(text))
+    }
+
+    /// The work could not be started.
+    pub fn failed(text: &str) -> Self {
+        Self::new(TaskState::Failed, "failed", Some(text))
+    }
+
+    pub fn stopped(cause: StopCause) -> Self {
+        let text = match cause {
+            StopCause::Requested => "Task canceled by request.",
+            StopCause::Superseded => "Task superseded by a new request.",
+        };
+        Self::new(TaskState::Canceled, "canceled", Some(text))
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.state == TaskState::Completed
+    }
+}

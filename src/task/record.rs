@@ -1,0 +1,103 @@
+//! A task as it is stored. Its JSON is a stored format: add fields with defaults, and rename none.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::prompt::Piece;
+use crate::a2a::{Message, Task};
+use crate::dsh::log::LogState;
+use crate::dsh::request::Request;
+use crate::time::Timestamp;
+
+/// The id and name of the artifact that holds the answer's text.
+pub const ANSWER_ID: &str = "answer";
+/// Begins every `requestId` that the relay makes. The task's id follows.
+pub(super) const REQUEST_PREFIX: &str = "relay:";
+
+/// One caller's conversation, and the dsh session behind it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Context {
+    pub owner: String,
+    pub id: String,
+    pub session_id: String,
+    pub workspace: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskRecord {
+    pub context: Context,
+    pub task: Task,
+    pub created_at: Timestamp,
+    /// Rises with each save, so that a store can tell a late write from a new one.
+    pub revision: u32,
+    /// Present while there is work to do or to watch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<Run>,
+}
+
+/// What a restarted relay needs, besides dsh's log, to go on with a task.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Run {
+    pub queued_at: Timestamp,
+    /// Where the caller reached the A2A routes, for the URLs of files.
+    pub(super) base_url: String,
+    /// The first prompt, then those that steer it.
+    pub(super) inputs: Vec<Input>,
+    /// Plugin style: prompts that each get a turn of their own afterwards.
+    pub(super) later: Vec<Input>,
+    /// The log just before the first prompt. Stored before that is sent, and folded from on recovery.
+    pub(super) baseline: Option<LogState>,
+    /// dsh has started on the prompt, so it must never be sent again.
+    pub(super) began: bool,
+    pub(super) stop: Option<StopCause>,
+    pub(super) offer: Option<Offer>,
+    pub(super) has_offered: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    pub request_id: String,
+    pub message_id: String,
+    /// Emptied once dsh has taken the prompt.
+    pub pieces: Vec<Piece>,
+    /// The write that acknowledges this message is still under way.
+    #[serde(skip)]
+    pub unsaved: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum StopCause {
+    Requested,
+    Superseded,
+}
+
+/// The request that the caller has been asked to answer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    pub request: Request,
+    pub since: Timestamp,
+}
+
+/// Recognises a message that its sender sends again.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MessageKey {
+    pub message_id: String,
+    pub digest: String,
+}
+
+impl MessageKey {
+    /// The digest is stored. It covers what the agent would act on, in a form that is the same in
+    /// both protocol versions and in any order of keys.
+    pub fn of(message: &Message) -> Self {
+        let parts: Vec<_> =
+            message.parts.iter().map(|part| (&part.content, &part.filename)).collect();
+        let mut content = serde_json::json!([message.context_id, message.task_id, parts]);
+        content.sort_all_objects();
+        let digest = hex::encode(Sha256::digest(content.to_string()));
+        Self { message_id: message.message_id.clone(), digest }
+    }
+}

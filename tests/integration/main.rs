@@ -1,0 +1,21 @@
+//! The built `dsh-relay` against the real dsh and the scripted model, all on loopback.
+//!
+//! Tests that need more than Rust and Python are ignored here, and `scripts/test-all` runs them.
+
+#![allow(clippy::unwrap_used)]
+
+mod answers;
+mod background;
+mod cli;
+mod clients;
+mod launching;
+mod limits;
+mod parts;
+mod plugin_style;
+mod protocol;
+mod queueing;
+mod recovery;
+mod requests;
+mod security;
+mod subscribers;
+mod support;

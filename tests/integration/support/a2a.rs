@@ -1,0 +1,256 @@
+//! An A2A client that works on plain JSON, so that it shares no type with the code under test.
+
+use eventsource_stream::Eventsource;
+use futures_util::stream::{BoxStream, StreamExt};
+use reqwest::{Method, RequestBuilder, Response};
+
+use super::*;
+
+#[derive(Clone)]
+pub struct A2a {
+    pub url: String,
+    http: reqwest::Client,
+    token: Option<String>,
+    version: Option<&'static str>,
+}
+
+impl A2a {
+    pub fn new(url: &str) -> Self {
+        Self { url: url.to_owned(), http: http(), token: None, version: Some("1.0") }
+    }
+
+    pub fn caller(&self, name: &str) -> Self {
+        Self { token: Some(format!("{name}-secret")), ..self.clone() }
+    }
+
+    /// `None` sends no version header, as 0.3 clients do.
+    pub fn version(&self, version: Option<&'static str>) -> Self {
+        Self { version, ..self.clone() }
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let mut request = self.http.request(method, format!("{}{path}", self.url));
+        if let Some(token) = &self.token {
+            request = request.bearer_auth(token);
+        }
+        match self.version {
+            Some(version) => request.header("A2A-Version", version),
+            None => request,
+        }
+    }
+
+    pub async fn fetch(&self, path: &str) -> Response {
+        self.request(Method::GET, path).send().await.unwrap()
+    }
+
+    pub async fn metric(&self, name: &str) -> f64 {
+        let all = self.fetch("/metrics").await.text().await.unwrap();
+        let value = all.lines().find_map(|line| line.strip_prefix(&format!("dsh_relay_{name} ")));
+        value.unwrap_or_else(|| panic!("{name} is not in {all}")).parse().unwrap()
+    }
+
+    pub async fn post(&self, method: &str, params: Value) -> Response {
+        let body = json!({"jsonrpc": "2.0", "id": 7, "method": method, "params": params});
+        self.request(Method::POST, "/a2a").json(&body).send().await.unwrap()
+    }
+
+    pub async fn result(&self, method: &str, params: Value) -> Value {
+        let mut response: Value = self.post(method, params).await.json().await.unwrap();
+        assert!(response["id"] == 7 && response.get("result").is_some(), "{method}: {response}");
+        response["result"].take()
+    }
+
+    pub async fn error(&self, method: &str, params: Value) -> Value {
+        let mut response: Value = self.post(method, params).await.json().await.unwrap();
+        assert!(response["error"].is_object(), "{method} succeeded: {response}");
+        response["error"].take()
+    }
+
+    /// Sends and blocks, and returns the task.
+    pub async fn send(&self, message: Value) -> Value {
+        self.result("SendMessage", json!({"message": message})).await["task"].take()
+    }
+
+    pub async fn refused(&self, message: Value) -> Value {
+        self.error("SendMessage", json!({"message": message})).await
+    }
+
+    /// Sends, and returns as soon as the task exists.
+    pub async fn submit(&self, message: Value) -> Value {
+        let params = json!({"message": message, "configuration": {"returnImmediately": true}});
+        self.result("SendMessage", params).await["task"].take()
+    }
+
+    pub async fn get(&self, task: &Value) -> Value {
+        self.result("GetTask", json!({"id": task["id"]})).await
+    }
+
+    pub async fn cancel(&self, task: &Value) -> Value {
+        self.result("CancelTask", json!({"id": task["id"]})).await
+    }
+
+    /// Waits for the task to be neither submitted nor working.
+    pub async fn settled(&self, task: &Value) -> Value {
+        self.when(task, |task| !matches!(state(task), "SUBMITTED" | "WORKING")).await
+    }
+
+    pub async fn when(&self, task: &Value, holds: impl Fn(&Value) -> bool) -> Value {
+        let mut latest = Value::Null;
+        eventually("the task is as expected", async || {
+            latest = self.get(task).await;
+            holds(&latest)
+        })
+        .await;
+        latest
+    }
+
+    pub async fn stream(&self, message: Value) -> Events {
+        self.open("SendStreamingMessage", json!({"message": message})).await
+    }
+
+    pub async fn subscribe(&self, task: &Value) -> Events {
+        self.open("SubscribeToTask", json!({"id": task["id"]})).await
+    }
+
+    pub async fn open(&self, method: &str, params: Value) -> Events {
+        let response = self.post(method, params).await;
+        if response.headers()["content-type"] != "text/event-stream" {
+            panic!("{method} opened no stream: {}", response.text().await.unwrap());
+        }
+        let events = response.bytes_stream().eventsource().map(|event| {
+            let mut response: Value = serde_json::from_str(&event.unwrap().data).unwrap();
+            assert_eq!(response["id"], 7);
+            if response.get("result").is_some() { response["result"].take() } else { response }
+        });
+        Events { source: events.boxed(), seen: Vec::new() }
+    }
+}
+
+pub struct Events {
+    source: BoxStream<'static, Value>,
+    /// Each event's result, or the whole response if it is an error.
+    pub seen: Vec<Value>,
+}
+
+impl Events {
+    pub async fn until(&mut self, holds: impl Fn(&Self) -> bool) -> &mut Self {
+        while !holds(self) {
+            let event = self.source.next().await;
+            self.seen.push(event.unwrap_or_else(|| panic!("the stream ended: {:#?}", self.seen)));
+        }
+        self
+    }
+
+    /// The task of the first event.
+    pub async fn task(&mut self) -> Value {
+        self.until(|events| !events.seen.is_empty()).await.seen[0]["task"].clone()
+    }
+
+    /// Reads until the answer has begun, and returns the task of the first event.
+    pub async fn answering(&mut self) -> Value {
+        self.until(|events| !events.answer().is_empty()).await.task().await
+    }
+
+    pub async fn end(mut self) -> Self {
+        while let Some(event) = self.source.next().await {
+            self.seen.push(event);
+        }
+        self
+    }
+
+    /// The answer, put together as the protocol tells a client to.
+    pub fn answer(&self) -> String {
+        let mut whole = self.seen.first().map(|first| answer(&first["task"])).unwrap_or_default();
+        for update in self.seen.iter().map(|event| &event["artifactUpdate"]) {
+            if update["artifact"]["artifactId"] == "answer" {
+                if update["append"] != true {
+                    whole.clear();
+                }
+                whole.push_str(text(&update["artifact"]["parts"][0]["text"]));
+            }
+        }
+        whole
+    }
+
+    /// The status updates of one `dshAgent.kind`.
+    pub fn updates(&self, kind: &str) -> Vec<&Value> {
+        let updates = self.seen.iter().map(|event| &event["statusUpdate"]);
+        updates.filter(|update| update["metadata"]["dshAgent"]["kind"] == kind).collect()
+    }
+
+    /// The text of those updates, joined.
+    pub fn words(&self, kind: &str) -> String {
+        self.updates(kind).into_iter().map(status_text).collect()
+    }
+
+    pub fn states(&self) -> Vec<&str> {
+        self.updates("state-change").into_iter().map(state).collect()
+    }
+
+    pub fn closing(&self) -> &Value {
+        &self.seen.last().unwrap()["statusUpdate"]
+    }
+}
+
+pub fn message(prompt: &str) -> Value {
+    with_parts(json!([{"text": prompt}]))
+}
+
+pub fn with_parts(parts: Value) -> Value {
+    json!({"messageId": unique(), "role": "ROLE_USER", "parts": parts})
+}
+
+/// A new task in the context of `task`.
+pub fn after(task: &Value, prompt: &str) -> Value {
+    in_context(text(&task["contextId"]), prompt)
+}
+
+pub fn in_context(context_id: &str, prompt: &str) -> Value {
+    let mut message = message(prompt);
+    message["contextId"] = context_id.into();
+    message
+}
+
+/// A message to `task` itself: text, or else data.
+pub fn to(task: &Value, content: impl Into<Value>) -> Value {
+    let content = content.into();
+    let mut message =
+        with_parts(json!([{if content.is_string() { "text" } else { "data" }: content}]));
+    message["taskId"] = task["id"].clone();
+    message
+}
+
+pub fn v03_message(prompt: &str) -> Value {
+    json!({"kind": "message", "messageId": unique(), "role": "user", "parts": [{"kind": "text", "text": prompt}]})
+}
+
+#[track_caller]
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Of a task or a status update, without `TASK_STATE_`.
+pub fn state(holder: &Value) -> &str {
+    text(&holder["status"]["state"]).trim_start_matches("TASK_STATE_")
+}
+
+pub fn answer(task: &Value) -> String {
+    let artifact =
+        items(&task["artifacts"]).iter().find(|artifact| artifact["artifactId"] == "answer");
+    artifact.map(|artifact| text(&artifact["parts"][0]["text"]).to_owned()).unwrap_or_default()
+}
+
+pub fn status_text(holder: &Value) -> String {
+    items(&holder["status"]["message"]["parts"])
+        .iter()
+        .filter_map(|part| part["text"].as_str())
+        .collect()
+}
+
+pub fn status_data(holder: &Value) -> &Value {
+    &holder["status"]["message"]["parts"][0]["data"]
+}

@@ -1,0 +1,164 @@
+//! The relay under test, as a process.
+
+use std::fs::{self, File};
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+
+use rustix::process::Signal;
+
+use super::*;
+
+/// How to start a relay. It owns the folder that the relay runs in.
+pub struct Setup {
+    folder: tempfile::TempDir,
+    arguments: Vec<&'static str>,
+    environment: Vec<(String, String)>,
+}
+
+impl Setup {
+    pub fn bare() -> Self {
+        let setup = Self { folder: scratch(), arguments: Vec::new(), environment: Vec::new() };
+        setup.set("data_dir", "data").set("server.port", "0")
+    }
+
+    /// Attached to the shared dsh.
+    pub fn attached() -> Self {
+        Self::attached_to(&Dsh::shared().url())
+    }
+
+    pub fn attached_to(url: &str) -> Self {
+        Self::bare().set("dsh.url", url)
+    }
+
+    pub fn launching() -> Self {
+        Self::bare().set("dsh.command", dsh_program().to_str().unwrap())
+    }
+
+    pub fn set(self, key: &str, value: &str) -> Self {
+        self.env(&format!("DSH_RELAY__{}", key.replace('.', "__").to_uppercase()), value)
+    }
+
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.environment.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    pub fn argument(mut self, argument: &'static str) -> Self {
+        self.arguments.push(argument);
+        self
+    }
+
+    pub fn config(self, text: &str) -> Self {
+        fs::write(self.folder.path().join("config.toml"), text).unwrap();
+        self
+    }
+
+    /// Tokens named after their role or owner. Each token is its name followed by `-secret`.
+    pub fn with_tokens(self) -> Self {
+        let token =
+            |name, role| format!("{{name = '{name}', token = '{name}-secret', role = '{role}'}}");
+        let tokens = [
+            token("ann", "client"),
+            token("bob", "client"),
+            token("admin", "admin"),
+            token("hook", "webhook"),
+        ];
+        self.set("auth.tokens", &format!("[{}]", tokens.join(",")))
+    }
+
+    pub fn start(self) -> Relay {
+        let (process, url) = self.spawn();
+        let url = url.unwrap_or_else(|| panic!("the relay did not start:\n{}", self.log()));
+        // A restart keeps the port, as it would for a user.
+        let setup = self.set("server.port", url.rsplit(':').next().unwrap());
+        Relay { process, client: A2a::new(&url.replace("0.0.0.0", "127.0.0.1")), setup }
+    }
+
+    /// The output of a relay that must refuse to start.
+    pub fn refusal(self) -> String {
+        let (mut process, url) = self.spawn();
+        assert_eq!(url, None, "the relay started");
+        assert_eq!(process.wait().code(), Some(1), "{}", self.log());
+        self.log()
+    }
+
+    fn spawn(&self) -> (Running, Option<String>) {
+        let log =
+            File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
+        let mut command = tethered(RELAY);
+        scripted(&mut command).args(&self.arguments).envs(self.environment.clone());
+        let mut process = Running(command.current_dir(&self.folder).stderr(log).spawn().unwrap());
+        let url = process.line_after("listening on ");
+        (process, url)
+    }
+
+    fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("log")).unwrap()
+    }
+}
+
+/// Derefs to an A2A 1.0 client without a token.
+pub struct Relay {
+    pub process: Running,
+    client: A2a,
+    setup: Setup,
+}
+
+impl Relay {
+    pub fn folder(&self) -> &Path {
+        self.setup.folder.path()
+    }
+
+    pub fn workspace(&self, task: &Value) -> PathBuf {
+        self.folder().join("data/workspaces").join(text(&task["contextId"]))
+    }
+
+    pub fn log(&self) -> String {
+        self.setup.log()
+    }
+
+    pub fn kill(&mut self) {
+        self.process.kill();
+    }
+
+    pub fn terminate(&mut self) -> ExitStatus {
+        self.process.signal(Signal::TERM);
+        self.process.wait()
+    }
+
+    pub fn start_again(&mut self) {
+        let (process, url) = self.setup.spawn();
+        assert!(url.is_some(), "the relay did not start again");
+        (self.process, self.client) = (process, A2a::new(&self.url));
+    }
+
+    /// The process id of the dsh that the relay launched last.
+    pub fn dsh_pid(&self) -> u32 {
+        let log = self.log();
+        log.rsplit_once("started dsh pid=").unwrap().1.lines().next().unwrap().parse().unwrap()
+    }
+
+    /// One of the relay's other commands, pointed at this relay.
+    pub fn command(&self, name: &str) -> Command {
+        let mut command = Command::new(RELAY);
+        isolate(&mut command).arg(name).env("DSH_RELAY_URL", &self.url).current_dir(self.folder());
+        command
+    }
+}
+
+impl Deref for Relay {
+    type Target = A2a;
+
+    fn deref(&self) -> &A2a {
+        &self.client
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the relay's log:\n{}", self.log());
+        }
+    }
+}
