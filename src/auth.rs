@@ -24,36 +24,19 @@ impl Caller {
     }
 }
 
-/// The configured tokens, kept as digests so that comparing takes the same time at any length.
-pub struct Tokens(Vec<([u8; 32], Caller)>);
-
-impl Tokens {
-    pub fn new(tokens: &[Token]) -> Self {
-        let entry = |token: &Token| {
-            (digest(token.token.expose()), Caller { name: token.name.clone(), role: token.role })
-        };
-        Self(tokens.iter().map(entry).collect())
+/// The caller who holds `presented`. Without tokens, everyone is the one unnamed caller.
+pub fn identify(tokens: &[Token], presented: Option<&str>) -> Option<Caller> {
+    if tokens.is_empty() {
+        return Some(Caller { name: String::new(), role: Role::Admin });
     }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn identify(&self, presented: Option<&str>) -> Option<Caller> {
-        if self.is_empty() {
-            return Some(Caller { name: String::new(), role: Role::Admin });
-        }
-        let presented = digest(presented?);
-        let mut found = None;
-        for (known, caller) in &self.0 {
-            if known.ct_eq(&presented).into() {
-                found = Some(caller);
-            }
-        }
-        found.cloned()
-    }
+    let presented = presented?;
+    let holder = tokens.iter().fold(None, |found, known| {
+        if same_secret(known.token.expose(), presented) { Some(known) } else { found }
+    });
+    holder.map(|token| Caller { name: token.name.clone(), role: token.role })
 }
 
-fn digest(token: &str) -> [u8; 32] {
-    Sha256::digest(token).into()
+/// Compares digests, so that it takes the same time at any length.
+pub fn same_secret(known: &str, presented: &str) -> bool {
+    Sha256::digest(known).ct_eq(&Sha256::digest(presented)).into()
 }

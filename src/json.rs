@@ -1,17 +1,23 @@
-//! Checks on JSON text from outside, made before it is parsed into anything.
+//! JSON from outside: limits on it, and repairs to it.
 
 use std::borrow::Cow;
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use serde_json::value::RawValue;
 
 /// Well under serde_json's 128, so that what is accepted can be stored inside a task and read back.
 pub const MAX_DEPTH: usize = 64;
 /// A parsed value takes some 70 bytes however short its text, so size alone does not bound memory.
 pub const MAX_VALUES: usize = 1_000_000;
+
+/// MariaDB refuses JSON of 32 levels, and a row adds a few to those of its event.
+const STORABLE_DEPTH: usize = 28;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ShapeError {
@@ -45,6 +51,57 @@ pub fn mend_surrogates(text: &str) -> Cow<'_, str> {
         Some(_) => "\\ufffd".to_owned(),
         None => found[0].to_owned(),
     })
+}
+
+/// Parses any valid JSON into a value that every database takes. NUL becomes U+FFFD, and what lies
+/// deeper than [`STORABLE_DEPTH`] becomes a string that holds its JSON.
+pub fn parse_storable(text: &str) -> Value {
+    let value = serde_json::from_str(text).unwrap_or_else(|_| parse_shallow(text, STORABLE_DEPTH));
+    make_storable(value, STORABLE_DEPTH)
+}
+
+/// For what serde_json refuses as a whole: more than 128 levels, or a number beyond a double.
+fn parse_shallow(text: &str, depth: usize) -> Value {
+    let inner = |json: &RawValue| parse_shallow(json.get(), depth - 1);
+    let parsed = match text.as_bytes().first() {
+        Some(b'[' | b'{') if depth == 0 => return text.into(),
+        Some(b'[') => {
+            serde_json::from_str(text).map(|items: Vec<_>| items.into_iter().map(inner).collect())
+        }
+        Some(b'{') => serde_json::from_str(text).map(|members: BTreeMap<String, _>| {
+            members.into_iter().map(|(key, json)| (key, inner(json))).collect()
+        }),
+        _ => serde_json::from_str(text),
+    };
+    parsed.unwrap_or_else(|_| text.into())
+}
+
+fn make_storable(value: Value, depth: usize) -> Value {
+    let clean =
+        |text: String| if text.contains('\0') { text.replace('\0', "\u{fffd}") } else { text };
+    match value {
+        Value::String(text) => clean(text).into(),
+        Value::Array(_) | Value::Object(_) if depth == 0 => value.to_string().into(),
+        Value::Array(items) => {
+            items.into_iter().map(|item| make_storable(item, depth - 1)).collect()
+        }
+        Value::Object(members) => members
+            .into_iter()
+            .map(|(key, item)| (clean(key), make_storable(item, depth - 1)))
+            .collect(),
+        other => other,
+    }
+}
+
+/// The field that a parse error is in, if any, and the problem. The line and column are left out,
+/// since they count from the start of a part of the body.
+pub fn describe(error: &serde_path_to_error::Error<serde_json::Error>) -> (Option<String>, String) {
+    let problem = error.inner().to_string();
+    let problem = problem.rsplit_once(" at line ").map_or(&*problem, |split| split.0);
+    (
+        Some(error.path().to_string()).filter(|path| path != "."),
+        crate::text::excerpt(problem, 300).into(),
+    )
 }
 
 #[derive(Clone, Copy)]

@@ -6,6 +6,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
+use crate::journal::Sink;
+
 /// Declares each metric once: its field, its exported name and its help text.
 macro_rules! metrics {
     ($($name:ident: $kind:ty = $help:literal,)*) => {
@@ -42,9 +44,28 @@ metrics! {
     tasks_ended: Family<Label, Counter> = "Tasks that ended, by state",
     task_store_writes: Counter = "Tasks written to the task store",
     task_store_errors: Counter = "Failed writes to the task store",
+    journal_events: Counter = "Events that were new to the journal",
+    journal_refusals: Counter = "Batches that the journal could not take",
+    journal_bytes: Gauge = "The space in use in relay.db",
+    journal_gaps: Gauge = "Sessions that are held back by missing events",
+    set_aside: Gauge = "Items that were left out, as listed at /admin/set-aside",
+    sink_up: Family<Label, Gauge> = "1 while a sink is enabled and its last step worked",
+    sink_errors: Family<Label, Counter> = "Failed steps of a sink",
+    sink_position: Family<Label, Gauge> = "The journal position that a sink has reached",
+    sink_lag_events: Family<Label, Gauge> = "Journal entries that an enabled sink has yet to take",
 }
 
 impl Metrics {
+    pub fn sink_cursor(&self, sink: Sink) -> Gauge {
+        self.sink_position.get_or_create_owned(&[("sink", sink.name())])
+    }
+
+    /// Worked out when it is read, since a sink that is stuck would not report it.
+    pub fn measure_lag(&self, sink: Sink, enabled: bool, journal_head: i64) {
+        let lag = if enabled { journal_head - self.sink_cursor(sink).get() } else { 0 };
+        self.sink_lag_events.get_or_create(&[("sink", sink.name())]).set(lag.max(0));
+    }
+
     pub fn render(&self) -> String {
         let mut text = String::new();
         encode(&mut text, &self.registry).expect("writing to a String cannot fail");

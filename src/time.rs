@@ -14,6 +14,10 @@ impl Timestamp {
         Self(jiff::Timestamp::now().as_millisecond())
     }
 
+    pub fn minus(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(duration.as_millis().try_into().unwrap_or(i64::MAX)))
+    }
+
     /// Zero when `earlier` is not earlier, as after the clock was set back.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))

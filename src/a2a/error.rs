@@ -11,8 +11,8 @@ pub enum A2aError {
     Parse(String),
     #[error("{0}")]
     InvalidRequest(String),
-    #[error("the request body is larger than {0} bytes (limits.body_bytes)")]
-    TooLarge(usize),
+    #[error("{0}")]
+    TooLarge(String),
     #[error("{0}")]
     MethodNotFound(String),
     #[error("{field}: {problem}")]

@@ -137,11 +137,8 @@ impl<'a> Request<'a> {
         }
         let mut parser = serde_json::Deserializer::from_str(text);
         serde_path_to_error::deserialize(&mut parser).map_err(|error| {
-            let path = error.path().to_string();
-            let problem = error.inner().to_string();
-            // The position counts from the start of params, so it would mislead.
-            let problem = problem.rsplit_once(" at line ").map_or(&*problem, |split| split.0);
-            A2aError::params(if path == "." { "params" } else { &path }, excerpt(problem, 300))
+            let (path, problem) = json::describe(&error);
+            A2aError::params(path.as_deref().unwrap_or("params"), problem)
         })
     }
 }

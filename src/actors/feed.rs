@@ -3,10 +3,12 @@
 use futures_util::Stream;
 use serde_json::json;
 
+use super::journal::Journal;
 use super::link::{Dsh, Subscription};
-use crate::dsh::frames::{FollowItem, Snapshot};
+use crate::dsh::frames::{FollowItem, Header, Snapshot};
 use crate::dsh::log::CatchUp;
 use crate::dsh::{Address, Client, DshError};
+use crate::journal::{Batch, Tracing};
 use crate::task::{Context, Start};
 
 /// Enough to show whether a turn is open. Whatever else is needed is paged.
@@ -19,6 +21,8 @@ pub struct Follow {
     pub address: Address,
     pub start: Start,
     pub deltas: bool,
+    /// Gets every event, from the first that it lacks.
+    pub journal: Option<Journal>,
     /// The context and preset to make the session with, if dsh does not have it.
     pub create: Option<(Context, String)>,
 }
@@ -41,6 +45,13 @@ pub fn follow(dsh: Dsh, follow: Follow) -> impl Stream<Item = Result<FeedItem, D
             (opened, _) => opened?,
         };
         fill_gap(client, &follow, &mut snapshot).await?;
+        let header = snapshot.header.clone();
+        let record = |events, tracing| {
+            if let Some(journal) = &follow.journal {
+                journal.offer(Batch::new(header.clone(), events, tracing));
+            }
+        };
+        record(snapshot.records.iter().map(|record| record.event.raw.clone()).collect(), Tracing::Recent);
         let from = if let Start::After(position) = &follow.start { Some(position) } else { None };
         yield FeedItem::CaughtUp(Box::new(CatchUp::new(*snapshot, from)));
 
@@ -48,9 +59,17 @@ pub fn follow(dsh: Dsh, follow: Follow) -> impl Stream<Item = Result<FeedItem, D
         while subscription.items.recv_many(&mut waiting, BATCH_ITEMS).await > 0 {
             // A stream that had opened and then fails, as when dsh stops, is only a closed stream.
             let items = waiting.drain(..).flatten().map(|item| FollowItem::parse(&item));
-            yield FeedItem::Items(items.collect::<Result<_, _>>()?);
+            let items: Vec<_> = items.collect::<Result<_, _>>()?;
+            let durable = items.iter().filter_map(FollowItem::as_event);
+            record(durable.map(|event| event.raw.clone()).collect(), Tracing::New);
+            yield FeedItem::Items(items);
         }
     }
+}
+
+pub async fn header(dsh: &Dsh, address: Address) -> Result<Header, DshError> {
+    let follow = Follow { address, start: Start::Now, deltas: false, journal: None, create: None };
+    Ok(open(dsh, &follow).await?.1.header)
 }
 
 async fn open(dsh: &Dsh, follow: &Follow) -> Result<(Subscription, Box<Snapshot>), DshError> {
@@ -79,14 +98,18 @@ async fn fill_gap(
             Start::After(position) => oldest.seq <= position.seq,
             Start::Since(time) => oldest.time < *time,
         };
-        if reaches_start || oldest.seq == 0 {
+        // If the journal cannot be asked it sees a gap later, which a sweep fills.
+        let reaches_journal = async || match &follow.journal {
+            Some(journal) => {
+                !matches!(journal.store.log_through(&snapshot.header.id, oldest).await, Ok(None))
+            }
+            None => true,
+        };
+        if oldest.seq == 0 || (reaches_start && reaches_journal().await) {
             break;
         }
-        let page = client.page(&follow.address, oldest.seq - 1, PAGE_MESSAGES).await?;
-        if page.records.first().is_none_or(|record| record.event.seq >= oldest.seq) {
-            return Err(DshError::Protocol("session/page gave no older events".to_owned()));
-        }
-        snapshot.records.splice(..0, page.records);
+        let older = client.page(&follow.address, oldest.seq - 1, PAGE_MESSAGES).await?;
+        snapshot.records.splice(..0, older);
     }
     Ok(())
 }

@@ -19,7 +19,7 @@ use tracing::{debug, info, warn};
 
 use crate::backoff::Backoff;
 use crate::dsh::frames::{ClientFrame, Payload, ServerFrame};
-use crate::dsh::request::{HostItem, Request};
+use crate::dsh::request::{Activity, HostItem, Request};
 use crate::dsh::sign_in::{Endpoint, sign_in};
 use crate::dsh::{Client, DshError, Refusal, Socket};
 use crate::json::mend_surrogates;
@@ -61,8 +61,8 @@ pub struct Dsh {
 
 impl Dsh {
     /// The link stays down until it is given an endpoint.
-    pub fn start(arbiter: &ArbiterHandle, metrics: Arc<Metrics>) -> Self {
-        let cause = DshError::NotRunning;
+    pub fn start(arbiter: &ArbiterHandle, enabled: bool, metrics: Arc<Metrics>) -> Self {
+        let cause = if enabled { DshError::NotRunning } else { DshError::Disabled };
         let (sender, status) =
             watch::channel(Status::Down { since: Instant::now(), failures: 0, cause });
         let link = Link::start_in_arbiter(arbiter, |_| Link {
@@ -74,6 +74,7 @@ impl Dsh {
             wire: None,
             next_stream: EVENTS + 1,
             watchers: HashMap::new(),
+            activity: None,
         });
         Self { link, status }
     }
@@ -114,6 +115,10 @@ impl Dsh {
         receiver
     }
 
+    pub fn watch_activity(&self, watcher: mpsc::UnboundedSender<Activity>) {
+        self.link.do_send(Order::WatchActivity(watcher));
+    }
+
     /// dsh does not tell the client that answered a request that it is settled.
     pub fn forget_request(&self, request_id: &str) {
         self.link.do_send(Order::Forget(request_id.to_owned()));
@@ -143,6 +148,7 @@ struct Link {
     wire: Option<Wire>,
     next_stream: u64,
     watchers: HashMap<String, mpsc::UnboundedSender<RequestNotice>>,
+    activity: Option<mpsc::UnboundedSender<Activity>>,
 }
 
 /// What lasts as long as one socket.
@@ -308,6 +314,13 @@ impl Link {
                     self.notify(&session_id, RequestNotice::Withdrawn(event_id));
                 }
             }
+            HostItem::Emit { event, args } => {
+                if let Some((watcher, activity)) =
+                    self.activity.as_ref().zip(Activity::new(&event, &args))
+                {
+                    let _ = watcher.send(activity);
+                }
+            }
             HostItem::Other => {}
         }
     }
@@ -369,6 +382,7 @@ enum Order {
     Close(u64),
     Watch { session_id: String, notices: mpsc::UnboundedSender<RequestNotice> },
     Forget(String),
+    WatchActivity(mpsc::UnboundedSender<Activity>),
 }
 
 impl Handler<Order> for Link {
@@ -389,6 +403,7 @@ impl Handler<Order> for Link {
                 }
                 self.watchers.insert(session_id, notices);
             }
+            (Order::WatchActivity(watcher), _) => self.activity = Some(watcher),
             (Order::Close(id), Some(wire)) => wire.close(id),
             (Order::Forget(request_id), Some(wire)) => drop(wire.take_request(&request_id)),
             (Order::Close(_) | Order::Forget(_), None) => {}

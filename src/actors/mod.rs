@@ -1,14 +1,19 @@
 //! The actors, one to a file or folder. `docs/architecture.md` shows how they connect.
 
 mod feed;
+pub mod import;
+pub mod journal;
 pub mod launcher;
 pub mod link;
+pub mod mirror;
 mod outbox;
 pub mod registry;
 pub mod rpc;
 mod session;
+mod sink;
 pub mod stream;
 pub mod task_store;
+pub mod watcher;
 
 use std::sync::Arc;
 
@@ -19,10 +24,12 @@ use crate::metrics::Metrics;
 /// The handles that sessions and operations work through.
 #[derive(Clone)]
 pub struct Services {
+    /// As at the start. What SIGHUP reloads reaches its users by a channel.
     pub config: Arc<Config>,
     pub metrics: Arc<Metrics>,
     pub dsh: link::Dsh,
     pub tasks: task_store::Tasks,
+    pub journal: journal::Journal,
     /// `agent.provider` and `agent.model`, as found in dsh's catalog.
     pub model: Option<Model>,
 }

@@ -14,6 +14,7 @@ use super::Services;
 use super::outbox::Rejection;
 use super::session::{Command, Session};
 use crate::a2a::A2aError;
+use crate::dsh::Address;
 
 const IDLE_LIFE: Duration = Duration::from_secs(30);
 
@@ -27,6 +28,8 @@ pub struct Registry {
 struct Live {
     address: Addr<Session>,
     commands_sent: u64,
+    /// Callers have used it. The others are only followed, and have a limit of their own.
+    has_callers: bool,
     idle_since: Option<Instant>,
 }
 
@@ -34,6 +37,7 @@ impl Live {
     fn send(&mut self, command: Command) {
         self.commands_sent += 1;
         self.idle_since = None;
+        self.has_callers |= matches!(command, Command::Ask(..));
         self.address.do_send(command);
     }
 }
@@ -42,7 +46,9 @@ impl Actor for Registry {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        ctx.run_interval(IDLE_LIFE / 6, |registry, _| registry.retire_idle(IDLE_LIFE));
+        ctx.run_interval(IDLE_LIFE / 6, |registry, _| {
+            registry.retire_idle(|_, idle| idle >= IDLE_LIFE)
+        });
     }
 }
 
@@ -56,7 +62,7 @@ impl Registry {
         Self::create(|ctx| {
             let mut registry = Self { services, arbiters, sessions: HashMap::new(), halted: false };
             for session_id in unfinished {
-                registry.session(session_id, ctx);
+                registry.session(session_id, ctx).has_callers = true;
             }
             registry
         })
@@ -75,29 +81,31 @@ impl Registry {
             let address = Supervisor::start_in_arbiter(&self.arbiters[0], |_| {
                 Session::new(id, services, registry)
             });
-            Live { address, commands_sent: 0, idle_since: None }
+            Live { address, commands_sent: 0, has_callers: false, idle_since: None }
         })
     }
 
-    fn retire_idle(&mut self, for_at_least: Duration) {
+    fn retire_idle(&mut self, is_due: impl Fn(&Live, Duration) -> bool) {
         let expired =
-            |live: &Live| live.idle_since.is_some_and(|since| since.elapsed() >= for_at_least);
+            |live: &Live| live.idle_since.is_some_and(|since| is_due(live, since.elapsed()));
         for (_, mut live) in self.sessions.extract_if(|_, live| expired(live)) {
             live.send(Command::Retire);
         }
         self.services.metrics.live_sessions.set(self.sessions.len() as i64);
     }
 
-    fn make_room_for(&mut self, session_id: &str) -> Result<(), A2aError> {
+    fn make_room_for(&mut self, session_id: &str, for_callers: bool) -> Result<(), A2aError> {
         let limit = self.services.config.limits.live_sessions;
-        let is_full = |registry: &Self| {
-            registry.sessions.len() >= limit && !registry.sessions.contains_key(session_id)
+        let is_full = |Self { sessions, .. }: &Self| {
+            sessions.len() >= limit
+                && sessions.get(session_id).is_none_or(|live| for_callers && !live.has_callers)
+                && sessions.values().filter(|live| live.has_callers == for_callers).count() >= limit
         };
         if self.halted {
             return Err(A2aError::Unavailable("the relay is stopping".to_owned()));
         }
         if is_full(self) {
-            self.retire_idle(Duration::ZERO);
+            self.retire_idle(|live, _| live.has_callers == for_callers);
         }
         if is_full(self) {
             let problem = format!("{limit} contexts have unfinished tasks (limits.live_sessions)");
@@ -118,9 +126,24 @@ impl Handler<Route> for Registry {
     type Result = ();
 
     fn handle(&mut self, Route { session_id, command }: Route, ctx: &mut Context<Self>) {
-        match self.make_room_for(&session_id) {
+        match self.make_room_for(&session_id, true) {
             Ok(()) => self.session(session_id, ctx).send(command),
             Err(error) => command.reject(Rejection::Error(error)),
+        }
+    }
+}
+
+/// A session is active in dsh. If there is no room to follow it, a later sweep reads it.
+#[derive(Message)]
+#[rtype("()")]
+pub(super) struct Observe(pub Address);
+
+impl Handler<Observe> for Registry {
+    type Result = ();
+
+    fn handle(&mut self, Observe(address): Observe, ctx: &mut Context<Self>) {
+        if self.make_room_for(address.session_id(), false).is_ok() {
+            self.session(address.session_id().to_owned(), ctx).send(Command::Observe(address));
         }
     }
 }

@@ -1,17 +1,23 @@
 //! The command line.
 
+mod backfill;
+mod doctor;
 mod logging;
+mod reload;
 mod remote;
 mod send;
 mod serve;
 mod startup;
 
 use std::error::Error;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use url::Url;
+
+use crate::dsh::plugin;
 use crate::{config, demo};
 
 #[derive(Parser)]
@@ -32,6 +38,16 @@ struct Arguments {
 enum Command {
     /// Send a message to a running relay and stream the answer
     Send(send::Arguments),
+    /// Check dsh and everything configured, and say how to mend what fails
+    Doctor,
+    /// Write dsh's webhook plugin and its patch file, and print the path for dsh's --patch
+    Hook {
+        /// The relay, as dsh reaches it
+        #[arg(long, value_name = "RELAY_BASE_URL", value_parser = base_url)]
+        url: Url,
+    },
+    /// Have the running relay mirror the sessions that dsh already has
+    Backfill(backfill::Arguments),
     /// Serve only the scripted model, and print its URL for DEEPSEEK_BASE_URL
     ScriptedModel,
 }
@@ -50,12 +66,34 @@ pub fn run() -> ExitCode {
 async fn dispatch(arguments: Arguments) -> Result<ExitCode, Box<dyn Error>> {
     let config = || config::load(arguments.config.as_deref());
     match arguments.command {
-        None => serve::run(config()?, arguments.demo).await?,
-        Some(Command::Send(send)) => return Ok(send::run(send, config).await?),
+        None => serve::run(arguments.config.as_deref(), arguments.demo).await?,
+        Some(Command::Send(send)) => return Ok(send::run(send, &config()?).await?),
+        Some(Command::Doctor) => return Ok(doctor::run(&config()?).await),
+        Some(Command::Backfill(backfill)) => return Ok(backfill::run(backfill, &config()?).await?),
+        Some(Command::Hook { url }) => println!("{}", hook(&url, &config()?.data_dir)?.display()),
         Some(Command::ScriptedModel) => {
             println!("{}", demo::start_model()?);
             std::future::pending().await
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn base_url(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.ok_or("must start with http:// or https://")?;
+    if url.query().is_some() || !url.username().is_empty() {
+        return Err("must hold no query or credentials; the plugin reads DSH_RELAY_WEBHOOK_TOKEN");
+    }
+    Ok(url)
+}
+
+fn hook(relay: &Url, data_dir: &Path) -> Result<PathBuf, startup::StartError> {
+    startup::create_data_dir(data_dir)?;
+    let base = relay.as_str().trim_end_matches('/').trim_end_matches("/webhooks/dsh");
+    let settings = plugin::Settings {
+        url: format!("{base}/webhooks/dsh"),
+        token_env: "DSH_RELAY_WEBHOOK_TOKEN",
+    };
+    Ok(plugin::write(&data_dir.join("plugin"), &settings)?)
 }

@@ -7,7 +7,7 @@ use reqwest::{Method, RequestBuilder, Response};
 use serde::Deserialize;
 use url::Url;
 
-use crate::config::{Config, ConfigError};
+use crate::config::Config;
 use crate::text::root_cause;
 
 /// The relay sends something every two seconds, once it has fetched a message's file URLs.
@@ -25,8 +25,6 @@ pub struct Location {
 
 #[derive(Debug, thiserror::Error)]
 pub enum RemoteError {
-    #[error(transparent)]
-    Config(#[from] ConfigError),
     #[error("cannot reach the relay at {url}: {cause}. Is it running? --url names another")]
     Unreachable { url: String, cause: String },
     #[error("the relay needs a valid token; set DSH_RELAY_TOKEN or pass --token")]

@@ -1,31 +1,34 @@
 //! Puts the relay together, serves until a signal, and takes it apart in order.
 
 use std::io::Write;
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::Arbiter;
+use actix::{Addr, Arbiter};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tracing::{info, warn};
 
-use super::logging;
 use super::startup::{self, StartError};
+use super::{logging, reload};
 use crate::actors::Services;
+use crate::actors::journal::Journal;
 use crate::actors::launcher::Launcher;
 use crate::actors::link::Dsh;
+use crate::actors::mirror::Mirror;
 use crate::actors::registry::{Halt, Registry};
 use crate::actors::rpc::Operations;
 use crate::actors::task_store::Tasks;
-use crate::auth::Tokens;
-use crate::config::{Config, StoreKind};
-use crate::dsh::install;
+use crate::actors::watcher::Watcher;
+use crate::config::{self, Config, StoreKind};
 use crate::dsh::process::Launch;
 use crate::dsh::sign_in::Endpoint;
+use crate::dsh::{Model, install};
 use crate::metrics::Metrics;
 use crate::net::Fetcher;
-use crate::stores::{MemoryTasks, RelayDb, SqliteTasks, TaskStore};
+use crate::stores::{JournalStore, MemoryTasks, RelayDb, SqliteTasks, TaskStore};
 use crate::{demo, http};
 
 /// With the link's backoff, about three seconds for a dsh that is started alongside the relay.
@@ -33,77 +36,112 @@ const FIRST_LINK_ATTEMPTS: u32 = 3;
 const MAX_SESSION_THREADS: usize = 4;
 const HALT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub async fn run(mut config: Config, demo: bool) -> Result<(), StartError> {
-    logging::init(&config.log)?;
-    // The demo shares the installed dsh, and nothing else.
-    let runtime = config.data_dir.join("runtime");
+pub async fn run(file: Option<&Path>, demo: bool) -> Result<(), StartError> {
+    let initial = config::load(file)?;
+    logging::init(&initial.log)?;
+    startup::check_sinks(&initial)?;
+    let mut config = initial.clone();
     if demo {
         enter_demo(&mut config)?;
     }
+    let config = Arc::new(config);
     startup::allow_many_connections();
     let listener = startup::listen(&config)?;
     let _lock = startup::lock_data_dir(&config.data_dir)?;
-    let (config, metrics) = (Arc::new(config), Arc::new(Metrics::default()));
+    let mut hangup = signal(SignalKind::hangup())?;
 
     let db = RelayDb::open(&config.data_dir.join("relay.db")).await?;
+    let metrics = Arc::new(Metrics::default());
+    let (reloaded, settings) = watch::channel(config.clone());
+    let journal = JournalStore::open(db.clone()).await?;
+    let journal = Journal::start(journal, settings.clone(), metrics.clone()).await?;
+    let dsh = Dsh::start(&Arbiter::new().handle(), config.dsh.enabled, metrics.clone());
+    // The demo shares the installed dsh, and nothing else.
+    let runtime = initial.data_dir.join("runtime");
+    let launcher = connect_dsh(&config, &runtime, demo, &dsh, &metrics).await?;
+    let model = await_dsh(&config, &dsh).await?;
     let store: Arc<dyn TaskStore> = match config.tasks.store {
         StoreKind::Sqlite => Arc::new(SqliteTasks(db.clone())),
         StoreKind::Memory => Arc::new(MemoryTasks::default()),
     };
-    let unfinished = store.sessions_with_unfinished_tasks().await?;
-
-    let dsh = Dsh::start(&Arbiter::new().handle(), metrics.clone());
-    let launcher = connect_dsh(&config, &runtime, demo, &dsh, &metrics).await?;
-    let connection = dsh
-        .connected(|failures, cause| !cause.is_outage() || failures > FIRST_LINK_ATTEMPTS)
-        .await?;
-    let model = startup::check_agent(&config.agent, &connection.client).await?;
-
     let tasks = Tasks::start(store, metrics.clone());
-    let services = Services { config: config.clone(), metrics, dsh, tasks, model };
-    let threads =
-        std::thread::available_parallelism().map_or(1, usize::from).min(MAX_SESSION_THREADS);
-    let arbiters = (0..threads).map(|_| Arbiter::new().handle()).collect();
-    let registry = Registry::start(services.clone(), arbiters, unfinished);
-    let operations = Operations {
-        services,
-        registry: registry.clone(),
-        fetcher: Fetcher::new(config.server.allow_private_urls)?,
-        streams: Arc::new(Semaphore::new(config.limits.open_streams)),
-    };
+    let services = Services { config, metrics, dsh, tasks, journal: journal.clone(), model };
+    let registry = start_sessions(&services).await?;
 
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let address = listener.local_addr()?;
-    let server = http::serve(
-        listener,
-        http::Shared { operations, tokens: Tokens::new(&config.auth.tokens) },
-    )?;
+    let server = start_serving(listener, services, registry.clone(), settings)?;
     let handle = server.handle();
     let mut serving = actix::spawn(server);
-    info!(data_dir = %config.data_dir.display(), "ready");
-    let _ = writeln!(std::io::stdout(), "listening on http://{address}");
-
-    let ended = tokio::select! {
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
-        ended = &mut serving => ended.unwrap_or_else(|panic| Err(panic.into())),
-    };
-    info!("stopping");
-    let _ = registry.send(Halt { dsh_stops_too: launcher.is_some() }).timeout(HALT_TIMEOUT).await;
-    let stop_dsh = async {
-        if let Some(launcher) = launcher {
-            launcher.stop().await;
+    let ended = loop {
+        tokio::select! {
+            _ = hangup.recv() => reload::reload(file, &initial, &reloaded),
+            _ = terminate.recv() => break Ok(()),
+            _ = interrupt.recv() => break Ok(()),
+            ended = &mut serving => break ended.unwrap_or_else(|panic| Err(panic.into())),
         }
     };
-    tokio::join!(handle.stop(true), stop_dsh);
+
+    info!("stopping");
+    let _ = registry.send(Halt { dsh_stops_too: launcher.is_some() }).timeout(HALT_TIMEOUT).await;
+    // dsh first, so that its plugin can still deliver what it holds.
+    if let Some(launcher) = launcher {
+        launcher.stop().await;
+    }
+    handle.stop(true).await;
+    let _ = journal.append(Vec::new()).await;
     db.close().await;
     Ok(ended?)
 }
 
+async fn await_dsh(config: &Config, dsh: &Dsh) -> Result<Option<Model>, StartError> {
+    if !config.dsh.enabled {
+        return Ok(None);
+    }
+    let connection = dsh
+        .connected(|failures, cause| !cause.is_outage() || failures > FIRST_LINK_ATTEMPTS)
+        .await?;
+    startup::check_agent(&config.agent, &connection.client).await
+}
+
+async fn start_sessions(services: &Services) -> Result<Addr<Registry>, StartError> {
+    let threads =
+        std::thread::available_parallelism().map_or(1, usize::from).min(MAX_SESSION_THREADS);
+    let arbiters = (0..threads).map(|_| Arbiter::new().handle()).collect();
+    let unfinished = services.tasks.store.sessions_with_unfinished_tasks().await?;
+    let registry = Registry::start(services.clone(), arbiters, unfinished);
+    Watcher::start(services.clone(), registry.clone());
+    Ok(registry)
+}
+
+fn start_serving(
+    listener: TcpListener,
+    services: Services,
+    registry: Addr<Registry>,
+    settings: watch::Receiver<Arc<Config>>,
+) -> Result<actix_web::dev::Server, StartError> {
+    let (config, address) = (services.config.clone(), listener.local_addr()?);
+    let mirror =
+        Mirror::start(services.journal.clone(), settings.clone(), services.metrics.clone());
+    let operations = Operations {
+        services,
+        registry,
+        fetcher: Fetcher::new(config.server.allow_private_urls)?,
+        streams: Arc::new(Semaphore::new(config.limits.open_streams)),
+    };
+    let webhooks = Semaphore::new(config.limits.open_webhooks);
+    let server = http::serve(listener, http::Shared { operations, mirror, settings, webhooks })?;
+    info!(data_dir = %config.data_dir.display(), "ready");
+    let _ = writeln!(std::io::stdout(), "listening on http://{address}");
+    Ok(server)
+}
+
 fn enter_demo(config: &mut Config) -> Result<(), StartError> {
-    if !config.dsh.url.is_empty() {
+    if !config.dsh.url.is_empty() || !config.dsh.enabled {
         return Err(StartError::DemoAttached);
+    }
+    if !config.mirror.url.is_empty() || config.exports_traces() {
+        warn!("demo: its conversations go to the configured mirror.url and trace exporter too");
     }
     config.data_dir.push("demo");
     config.dsh.home = PathBuf::new();
@@ -122,21 +160,21 @@ async fn connect_dsh(
     dsh: &Dsh,
     metrics: &Arc<Metrics>,
 ) -> Result<Option<Launcher>, StartError> {
+    if !config.dsh.enabled {
+        return Ok(None);
+    }
     if !config.dsh.url.is_empty() {
-        let cookie_file = Some(config.data_dir.join("dsh-cookie"));
-        dsh.set_endpoint(Some(Endpoint { url: config.dsh.url.clone(), cookie_file }));
+        dsh.set_endpoint(Some(Endpoint::attached(config)));
         return Ok(None);
     }
     // This may block for a while, but nothing else has been started that needs the thread.
-    let program = install::locate(&config.dsh, runtime)?;
-    let home = Some(config.dsh.home.clone()).filter(|home| !home.as_os_str().is_empty());
-    let home = home.unwrap_or_else(|| config.data_dir.join("dsh-home"));
-    let environment = if demo { demo::environment(&demo::start_model()?) } else { Vec::new() };
-    if !demo && std::env::var_os("DEEPSEEK_API_KEY").is_none() {
+    let mut launch = Launch::new(install::locate(&config.dsh, runtime)?, config);
+    if demo {
+        launch.environment = demo::environment(&demo::start_model()?);
+    } else if std::env::var_os("DEEPSEEK_API_KEY").is_none() {
         warn!(
             "DEEPSEEK_API_KEY is not set, so tasks fail unless dsh has a stored key; --demo needs none"
         );
     }
-    let launch = Launch { program, home, environment };
     Ok(Some(Launcher::start(launch, dsh.clone(), metrics.clone()).await?))
 }

@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpSocket;
 
-use crate::config::{Agent, Config};
+use crate::config::{Agent, Config, ConfigError};
 use crate::dsh::install::InstallError;
 use crate::dsh::process::LaunchError;
 use crate::dsh::{Client, DshError, Model};
-use crate::stores::StoreError;
+use crate::stores::{JournalError, StoreError, Target};
 
 const ACCEPT_BACKLOG: u32 = 4096;
 
@@ -21,7 +21,9 @@ const ACCEPT_BACKLOG: u32 = 4096;
 pub enum StartError {
     #[error("log.level or RUST_LOG: {0}")]
     LogFilter(#[from] tracing_subscriber::filter::ParseError),
-    #[error("--demo launches its own dsh, so it cannot be used with dsh.url")]
+    #[error(
+        "--demo launches its own dsh, so it cannot be used with dsh.url or without dsh.enabled"
+    )]
     DemoAttached,
     #[error(
         "server.host {0} is not loopback, and whoever reaches the relay can run commands; add \
@@ -36,6 +38,14 @@ pub enum StartError {
     DataDirInUse(PathBuf),
     #[error("{key}: dsh has no {wanted:?}; it offers {}", offered.join(", "))]
     NotOffered { key: &'static str, wanted: String, offered: Vec<String> },
+    #[error("mirror.url: {0}")]
+    MirrorUrl(String),
+    #[error("they have no tokens, and removing the last one takes a restart")]
+    TokensRemoved,
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Journal(#[from] JournalError),
     #[error(transparent)]
     Install(#[from] InstallError),
     #[error(transparent)]
@@ -78,10 +88,24 @@ pub fn allow_many_connections() {
     let _ = setrlimit(Resource::Nofile, limit);
 }
 
+/// A sink whose service is down is no reason not to start, but one that can never work is.
+pub fn check_sinks(config: &Config) -> Result<(), StartError> {
+    Target::parse(config.mirror.url.expose(), &config.data_dir)
+        .map(drop)
+        .map_err(StartError::MirrorUrl)
+}
+
+pub fn create_data_dir(path: &Path) -> Result<(), StartError> {
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    let writable =
+        created.and_then(|()| Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?));
+    writable.map_err(|source| StartError::DataDir { path: path.to_owned(), source })
+}
+
 /// Two relays on one folder would both run its unfinished tasks. The lock lasts as long as the file.
 pub fn lock_data_dir(path: &Path) -> Result<File, StartError> {
     let failed = |source| StartError::DataDir { path: path.to_owned(), source };
-    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
+    create_data_dir(path)?;
     let lock = File::create(path.join("relay.lock")).map_err(failed)?;
     match lock.try_lock() {
         Ok(()) => Ok(lock),

@@ -46,6 +46,7 @@ impl Config {
         for (key, limit) in [
             ("limits.body_bytes", self.limits.body_bytes),
             ("limits.open_streams", self.limits.open_streams),
+            ("limits.open_webhooks", self.limits.open_webhooks),
             ("limits.live_sessions", self.limits.live_sessions),
         ] {
             require((1..=1 << 30).contains(&limit), key, "must be 1 to 1073741824")?;

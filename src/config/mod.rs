@@ -2,6 +2,7 @@
 
 mod check;
 mod load;
+mod sinks;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::a2a::card::Skill;
 use crate::secret::Secret;
 pub use load::{ConfigError, load};
+pub use sinks::*;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -21,6 +23,8 @@ pub struct Config {
     pub agent: Agent,
     pub a2a: A2a,
     pub tasks: Tasks,
+    pub journal: Journal,
+    pub mirror: Mirror,
     pub limits: Limits,
     pub auth: Auth,
     pub log: Log,
@@ -51,6 +55,8 @@ impl Default for Server {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Dsh {
+    pub enabled: bool,
+    pub follow: bool,
     pub command: PathBuf,
     pub install: bool,
     pub home: PathBuf,
@@ -62,6 +68,8 @@ pub struct Dsh {
 impl Default for Dsh {
     fn default() -> Self {
         Self {
+            enabled: true,
+            follow: true,
             command: PathBuf::new(),
             install: true,
             home: PathBuf::new(),
@@ -164,6 +172,7 @@ pub enum StoreKind {
 pub struct Limits {
     pub body_bytes: usize,
     pub open_streams: usize,
+    pub open_webhooks: usize,
     pub live_sessions: usize,
     pub queued_tasks: usize,
     pub download_bytes: usize,
@@ -176,6 +185,7 @@ impl Default for Limits {
         Self {
             body_bytes: 32 << 20,
             open_streams: 16_384,
+            open_webhooks: 64,
             live_sessions: 16_384,
             queued_tasks: 100,
             download_bytes: 64 << 20,

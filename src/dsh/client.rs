@@ -16,7 +16,7 @@ use tokio_tungstenite::{MaybeTlsStream, WebSocketStream};
 use url::Url;
 
 use super::event::Goal;
-use super::frames::Page;
+use super::frames::{LogEnd, Page, Record, Summary};
 use super::request::Verdict;
 use super::{Address, DshError, Refusal};
 use crate::a2a::protojson::Base64;
@@ -233,10 +233,40 @@ impl Client {
         address: &Address,
         through_seq: u64,
         messages: u32,
-    ) -> Result<Page, DshError> {
+    ) -> Result<Vec<Record>, DshError> {
         let request =
             json!({ "address": address, "throughSeq": through_seq, "maxMessages": messages });
-        self.call("session/page", json!({ "request": request })).await
+        let page: Page = self.call("session/page", json!({ "request": request })).await?;
+        // Whoever pages backwards would otherwise never get to the start.
+        match page.records.last() {
+            Some(last) if last.event.seq == through_seq => Ok(page.records),
+            _ => Err(DshError::Protocol(format!("session/page did not end at {through_seq}"))),
+        }
+    }
+
+    /// Most recently used first.
+    pub async fn sessions(&self) -> Result<Vec<Summary>, DshError> {
+        #[derive(Deserialize)]
+        struct List {
+            items: Vec<Summary>,
+        }
+        self.call("session/list", json!({ "_request": {} })).await.map(|list: List| list.items)
+    }
+
+    /// `None` for an empty log. Does not wake the agent.
+    pub async fn last_seq(&self, session_id: &str) -> Result<Option<u64>, DshError> {
+        let args = json!({ "request": { "sessionId": session_id } });
+        let end: Option<LogEnd> = self.call("session/projections", args).await?;
+        let seq = end.and_then(|end| end.as_of_seq).ok_or_else(|| Refusal {
+            code: "session/unreadable".to_owned(),
+            message: "it is in an older format; open it in dsh once".to_owned(),
+        })?;
+        Ok(seq.try_into().ok())
+    }
+
+    pub async fn has_credential(&self, name: &str) -> Result<bool, DshError> {
+        let described: Value = self.call("credentials/describe", json!({ "refs": [name] })).await?;
+        Ok(described[name]["configured"] == true)
     }
 
     pub async fn presets(&self) -> Result<Vec<String>, DshError> {

@@ -1,5 +1,8 @@
 //! The durable events of a session's log.
 
+use std::ops::Deref;
+use std::sync::Arc;
+
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -7,12 +10,27 @@ use serde_json::value::RawValue;
 
 use super::Refusal;
 
+/// An event's identity and its whole JSON, which is what the journal keeps.
 #[derive(Clone, Debug)]
-pub struct Event {
+pub struct RawEvent {
     pub seq: u64,
     pub time: i64,
     pub kind: String,
+    pub json: Arc<str>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub raw: RawEvent,
     pub body: Body,
+}
+
+impl Deref for Event {
+    type Target = RawEvent;
+
+    fn deref(&self) -> &RawEvent {
+        &self.raw
+    }
 }
 
 /// The events that the relay acts on. dsh adds types with each release.
@@ -55,11 +73,13 @@ struct Envelope<'a> {
 
 impl<'de> Deserialize<'de> for Event {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let envelope = Envelope::deserialize(deserializer)?;
+        let json = <&RawValue>::deserialize(deserializer)?.get();
+        let envelope: Envelope = serde_json::from_str(json).map_err(Error::custom)?;
         let body = envelope.body().map_err(|error| {
             Error::custom(format!("event {} ({}): {error}", envelope.seq, envelope.kind))
         })?;
-        Ok(Self { seq: envelope.seq, time: envelope.time, kind: envelope.kind, body })
+        let Envelope { seq, time, kind, .. } = envelope;
+        Ok(Self { raw: RawEvent { seq, time, kind, json: json.into() }, body })
     }
 }
 
@@ -188,6 +208,12 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// With both cache counts.
+    pub fn all_input(self) -> u64 {
+        let cached = self.cache_read_tokens.into_iter().chain(self.cache_write_tokens);
+        cached.fold(self.input_tokens, u64::saturating_add)
+    }
+
     /// A count that neither side reported stays absent.
     pub fn plus(self, other: Self) -> Self {
         let sum =

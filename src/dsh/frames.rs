@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::event::{Event, Message};
-use super::{DshError, Refusal};
+use super::{Address, DshError, Refusal};
 
 #[derive(Debug, Serialize)]
 #[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
@@ -38,6 +38,10 @@ pub enum FollowItem {
 }
 
 impl FollowItem {
+    pub fn as_event(&self) -> Option<&Event> {
+        if let Self::Event(event) = self { Some(event) } else { None }
+    }
+
     pub fn parse(text: &str) -> Result<Self, DshError> {
         // Not a tagged enum: serde would buffer each item, and events keep raw JSON.
         #[derive(Deserialize)]
@@ -70,12 +74,68 @@ pub struct Snapshot {
     pub assistant_stream: LiveState,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
+/// The journal stores this as JSON.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "a session header")]
 pub struct Header {
+    pub id: String,
     pub created_at: i64,
     #[serde(default)]
-    pub cwd: String,
+    pub cwd: Option<String>,
+    pub parent_session: Option<String>,
+    pub origin: Option<String>,
+    #[serde(default)]
+    pub is_seeded: bool,
+    pub delegation_depth: Option<u32>,
+}
+
+impl Header {
+    /// A session that a person forked has a parent too, but is nobody's subagent.
+    pub fn delegating_session(&self) -> Option<&str> {
+        let delegated =
+            self.origin.as_deref() == Some("subagent") || self.delegation_depth > Some(0);
+        self.parent_session.as_deref().filter(|_| delegated)
+    }
+}
+
+/// A session in dsh's list.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Summary {
+    pub session_id: String,
+    pub updated_at: i64,
+    pub running: bool,
+    /// Its agent is loaded.
+    pub agent_available: bool,
+    pub parent_session_id: Option<String>,
+    pub origin: Option<String>,
+    pub cwd: Option<String>,
+    projections: LogEnd,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LogEnd {
+    /// -1 for an empty log.
+    pub as_of_seq: Option<i64>,
+}
+
+impl Summary {
+    pub fn is_subagent(&self) -> bool {
+        self.origin.as_deref() == Some("subagent")
+    }
+
+    pub fn address(&self) -> Address {
+        match self.parent_session_id.as_ref().filter(|_| self.is_subagent()) {
+            Some(parent) => Address::child(parent, &self.session_id),
+            None => Address::session(&self.session_id),
+        }
+    }
+
+    /// The number of events, if dsh has it at hand.
+    pub fn length(&self) -> Option<u64> {
+        self.projections.as_of_seq?.saturating_add(1).try_into().ok()
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]

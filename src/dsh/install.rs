@@ -75,16 +75,8 @@ fn install(runtime: &Path, folder: &Path) -> Result<(), InstallError> {
         return Ok(());
     }
     info!(into = %folder.display(), "installing dsh {SUPPORTED_VERSION}, a download of 95 MB, once");
-    let make_venv = "import sys, venv\n\
-        if sys.version_info < (3, 10): sys.exit('found Python ' + sys.version.split()[0])\n\
-        venv.create(sys.argv[1], clear=True, symlinks=True, with_pip=True)";
-    let made = command("python3").args(["-I", "-c", make_venv]).arg(folder).output();
-    let made = made.map_err(|error| InstallError::Python(error.to_string()))?;
-    if !made.status.success() {
-        let said = String::from_utf8_lossy(&made.stderr);
-        let reason = said.lines().last().unwrap_or("making a virtual environment failed");
-        return Err(InstallError::Python(reason.to_owned()));
-    }
+    check_python()?;
+    python(&["-m".as_ref(), "venv".as_ref(), "--clear".as_ref(), folder.as_os_str()])?;
     // Stdout is kept for the line that scripts wait for, so pip's progress goes to stderr.
     let mut pip = command(folder.join("bin/python"));
     pip.args([
@@ -100,6 +92,20 @@ fn install(runtime: &Path, folder: &Path) -> Result<(), InstallError> {
         return Err(InstallError::Pip);
     }
     fs::write(folder.join("complete"), WHEEL).map_err(failed)
+}
+
+pub fn check_python() -> Result<(), InstallError> {
+    let check = "import sys, ensurepip, venv\n\
+        if sys.version_info < (3, 10): sys.exit('found Python ' + sys.version.split()[0])";
+    python(&["-c".as_ref(), check.as_ref()])
+}
+
+fn python(arguments: &[&OsStr]) -> Result<(), InstallError> {
+    let ran = command("python3").arg("-I").args(arguments).output();
+    let ran = ran.map_err(|error| InstallError::Python(error.to_string()))?;
+    let said = String::from_utf8_lossy(&ran.stderr);
+    let reason = said.lines().last().unwrap_or("it failed");
+    if ran.status.success() { Ok(()) } else { Err(InstallError::Python(reason.to_owned())) }
 }
 
 fn command(program: impl AsRef<OsStr>) -> Command {

@@ -113,6 +113,6 @@ impl CatchUp {
         };
         let branched = from.is_some_and(|from| !holds(from));
         let attempt = snapshot.assistant_stream.active_attempt;
-        Self { events, branched, state, attempt, cwd: snapshot.header.cwd }
+        Self { events, branched, state, attempt, cwd: snapshot.header.cwd.unwrap_or_default() }
     }
 }

@@ -5,6 +5,7 @@ pub mod event;
 pub mod frames;
 pub mod install;
 pub mod log;
+pub mod plugin;
 pub mod process;
 pub mod request;
 pub mod sign_in;
@@ -20,6 +21,8 @@ pub const SUPPORTED_VERSION: &str = "0.2.1-rc.2";
 pub enum DshError {
     #[error("dsh is starting")]
     NotRunning,
+    #[error("this relay runs without dsh (dsh.enabled is false)")]
+    Disabled,
     #[error("cannot reach dsh at {origin}: {cause}")]
     Unreachable { origin: String, cause: String },
     #[error(
@@ -66,6 +69,12 @@ pub enum Address {
 }
 
 impl Address {
+    pub fn session_id(&self) -> &str {
+        let (Self::Session { session_id } | Self::Subagent { child_session_id: session_id, .. }) =
+            self;
+        session_id
+    }
+
     pub fn session(id: &str) -> Self {
         Self::Session { session_id: id.to_owned() }
     }

@@ -15,6 +15,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::process::{Child, ChildStdin, Command};
 use tracing::{debug, info};
 
+use crate::config::Config;
 use crate::secret::Secret;
 use crate::text::excerpt;
 
@@ -34,6 +35,14 @@ pub struct Launch {
     pub program: PathBuf,
     pub home: PathBuf,
     pub environment: Vec<(&'static str, String)>,
+}
+
+impl Launch {
+    pub fn new(program: PathBuf, config: &Config) -> Self {
+        let home = Some(config.dsh.home.clone()).filter(|home| !home.as_os_str().is_empty());
+        let home = home.unwrap_or_else(|| config.data_dir.join("dsh-home"));
+        Self { program, home, environment: Vec::new() }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -1,7 +1,9 @@
-//! The `$events` stream: dsh's requests for an approval or an answer.
+//! The `$events` stream: dsh's requests for an approval or an answer, and its news of sessions.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use super::frames::Summary;
 
 #[derive(Debug, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
@@ -20,8 +22,37 @@ pub enum HostItem {
     Cancel {
         event_id: String,
     },
+    Emit {
+        event: String,
+        #[serde(default)]
+        args: Vec<Value>,
+    },
     #[serde(other)]
     Other,
+}
+
+#[derive(Debug)]
+pub enum Activity {
+    Loaded(Box<Summary>),
+    Changed(String),
+    Unloaded(String),
+}
+
+impl Activity {
+    pub fn new(event: &str, args: &[Value]) -> Option<Self> {
+        let id = || Some(args.first()?.as_str()?.to_owned());
+        match event {
+            "api-session/added" => {
+                let session = Box::<Summary>::deserialize(args.first()?).ok()?;
+                session.agent_available.then_some(Self::Loaded(session))
+            }
+            "api-session/status" if args.get(1) == Some(&Value::Bool(true)) => {
+                id().map(Self::Changed)
+            }
+            "api-session/removed" => id().map(Self::Unloaded),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

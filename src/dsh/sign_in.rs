@@ -8,6 +8,7 @@ use tracing::warn;
 use url::Url;
 
 use super::{Client, DshError};
+use crate::config::Config;
 use crate::secret::Secret;
 
 /// A running dsh.
@@ -16,6 +17,13 @@ pub struct Endpoint {
     /// As dsh printed it, token included.
     pub url: Secret,
     pub cookie_file: Option<PathBuf>,
+}
+
+impl Endpoint {
+    /// The dsh of `dsh.url`.
+    pub fn attached(config: &Config) -> Self {
+        Self { url: config.dsh.url.clone(), cookie_file: Some(config.data_dir.join("dsh-cookie")) }
+    }
 }
 
 /// Returns a client that is signed in to a dsh of the supported protocol.

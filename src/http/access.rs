@@ -5,7 +5,7 @@ use actix_web::http::header::{HeaderValue, WWW_AUTHENTICATE};
 use actix_web::{HttpRequest, HttpResponse, ResponseError};
 
 use super::{Shared, header, refusal};
-use crate::auth::Caller;
+use crate::auth::{Caller, identify};
 use crate::config::Role;
 
 #[derive(Debug, thiserror::Error)]
@@ -35,11 +35,16 @@ impl ResponseError for Denied {
 }
 
 impl Shared {
+    pub(super) fn has_tokens(&self) -> bool {
+        !self.settings.borrow().auth.tokens.is_empty()
+    }
+
     pub(super) fn admit(&self, request: &HttpRequest, role: Role) -> Result<Caller, Denied> {
         let credentials = header(request, "authorization").and_then(|value| value.split_once(' '));
         let bearer = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let caller =
-            self.tokens.identify(bearer.map(|(_, token)| token.trim())).ok_or(Denied::Unknown)?;
+            identify(&self.settings.borrow().auth.tokens, bearer.map(|(_, token)| token.trim()))
+                .ok_or(Denied::Unknown)?;
         if caller.has(role) { Ok(caller) } else { Err(Denied::Role(role)) }
     }
 }

@@ -23,7 +23,7 @@ pub async fn get(request: HttpRequest, shared: web::Data<Shared>) -> HttpRespons
         skills: &config.agent.skills,
         media_types: if plugin { &["text"] } else { MEDIA_TYPES },
         endpoint: &endpoint,
-        needs_token: !shared.tokens.is_empty(),
+        needs_token: shared.has_tokens(),
     };
     // A client of a version that we lack needs the card to find that out.
     let version = requested_version(&request).unwrap_or(Version::V1);

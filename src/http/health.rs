@@ -5,6 +5,7 @@ use actix_web::{HttpRequest, HttpResponse, web};
 use super::Shared;
 use super::access::Denied;
 use crate::config::Role;
+use crate::journal::Sink;
 
 pub async fn alive() -> &'static str {
     "ok\n"
@@ -13,7 +14,7 @@ pub async fn alive() -> &'static str {
 /// Needs no token, so it names what is down and leaves the cause to the log.
 pub async fn ready(shared: web::Data<Shared>) -> HttpResponse {
     let services = &shared.operations.services;
-    let problem = if services.dsh.connection().is_err() {
+    let problem = if services.config.dsh.enabled && services.dsh.connection().is_err() {
         "the link to dsh is down\n"
     } else if !services.tasks.is_keeping_up().await {
         "the task store is not taking writes\n"
@@ -28,7 +29,11 @@ pub async fn metrics(
     shared: web::Data<Shared>,
 ) -> Result<HttpResponse, Denied> {
     shared.admit(&request, Role::Admin)?;
+    let services = &shared.operations.services;
+    for (sink, enabled) in Sink::all(&shared.settings.borrow()) {
+        services.metrics.measure_lag(sink, enabled, *services.journal.head.borrow());
+    }
     Ok(HttpResponse::Ok()
         .content_type("application/openmetrics-text; version=1.0.0; charset=utf-8")
-        .body(shared.operations.services.metrics.render()))
+        .body(services.metrics.render()))
 }

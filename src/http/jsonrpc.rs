@@ -12,6 +12,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::access::Denied;
+use super::body::{self, BodyError};
 use super::{Shared, a2a_url, header, sse};
 use crate::a2a::jsonrpc::{Method, Request, Responder};
 use crate::a2a::{A2aError, StreamEvent, Task, Version};
@@ -35,7 +36,7 @@ pub async fn post(
     let mut method = None;
     let perform = async {
         let operation = {
-            let body = read_body(&request, body, config.limits.body_bytes).await?;
+            let body = body::read(&request, body, config.limits.body_bytes).await?;
             let text = text::decode(&body)
                 .ok_or_else(|| A2aError::Parse("the body is not UTF-8".into()))?;
             let call = Request::parse(&text)?;
@@ -68,18 +69,13 @@ pub fn requested_version(request: &HttpRequest) -> Result<Version, A2aError> {
     )
 }
 
-async fn read_body(
-    request: &HttpRequest,
-    body: web::Payload,
-    limit: usize,
-) -> Result<Bytes, A2aError> {
-    let declared =
-        header(request, "content-length").and_then(|length| length.parse::<usize>().ok());
-    if declared.is_some_and(|length| length > limit) {
-        return Err(A2aError::TooLarge(limit));
+impl From<BodyError> for A2aError {
+    fn from(error: BodyError) -> Self {
+        match error {
+            BodyError::TooLarge(_) => Self::TooLarge(error.to_string()),
+            BodyError::Broken(_) => Self::Parse(error.to_string()),
+        }
     }
-    let read = body.to_bytes_limited(limit).await.map_err(|_| A2aError::TooLarge(limit))?;
-    read.map_err(|error| A2aError::Parse(format!("the body could not be read: {error}")))
 }
 
 fn json(body: Vec<u8>) -> HttpResponse {

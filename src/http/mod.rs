@@ -1,6 +1,8 @@
 //! The HTTP surfaces, one to a file. Handlers decode and encode, and leave the work to actors.
 
 mod access;
+mod admin;
+mod body;
 mod card;
 mod files;
 mod health;
@@ -8,20 +10,23 @@ mod jsonrpc;
 mod origin;
 mod spans;
 mod sse;
+mod webhooks;
 
 use std::net::TcpListener;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use actix::Actor;
+use actix::{Actor, Addr};
 use actix_web::dev::Server;
 use actix_web::http::StatusCode;
 use actix_web::middleware::from_fn;
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
 use serde::Serialize;
+use tokio::sync::{Semaphore, watch};
 use tracing_actix_web::TracingLogger;
 
+use crate::actors::mirror::Mirror;
 use crate::actors::rpc::{A2aRpc, Operations};
-use crate::auth::Tokens;
 use crate::config::{Config, Style};
 
 /// Streams are ended before the server is stopped, so only ordinary requests are left to wait for.
@@ -30,7 +35,11 @@ const SHUTDOWN_SECONDS: u64 = 5;
 /// What the handlers of every worker share.
 pub struct Shared {
     pub operations: Operations,
-    pub tokens: Tokens,
+    pub mirror: Addr<Mirror>,
+    /// With the tokens and the sinks as last reloaded.
+    pub settings: watch::Receiver<Arc<Config>>,
+    /// One permit for each webhook in progress.
+    pub webhooks: Semaphore,
 }
 
 impl Shared {
@@ -59,17 +68,21 @@ pub fn serve(listener: TcpListener, shared: Shared) -> std::io::Result<Server> {
 fn add_routes(routes: &mut web::ServiceConfig, config: &Config) {
     let base = &config.a2a.base_path;
     routes
-        .service(
-            web::resource(["/.well-known/agent-card.json", "/.well-known/agent.json"])
-                .get(card::get),
-        )
         .service(web::resource([base.clone(), format!("{base}/")]).post(jsonrpc::post))
         .service(
             web::resource(format!("{base}/files/{{task}}/{{artifact}}/{{name}}")).get(files::get),
         )
+        .service(web::resource("/webhooks/dsh").post(webhooks::post))
+        .service(web::resource("/admin/backfill").post(admin::backfill))
+        .service(web::resource("/admin/sessions/{id}/archive").post(admin::archive))
+        .service(web::resource("/admin/set-aside").get(admin::set_aside))
         .service(web::resource("/healthz").get(health::alive))
         .service(web::resource("/readyz").get(health::ready))
         .service(web::resource("/metrics").get(health::metrics));
+    if config.dsh.enabled {
+        let paths = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
+        routes.service(web::resource(paths).get(card::get));
+    }
     if config.a2a.style == Style::Plugin {
         routes.route("/", web::post().to(jsonrpc::post));
     }
@@ -99,6 +112,7 @@ fn refusal(status: StatusCode, message: &str) -> HttpResponse {
         StatusCode::UNAUTHORIZED => "UNAUTHENTICATED",
         StatusCode::FORBIDDEN => "PERMISSION_DENIED",
         StatusCode::NOT_FOUND => "NOT_FOUND",
+        StatusCode::TOO_MANY_REQUESTS => "RESOURCE_EXHAUSTED",
         StatusCode::SERVICE_UNAVAILABLE => "UNAVAILABLE",
         _ => "INVALID_ARGUMENT",
     };

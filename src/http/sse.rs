@@ -62,7 +62,7 @@ pub fn single(fields: &str, json: &[u8]) -> HttpResponse {
     head().body(body)
 }
 
-fn head() -> HttpResponseBuilder {
+pub fn head() -> HttpResponseBuilder {
     let mut response = HttpResponse::Ok();
     response.content_type("text/event-stream").insert_header((CACHE_CONTROL, "no-cache"));
     response.insert_header(NO_PROXY_BUFFER);

@@ -1,6 +1,8 @@
-//! Where tasks are kept.
+//! Where tasks, the journal and the mirror are kept.
 
+mod journal;
 mod memory;
+mod mirror;
 mod relay_db;
 mod sqlite;
 #[cfg(test)]
@@ -13,7 +15,9 @@ use async_trait::async_trait;
 use crate::a2a::{A2aError, Cursor, TaskState};
 use crate::task::{Context, MessageKey, TaskRecord};
 use crate::time::Timestamp;
+pub use journal::{JournalError, JournalStore};
 pub use memory::MemoryTasks;
+pub use mirror::{MirrorDb, MirrorError, SessionChanges, Target};
 pub use relay_db::RelayDb;
 pub use sqlite::SqliteTasks;
 

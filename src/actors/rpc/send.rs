@@ -11,6 +11,7 @@ use crate::actors::link::Status;
 use crate::actors::outbox::{Rejection, Until};
 use crate::actors::session::Ask;
 use crate::auth::Caller;
+use crate::dsh::DshError;
 use crate::task::{Context, Incoming, MessageKey, TaskRecord};
 
 /// A new task waits this far into an outage, which covers a restart of dsh, and is then refused.
@@ -71,7 +72,7 @@ impl Operations {
             };
             let (session_id, ask) = match target {
                 Some(record) => {
-                    (record.context.session_id.clone(), Ask::Continue(record, incoming))
+                    (record.context.session_id.clone(), Ask::Continue(record, Box::new(incoming)))
                 }
                 None => {
                     self.await_dsh().await?;
@@ -121,7 +122,10 @@ impl Operations {
             Status::Down { since, .. } => RESTART_GRACE.saturating_sub(since.elapsed()),
         };
         let _ = tokio::time::timeout(grace, dsh.connected(|_, cause| !cause.is_outage())).await;
-        dsh.connection().map(drop).map_err(|cause| A2aError::Unavailable(cause.to_string()))
+        dsh.connection().map(drop).map_err(|cause| match cause {
+            DshError::Disabled => A2aError::Unsupported(cause.to_string()),
+            _ => A2aError::Unavailable(cause.to_string()),
+        })
     }
 
     /// The caller's context of that id, made if it is new. It is stored with its first task.

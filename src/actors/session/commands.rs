@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 use super::{Input, Session};
 use crate::a2a::A2aError;
 use crate::actors::outbox::{Listener, Rejection, Step};
+use crate::dsh::Address;
 use crate::task::{self, Admission, Incoming, TaskRecord};
 
 #[derive(Message)]
@@ -18,6 +19,8 @@ pub enum Command {
         dsh_stops_too: bool,
         done: oneshot::Sender<()>,
     },
+    /// The session is active in dsh, so follow it.
+    Observe(Address),
     Retire,
     #[cfg(test)]
     Panic,
@@ -27,7 +30,7 @@ pub enum Command {
 /// the session does not hold.
 pub enum Ask {
     Start(task::Context, Incoming),
-    Continue(TaskRecord, Incoming),
+    Continue(TaskRecord, Box<Incoming>),
     Watch(TaskRecord),
     Cancel(TaskRecord),
 }
@@ -53,6 +56,7 @@ impl Session {
                 self.outbox.push(Step::DropSubscribers);
                 self.outbox.push(Step::Flush(done));
             }
+            Command::Observe(address) => self.observed = Some(address),
             Command::Retire => {
                 self.retired = true;
                 self.life.conversation = None;
@@ -71,13 +75,13 @@ impl Session {
                 self.admit(admission, listener, ctx);
             }
             Ask::Continue(record, incoming) if conversation.has(&record.task.id) => {
-                match conversation.continue_task(&record.task.id, incoming).transpose() {
+                match conversation.continue_task(&record.task.id, *incoming).transpose() {
                     Some(admission) => self.admit(admission, listener, ctx),
                     None => self.life.replying = Some(listener),
                 }
             }
             Ask::Continue(record, incoming) if record.run.is_none() => {
-                let admission = conversation.reopen_task(record, incoming);
+                let admission = conversation.reopen_task(record, *incoming);
                 self.admit(admission, listener, ctx);
             }
             Ask::Watch(record)

@@ -76,7 +76,7 @@ impl Session {
             }
             Effect::Refollow => self.close_feed(REFOLLOW_DELAY, ctx),
             Effect::FollowChild { child_id, address, start } => {
-                let follow = Follow { address, start, deltas: false, create: None };
+                let follow = Follow { address, start, deltas: false, journal: None, create: None };
                 let items = feed::follow(self.services.dsh.clone(), follow).map(Some);
                 let id = child_id.clone();
                 let inputs = items

@@ -43,6 +43,8 @@ pub struct Session {
     commands_seen: u64,
     panics: u32,
     retired: bool,
+    /// Set while the session is followed for the journal, whether or not it has tasks.
+    observed: Option<Address>,
     /// Everything that a panic may have left half changed.
     life: Life,
 }
@@ -104,6 +106,7 @@ impl Session {
             commands_seen: 0,
             panics: 0,
             retired: false,
+            observed: None,
             life: Life::default(),
         }
     }
@@ -224,10 +227,17 @@ impl Session {
             Some(Ok(FeedItem::Items(items))) => conversation.items(&items),
             Some(Err(error)) => {
                 warn!(session = self.id, %error, "cannot follow a session");
-                conversation.cannot_follow(&error);
+                // A follow that only observed did not offer to make the session.
+                if self.observed.take().is_none() {
+                    conversation.cannot_follow(&error);
+                }
                 self.close_feed(TICK, ctx);
             }
-            None => self.close_feed(Duration::ZERO, ctx),
+            None => {
+                // Following would wake the agent in a dsh that has restarted. A sweep catches up instead.
+                self.observed.take_if(|_| self.services.dsh.connection().is_err());
+                self.close_feed(Duration::ZERO, ctx);
+            }
         }
     }
 
@@ -246,12 +256,18 @@ impl Session {
         else {
             return;
         };
-        let Some(context) = conversation.wanted_context() else { return };
+        let context = conversation.wanted_context();
+        let Some(address) = context.map(|_| Address::session(&self.id)).or(self.observed.clone())
+        else {
+            return;
+        };
         let follow = Follow {
-            address: Address::session(&self.id),
+            deltas: matches!(address, Address::Session { .. }),
+            address,
             start: conversation.follow_from(),
-            deltas: true,
-            create: Some((context.clone(), self.services.config.agent.preset.clone())),
+            journal: Some(self.services.journal.clone()),
+            create: context
+                .map(|context| (context.clone(), self.services.config.agent.preset.clone())),
         };
         let (number, delay) = (self.life.feed_number, std::mem::take(&mut self.life.feed_delay));
         let items =
@@ -265,7 +281,9 @@ impl Session {
     }
 
     fn report_if_idle(&mut self) {
-        let is_idle = self.life.conversation.as_ref().is_some_and(Conversation::is_idle);
+        let is_idle = self.life.conversation.as_ref().is_some_and(|conversation| {
+            conversation.is_idle() && (self.observed.is_none() || conversation.is_between_turns())
+        });
         if is_idle
             && self.life.reported_idle_at.replace(self.commands_seen) != Some(self.commands_seen)
         {

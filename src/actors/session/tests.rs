@@ -3,16 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use super::*;
 use crate::a2a::{A2aError, TaskState};
+use crate::actors::journal::Journal;
 use crate::actors::link::Dsh;
 use crate::actors::outbox::{Sink, Until};
 use crate::actors::registry::Route;
 use crate::actors::task_store::Tasks;
 use crate::metrics::Metrics;
-use crate::stores::{Listing, MemoryTasks, Query, SeenMessage, TaskStore, Write, Written};
+use crate::stores::{
+    JournalStore, Listing, MemoryTasks, Query, RelayDb, SeenMessage, TaskStore, Write, Written,
+};
 use crate::task::tests::{context, incoming};
 
 type Waiting = oneshot::Receiver<Arc<TaskRecord>>;
@@ -20,14 +23,19 @@ type Waiting = oneshot::Receiver<Arc<TaskRecord>>;
 struct Rig {
     services: Services,
     registry: Addr<Registry>,
+    _folder: tempfile::TempDir,
 }
 
 impl Rig {
-    fn new(store: Arc<dyn TaskStore>) -> Self {
-        let metrics = Arc::new(Metrics::default());
+    async fn new(store: Arc<dyn TaskStore>) -> Self {
+        let (metrics, folder) = (Arc::new(Metrics::default()), tempfile::tempdir().unwrap());
+        let db = RelayDb::open(&folder.path().join("relay.db")).await.unwrap();
+        let (journal, settings) =
+            (JournalStore::open(db).await.unwrap(), watch::channel(Arc::default()).1);
         let services = Services {
             config: Arc::default(),
-            dsh: Dsh::start(&Arbiter::current(), metrics.clone()),
+            dsh: Dsh::start(&Arbiter::current(), true, metrics.clone()),
+            journal: Journal::start(journal, settings, metrics.clone()).await.unwrap(),
             tasks: Tasks::start(store, metrics.clone()),
             metrics,
             model: None,
@@ -35,6 +43,7 @@ impl Rig {
         Self {
             registry: Registry::start(services.clone(), vec![Arbiter::current()], Vec::new()),
             services,
+            _folder: folder,
         }
     }
 
@@ -68,7 +77,7 @@ impl Rig {
 
 #[actix::test]
 async fn a_panic_restarts_its_session_with_tasks_and_subscribers_and_touches_no_other() {
-    let rig = Rig::new(Arc::new(MemoryTasks::default()));
+    let rig = Rig::new(Arc::new(MemoryTasks::default())).await;
     let tasks = [rig.start("crashing").await.unwrap(), rig.start("bystander").await.unwrap()];
     rig.panic(&tasks[0].0);
     for (record, subscriber) in tasks {
@@ -80,7 +89,7 @@ async fn a_panic_restarts_its_session_with_tasks_and_subscribers_and_touches_no_
 
 #[actix::test]
 async fn a_task_that_keeps_crashing_its_session_is_failed() {
-    let rig = Rig::new(Arc::new(MemoryTasks::default()));
+    let rig = Rig::new(Arc::new(MemoryTasks::default())).await;
     let (record, subscriber) = rig.start("crashing").await.unwrap();
     (0..MAX_PANICS).for_each(|_| rig.panic(&record));
     assert_eq!(subscriber.await.unwrap().task.status.state, TaskState::Failed);
@@ -142,7 +151,7 @@ impl TaskStore for Faulty {
 #[actix::test]
 async fn a_failing_store_refuses_new_tasks_and_gets_state_changes_later() {
     let store = Arc::new(Faulty::default());
-    let rig = Rig::new(store.clone());
+    let rig = Rig::new(store.clone()).await;
     let (record, subscriber) = rig.start("accepted").await.unwrap();
     store.full.store(true, Ordering::Relaxed);
     let refused = rig.start("refused").await.unwrap_err();

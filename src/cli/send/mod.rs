@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::remote::{self, Remote, RemoteError};
 use crate::a2a::protojson::Base64;
 use crate::a2a::{Content, Message, Part, Role, StreamEvent, Task, TaskState};
-use crate::config::{Config, ConfigError};
+use crate::config::Config;
 use crate::dsh::request::Request;
 use client::Events;
 use console::Console;
@@ -58,11 +58,8 @@ impl SendError {
     }
 }
 
-pub async fn run(
-    arguments: Arguments,
-    config: impl FnOnce() -> Result<Config, ConfigError>,
-) -> Result<ExitCode, SendError> {
-    let remote = Remote::new(arguments.relay, &config().map_err(RemoteError::from)?)?;
+pub async fn run(arguments: Arguments, config: &Config) -> Result<ExitCode, SendError> {
+    let remote = Remote::new(arguments.relay, config)?;
     let mut parts = vec![Part::text(arguments.text)];
     for path in &arguments.file {
         parts.push(attachment(path)?);

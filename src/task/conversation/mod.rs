@@ -64,6 +64,11 @@ impl Conversation {
         self.entries.is_empty() && !self.scene.has_calls_in_flight()
     }
 
+    /// Whether dsh is known to have no turn running in the session, ours or not.
+    pub fn is_between_turns(&self) -> bool {
+        self.scene.synced && !self.log.turn_open
+    }
+
     /// The context, once a stored task needs its dsh session.
     pub fn wanted_context(&self) -> Option<&Context> {
         self.entries

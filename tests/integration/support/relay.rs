@@ -28,7 +28,8 @@ impl Setup {
     }
 
     pub fn attached_to(url: &str) -> Self {
-        Self::bare().set("dsh.url", url)
+        // Otherwise each relay would follow the sessions of every other test.
+        Self::bare().set("dsh.url", url).set("dsh.follow", "false")
     }
 
     pub fn launching() -> Self {

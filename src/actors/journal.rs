@@ -1,0 +1,232 @@
+//! The journal's writer. It commits in groups, and does the journal's upkeep between commits.
+//!
+//! At most [`MAX_WAITING_BYTES`] wait for a commit. Beyond that, or when the journal is nearly full, a
+//! webhook is refused, and followed events are dropped and read from dsh again later.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::prelude::*;
+use tokio::sync::{Notify, oneshot, watch};
+use tracing::error;
+
+use crate::config::Config;
+use crate::journal::{Batch, Sink, Tracing};
+use crate::metrics::Metrics;
+use crate::stores::{JournalError, JournalStore};
+use crate::time::Timestamp;
+
+const MAX_WAITING_BYTES: usize = 128 << 20;
+/// So that one commit does not keep task writes waiting.
+const GROUP_BYTES: usize = 4 << 20;
+/// Nobody waits for followed events, so a turn's can share a commit.
+const LINGER: Duration = Duration::from_millis(50);
+const UPKEEP_EVERY: Duration = Duration::from_secs(1);
+/// Replaces `journal.retain` while the journal is nearly full.
+const RETAIN_WHEN_FULL: Duration = Duration::from_mins(10);
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("too many events are waiting to be written")]
+    Busy,
+    #[error("the journal is nearly full (journal.max_bytes); a sink is probably behind")]
+    Full,
+    #[error(transparent)]
+    Failed(#[from] JournalError),
+}
+
+/// The other actors' handle on the journal.
+#[derive(Clone)]
+pub struct Journal {
+    writer: Addr<JournalWriter>,
+    pub store: JournalStore,
+    /// The newest position.
+    pub head: watch::Receiver<i64>,
+    /// Rung when followed events could not be stored.
+    pub dropped: Arc<Notify>,
+}
+
+impl Journal {
+    pub async fn start(
+        store: JournalStore,
+        settings: watch::Receiver<Arc<Config>>,
+        metrics: Arc<Metrics>,
+    ) -> Result<Self, JournalError> {
+        let (head_sender, head) = watch::channel(store.head().await?);
+        let dropped = Arc::new(Notify::new());
+        let writer = JournalWriter {
+            store: store.clone(),
+            settings,
+            metrics,
+            head: head_sender,
+            dropped: dropped.clone(),
+            waiting: Vec::new(),
+            waiting_bytes: 0,
+            committing: false,
+            full: false,
+        };
+        Ok(Self { writer: writer.start(), store, head, dropped })
+    }
+
+    /// Returns, once the batches are on disk, how many of their events were new.
+    pub async fn append(&self, batches: Vec<Batch>) -> Result<usize, Refusal> {
+        let (done, outcome) = oneshot::channel();
+        self.writer.do_send(Append::new(batches, Some(done)));
+        outcome.await.map_err(|_| JournalError("its actor has stopped".to_owned()))?
+    }
+
+    /// For events that dsh still has if they are dropped here.
+    pub fn offer(&self, batch: Batch) {
+        if !batch.events.is_empty() {
+            self.writer.do_send(Append::new(vec![batch], None));
+        }
+    }
+}
+
+#[derive(Message)]
+#[rtype("()")]
+struct Append {
+    batches: Vec<Batch>,
+    bytes: usize,
+    done: Option<oneshot::Sender<Result<usize, Refusal>>>,
+}
+
+impl Append {
+    fn new(batches: Vec<Batch>, done: Option<oneshot::Sender<Result<usize, Refusal>>>) -> Self {
+        Self { bytes: batches.iter().map(Batch::bytes).sum(), batches, done }
+    }
+}
+
+struct JournalWriter {
+    store: JournalStore,
+    settings: watch::Receiver<Arc<Config>>,
+    metrics: Arc<Metrics>,
+    head: watch::Sender<i64>,
+    dropped: Arc<Notify>,
+    waiting: Vec<Append>,
+    waiting_bytes: usize,
+    committing: bool,
+    full: bool,
+}
+
+impl Actor for JournalWriter {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.upkeep(ctx);
+    }
+}
+
+impl Handler<Append> for JournalWriter {
+    type Result = ();
+
+    fn handle(&mut self, mut append: Append, ctx: &mut Context<Self>) {
+        if self.full && append.bytes > 0 {
+            return self.settle(append, Err(Refusal::Full));
+        }
+        if self.waiting_bytes > MAX_WAITING_BYTES {
+            return self.settle(append, Err(Refusal::Busy));
+        }
+        if !self.settings.borrow().exports_traces() {
+            append.batches.iter_mut().for_each(|batch| batch.tracing = Tracing::Never);
+        }
+        let (is_awaited, is_first) = (append.done.is_some(), self.waiting.is_empty());
+        self.waiting_bytes += append.bytes;
+        self.waiting.push(append);
+        if is_awaited {
+            self.commit(ctx);
+        } else if is_first {
+            ctx.run_later(LINGER, Self::commit);
+        }
+    }
+}
+
+impl JournalWriter {
+    fn commit(&mut self, ctx: &mut Context<Self>) {
+        if self.committing || self.waiting.is_empty() {
+            return;
+        }
+        self.committing = true;
+        let mut bytes = 0;
+        let has_room = |append: &&Append| {
+            let fits = bytes < GROUP_BYTES;
+            bytes += append.bytes;
+            fits
+        };
+        let count = self.waiting.iter().take_while(has_room).count();
+        let group: Vec<_> = self.waiting.drain(..count).collect();
+        let store = self.store.clone();
+        let writing = async move {
+            let batches: Vec<_> = group.iter().flat_map(|append| &append.batches).collect();
+            let counts = store.append(&batches, Timestamp::now()).await;
+            (group, counts, store.head().await)
+        };
+        ctx.spawn(writing.into_actor(self).map(|(group, counts, head), writer, ctx| {
+            writer.announce(head);
+            let mut counts = counts.inspect_err(|error| error!("{error}")).map(Vec::into_iter);
+            for append in group {
+                writer.waiting_bytes -= append.bytes;
+                let new = counts.as_mut().map(|counts| counts.take(append.batches.len()).sum());
+                writer.settle(append, new.map_err(|error| error.clone().into()));
+            }
+            writer.committing = false;
+            writer.commit(ctx);
+        }));
+    }
+
+    fn settle(&self, append: Append, outcome: Result<usize, Refusal>) {
+        match &outcome {
+            Ok(new) => self.metrics.journal_events.inc_by(*new as u64),
+            Err(_) => self.metrics.journal_refusals.inc(),
+        };
+        match append.done {
+            Some(done) => drop(done.send(outcome)),
+            None if outcome.is_err() => self.dropped.notify_one(),
+            None => {}
+        }
+    }
+
+    fn announce(&self, head: Result<i64, JournalError>) {
+        if let Ok(head) = head {
+            self.head
+                .send_if_modified(|known| head > *known && std::mem::replace(known, head) < head);
+        }
+    }
+
+    fn upkeep(&mut self, ctx: &mut Context<Self>) {
+        let (store, config, full) = (self.store.clone(), self.settings.borrow().clone(), self.full);
+        let working = async move {
+            let now = Timestamp::now();
+            // While events are refused, a gap is the journal's own doing.
+            if !full {
+                store.skip_gaps(now.minus(config.journal.gap_timeout), now).await?;
+            }
+            let mut passed = i64::MAX;
+            for (sink, enabled) in Sink::all(&config) {
+                passed = if enabled { passed.min(store.cursor(sink).await?) } else { passed };
+            }
+            let retain = if full {
+                config.journal.retain.min(RETAIN_WHEN_FULL)
+            } else {
+                config.journal.retain
+            };
+            store.trim(now.minus(retain), passed).await?;
+            Ok::<_, JournalError>((store.measure().await?, store.head().await))
+        };
+        ctx.spawn(working.into_actor(self).map(|result, writer, ctx| {
+            match result {
+                Ok((measures, head)) => {
+                    writer.announce(head);
+                    // The last tenth is for tasks, which share the file.
+                    writer.full = measures.bytes as u64
+                        >= writer.settings.borrow().journal.max_bytes / 10 * 9;
+                    writer.metrics.journal_bytes.set(measures.bytes);
+                    writer.metrics.journal_gaps.set(measures.sessions_with_gaps);
+                    writer.metrics.set_aside.set(measures.set_aside);
+                }
+                Err(error) => error!("{error}"),
+            }
+            ctx.run_later(UPKEEP_EVERY, Self::upkeep);
+        }));
+    }
+}

@@ -1,0 +1,249 @@
+//! Copies the journal into the mirror's database, at that database's pace.
+//!
+//! It holds one stretch of the journal at a time, so an outage is lag on disk and nothing else.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::prelude::*;
+use tokio::sync::{Mutex, watch};
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+use super::journal::Journal;
+use super::sink::{self, Worker};
+use crate::config::Config;
+use crate::journal::{Entry, SetAside, Sink};
+use crate::metrics::Metrics;
+use crate::mirror::{Edit, changes, stored_session_id};
+use crate::stores::{JournalError, JournalStore, MirrorDb, MirrorError, SessionChanges, Target};
+use crate::time::Timestamp;
+
+/// A database that has gone without closing the connection would otherwise be waited for for ever.
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+impl From<JournalError> for MirrorError {
+    fn from(error: JournalError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+/// The copier is locked for a step at a time, so that archiving happens between two batches.
+pub struct Mirror(Rc<Mutex<Copier>>);
+
+impl Actor for Mirror {
+    type Context = Context<Self>;
+}
+
+impl Mirror {
+    pub fn start(
+        journal: Journal,
+        settings: watch::Receiver<Arc<Config>>,
+        metrics: Arc<Metrics>,
+    ) -> Addr<Self> {
+        Self::start_in_arbiter(&Arbiter::new().handle(), move |ctx| {
+            let config = settings.borrow().clone();
+            let copier =
+                Rc::new(Mutex::new(Copier { journal: journal.store.clone(), config, link: None }));
+            ctx.spawn(fut::wrap_future(sink::run(copier.clone(), journal.head, settings, metrics)));
+            Self(copier)
+        })
+    }
+}
+
+/// Answered with the id of the history row, if there was anything to archive.
+#[derive(Message)]
+#[rtype("Result<Option<String>, MirrorError>")]
+pub struct Archive {
+    pub session_id: String,
+}
+
+impl Handler<Archive> for Mirror {
+    type Result = ResponseFuture<Result<Option<String>, MirrorError>>;
+
+    fn handle(&mut self, Archive { session_id }: Archive, _: &mut Context<Self>) -> Self::Result {
+        let copier = self.0.clone();
+        Box::pin(async move {
+            let mut copier = copier.lock().await;
+            if !copier.is_enabled() {
+                return Err(MirrorError::Failed("mirror.enabled is false".to_owned()));
+            }
+            let head = copier.journal.head().await?;
+            while copier.step(head).await? < head {}
+            copier
+                .with_link(async |link, _| link.db.archive(&stored_session_id(&session_id)).await)
+                .await
+        })
+    }
+}
+
+struct Copier {
+    journal: JournalStore,
+    config: Arc<Config>,
+    link: Option<Link>,
+}
+
+struct Link {
+    db: MirrorDb,
+    cursor: i64,
+}
+
+impl Worker for Copier {
+    const SINK: Sink = Sink::Mirror;
+    type Error = MirrorError;
+
+    fn configure(&mut self, config: Arc<Config>) {
+        if config.mirror != self.config.mirror {
+            self.link = None;
+        }
+        self.config = config;
+    }
+
+    fn is_enabled(&self) -> bool {
+        self.config.mirror.enabled
+    }
+
+    fn journal(&self) -> &JournalStore {
+        &self.journal
+    }
+
+    async fn step(&mut self, head: i64) -> Result<i64, MirrorError> {
+        let copy = async |link: &mut Link, journal: &JournalStore| {
+            if link.cursor < head {
+                let stretch = journal.read(Sink::Mirror, link.cursor, Timestamp(i64::MAX)).await?;
+                // Nothing is left up to the head when it has been trimmed.
+                let end = if stretch.end == link.cursor { head } else { stretch.end };
+                link.copy(journal, &stretch.entries, end).await?;
+                journal.save_cursor(Sink::Mirror, link.cursor).await?;
+            }
+            Ok(link.cursor)
+        };
+        self.with_link(copy).await
+    }
+}
+
+impl Copier {
+    /// After any failure the connection is dropped, and the next one reads the cursor anew.
+    async fn with_link<T>(
+        &mut self,
+        work: impl AsyncFnOnce(&mut Link, &JournalStore) -> Result<T, MirrorError>,
+    ) -> Result<T, MirrorError> {
+        let working = async {
+            let mut link = match self.link.take() {
+                Some(link) => link,
+                None => self.connect().await?,
+            };
+            let result = work(&mut link, &self.journal).await?;
+            self.link = Some(link);
+            Ok(result)
+        };
+        timeout(TIMEOUT, working)
+            .await
+            .map_err(|_| MirrorError::Failed(format!("no answer within {TIMEOUT:?}")))?
+    }
+
+    async fn connect(&self) -> Result<Link, MirrorError> {
+        let target = Target::parse(self.config.mirror.url.expose(), &self.config.data_dir);
+        let mut db = MirrorDb::connect(&target.map_err(MirrorError::Failed)?).await?;
+        db.prepare().await?;
+        let mut cursor = db.cursor(&self.journal.id).await?;
+        if cursor > self.journal.head().await? {
+            warn!(
+                "the mirror is ahead of the journal, so relay.db is from a backup; going on from there"
+            );
+            let known = self.journal.cursor(Sink::Mirror).await?;
+            db.commit(&self.journal.id, (cursor, known), Vec::new()).await?;
+            cursor = known;
+        }
+        self.journal.save_cursor(Sink::Mirror, cursor).await?;
+        info!("the mirror is connected");
+        Ok(Link { db, cursor })
+    }
+}
+
+impl Link {
+    /// Commits `entries` and moves the cursor to `end`. A refused batch is halved until the entry to
+    /// blame stands alone.
+    async fn copy(
+        &mut self,
+        journal: &JournalStore,
+        entries: &[Entry],
+        end: i64,
+    ) -> Result<(), MirrorError> {
+        let mut pending = vec![(entries, end)];
+        while let Some((entries, end)) = pending.pop() {
+            let sessions = fold(journal, entries).await?;
+            match (self.db.commit(&journal.id, (self.cursor, end), sessions).await, entries) {
+                (Err(MirrorError::Refused(problem)), [entry]) => {
+                    self.skip(journal, entry, end, problem).await?
+                }
+                (Err(MirrorError::Refused(_)), [_, _, ..]) => {
+                    let (first, second) = entries.split_at(entries.len() / 2);
+                    pending.extend([(second, end), (first, second[0].position - 1)]);
+                    continue;
+                }
+                (committed, _) => committed?,
+            }
+            self.cursor = end;
+        }
+        Ok(())
+    }
+
+    /// Sets the entry aside, and still counts what it spent if the database takes that.
+    async fn skip(
+        &mut self,
+        journal: &JournalStore,
+        entry: &Entry,
+        end: i64,
+        problem: String,
+    ) -> Result<(), MirrorError> {
+        let Entry { header, event, .. } = entry;
+        let (source, session_id) = (Sink::Mirror.name().to_owned(), header.id.clone());
+        let item = format!("event {} ({}) at {}", event.seq, event.kind, Timestamp(event.time));
+        journal
+            .set_aside(&SetAside {
+                source,
+                session_id,
+                item,
+                problem,
+                content: event.json.to_string(),
+            })
+            .await?;
+
+        let mut sessions = fold(journal, std::slice::from_ref(entry)).await?;
+        sessions
+            .iter_mut()
+            .flat_map(|session| &mut session.changes)
+            .for_each(|change| change.edit = Edit::Touch);
+        match self.db.commit(&journal.id, (self.cursor, end), sessions).await {
+            Err(MirrorError::Refused(_)) => {
+                self.db.commit(&journal.id, (self.cursor, end), Vec::new()).await
+            }
+            committed => committed,
+        }
+    }
+}
+
+/// Sessions come in the order of their ids, so that two relays lock rows in the same order.
+async fn fold(
+    journal: &JournalStore,
+    entries: &[Entry],
+) -> Result<Vec<SessionChanges>, JournalError> {
+    let mut sessions = BTreeMap::new();
+    for entry in entries {
+        let messages = match entry.event.kind.as_str() {
+            "compaction/end" => journal.messages_before(entry, u32::MAX).await?,
+            _ => Vec::new(),
+        };
+        let Some(change) = changes(entry, &messages) else { continue };
+        let session = sessions.entry(&entry.header.id).or_insert_with(|| SessionChanges {
+            session_id: stored_session_id(&entry.header.id),
+            parent: entry.header.delegating_session().map(stored_session_id),
+            changes: Vec::new(),
+        });
+        session.changes.push(change);
+    }
+    Ok(sessions.into_values().collect())
+}

@@ -1,0 +1,88 @@
+//! The loop that every reader of the journal runs in: work while behind, back off on failure, and take
+//! new settings between steps.
+
+use std::panic::AssertUnwindSafe;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::sync::{Mutex, watch};
+use tracing::error;
+
+use crate::backoff::Backoff;
+use crate::config::Config;
+use crate::journal::Sink;
+use crate::metrics::Metrics;
+use crate::stores::JournalStore;
+
+/// How often a sink that has nothing new to read gets a step all the same.
+const IDLE_STEP: Duration = Duration::from_millis(500);
+
+pub trait Worker {
+    const SINK: Sink;
+    type Error: std::fmt::Display;
+
+    fn configure(&mut self, config: Arc<Config>);
+
+    fn is_enabled(&self) -> bool;
+
+    fn journal(&self) -> &JournalStore;
+
+    /// Does a bounded amount of work towards `head`, and returns the position reached.
+    async fn step(&mut self, head: i64) -> Result<i64, Self::Error>;
+
+    /// The wait that the other side asked for, if it did.
+    fn retry_after(_: &Self::Error) -> Option<Duration> {
+        None
+    }
+}
+
+pub async fn run<W: Worker>(
+    worker: Rc<Mutex<W>>,
+    mut head: watch::Receiver<i64>,
+    mut settings: watch::Receiver<Arc<Config>>,
+    metrics: Arc<Metrics>,
+) {
+    let sink = W::SINK.name();
+    let label = [("sink", sink)];
+    let (up, cursor) = (metrics.sink_up.get_or_create_owned(&label), metrics.sink_cursor(W::SINK));
+    let errors = metrics.sink_errors.get_or_create_owned(&label);
+    let mut backoff = Backoff::default();
+    cursor.set(worker.lock().await.journal().cursor(W::SINK).await.unwrap_or(0));
+    loop {
+        let mut working = worker.lock().await;
+        working.configure(settings.borrow_and_update().clone());
+        let (target, enabled) = (*head.borrow_and_update(), working.is_enabled());
+        let stepped = match enabled {
+            true => Some(AssertUnwindSafe(working.step(target)).catch_unwind().await),
+            false => None,
+        };
+        drop(working);
+        up.set(matches!(stepped, Some(Ok(Ok(_)))).into());
+        let (problem, asked_wait) = match stepped {
+            Some(Ok(Err(error))) => (error.to_string(), W::retry_after(&error)),
+            Some(Err(_)) => ("it panicked".to_owned(), None),
+            Some(Ok(Ok(reached))) => {
+                backoff.reset();
+                if cursor.set(reached) == reached || reached >= target {
+                    tokio::select! {
+                        Ok(()) = head.changed(), if reached >= target => {}
+                        Ok(()) = settings.changed() => {}
+                        () = tokio::time::sleep(IDLE_STEP) => {}
+                    }
+                }
+                continue;
+            }
+            None if settings.changed().await.is_ok() => continue,
+            None => return,
+        };
+        errors.inc();
+        let wait = asked_wait.unwrap_or_else(|| backoff.next_wait());
+        error!(sink, retry_in = ?wait, "{problem}");
+        tokio::select! {
+            Ok(()) = settings.changed() => backoff.reset(),
+            () = tokio::time::sleep(wait) => {}
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Sees to it that the journal gets every session of the connected dsh.
+//!
+//! A session that becomes active gets an actor, which follows it. What happened out of sight, while
+//! the link was down or the journal took nothing, is found by a sweep of dsh's session list.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use actix::prelude::*;
+use tokio::sync::mpsc;
+use tracing::warn;
+
+use super::Services;
+use super::import::{ImportError, import};
+use super::link::Status;
+use super::registry::{Observe, Registry};
+use crate::dsh::Address;
+use crate::dsh::frames::Summary;
+use crate::dsh::request::Activity;
+use crate::journal::Tracing;
+
+/// For changes that dsh does not announce, such as a rename.
+const SWEEP_EVERY: Duration = Duration::from_mins(5);
+const BETWEEN_SWEEPS: Duration = Duration::from_secs(2);
+
+pub struct Watcher {
+    services: Services,
+    registry: Addr<Registry>,
+    /// The loaded subagents. News of a session names only its id, and a child is followed by address.
+    children: HashMap<String, Address>,
+}
+
+impl Watcher {
+    pub fn start(services: Services, registry: Addr<Registry>) {
+        Self::create(|ctx| {
+            let (sender, mut activity) = mpsc::unbounded_channel();
+            services.dsh.watch_activity(sender);
+            ctx.add_stream(futures_util::stream::poll_fn(move |context| {
+                activity.poll_recv(context)
+            }));
+            ctx.spawn(fut::wrap_future(keep_sweeping(services.clone(), registry.clone())));
+            Self { services, registry, children: HashMap::new() }
+        });
+    }
+}
+
+impl Actor for Watcher {
+    type Context = Context<Self>;
+}
+
+impl StreamHandler<Activity> for Watcher {
+    fn handle(&mut self, activity: Activity, _: &mut Context<Self>) {
+        let address = match activity {
+            Activity::Loaded(session) if session.is_subagent() => {
+                self.children.insert(session.session_id.clone(), session.address());
+                session.address()
+            }
+            Activity::Loaded(session) => session.address(),
+            Activity::Changed(id) => {
+                self.children.get(&id).cloned().unwrap_or_else(|| Address::session(&id))
+            }
+            Activity::Unloaded(id) => return drop(self.children.remove(&id)),
+        };
+        if self.services.config.dsh.follow {
+            self.registry.do_send(Observe(address));
+        }
+    }
+}
+
+async fn keep_sweeping(services: Services, registry: Addr<Registry>) {
+    let mut status = services.dsh.status.clone();
+    while status.wait_for(|status| matches!(status, Status::Up(_))).await.is_ok() {
+        let swept = sweep(&services, &registry)
+            .await
+            .inspect_err(|error| warn!(%error, "cannot catch up with dsh"));
+        tokio::time::sleep(BETWEEN_SWEEPS).await;
+        tokio::select! {
+            _ = status.changed() => {}
+            () = services.journal.dropped.notified() => {}
+            () = tokio::time::sleep(if swept.is_ok() { SWEEP_EVERY } else { BETWEEN_SWEEPS * 10 }) => {}
+        }
+    }
+}
+
+async fn sweep(services: &Services, registry: &Addr<Registry>) -> Result<(), ImportError> {
+    let mut outcome = Ok(());
+    // Oldest first, so that parents tend to come before their children.
+    for session in services.dsh.connection()?.client.sessions().await?.iter().rev() {
+        match catch_up(services, registry, session).await {
+            Err(ImportError::Dsh(error)) if !error.is_outage() => {
+                warn!(session = session.session_id, %error, "cannot read a session");
+            }
+            caught_up => outcome = outcome.and(caught_up),
+        }
+    }
+    outcome
+}
+
+async fn catch_up(
+    services: &Services,
+    registry: &Addr<Registry>,
+    session: &Summary,
+) -> Result<(), ImportError> {
+    let journal = &services.journal.store;
+    let length = journal.length(&session.session_id).await?;
+    // Sessions that have not been used since before the journal are left to `backfill`.
+    let is_recent = session.running || session.updated_at >= journal.created_at.0;
+    if length.is_none() && !(services.config.dsh.follow && is_recent) {
+        return Ok(());
+    }
+    if session.running {
+        registry.do_send(Observe(session.address()));
+    }
+    if length.is_none() || length != session.length() {
+        import(services, session, Tracing::Recent).await?;
+    }
+    Ok(())
+}

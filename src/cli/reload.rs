@@ -1,0 +1,33 @@
+//! SIGHUP: takes the tokens and the sinks' settings from the file again.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tracing::{error, info, warn};
+
+use super::startup::{self, StartError};
+use crate::config::{self, Config};
+
+/// `initial` is the file as it was at the start, before `--demo` changed anything.
+pub fn reload(file: Option<&Path>, initial: &Config, settings: &watch::Sender<Arc<Config>>) {
+    let loaded = match load(file, initial) {
+        Ok(loaded) => loaded,
+        Err(error) => return error!("keeping the old settings: {error}"),
+    };
+    if initial.with_reloadable(&loaded) != loaded {
+        warn!("only tokens and the sinks' settings are reloaded; the other changes need a restart");
+    }
+    settings.send_modify(|current| *current = Arc::new(current.with_reloadable(&loaded)));
+    info!("reloaded the settings");
+}
+
+fn load(file: Option<&Path>, initial: &Config) -> Result<Config, StartError> {
+    let loaded = config::load(file)?;
+    // A file that an editor has only half written must not open the relay to everyone.
+    if loaded.auth.tokens.is_empty() && !initial.auth.tokens.is_empty() {
+        return Err(StartError::TokensRemoved);
+    }
+    startup::check_sinks(&loaded)?;
+    Ok(loaded)
+}

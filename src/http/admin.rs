@@ -1,0 +1,98 @@
+//! The routes under `/admin`.
+
+use std::convert::Infallible;
+
+use actix_web::http::StatusCode;
+use actix_web::{HttpRequest, HttpResponse, web};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::access::Denied;
+use super::{Shared, refusal, sse};
+use crate::actors::import::{Progress, import};
+use crate::actors::mirror::Archive;
+use crate::config::Role;
+use crate::journal::Tracing;
+
+const SET_ASIDE_SHOWN: u32 = 1000;
+
+fn unavailable(error: impl ToString) -> HttpResponse {
+    refusal(StatusCode::SERVICE_UNAVAILABLE, &error.to_string())
+}
+
+#[derive(Deserialize)]
+pub struct BackfillQuery {
+    #[serde(default)]
+    traces: bool,
+}
+
+/// Streams a [`Progress`] for each session. It stops when the caller leaves, and can be run again.
+pub async fn backfill(
+    request: HttpRequest,
+    query: web::Query<BackfillQuery>,
+    shared: web::Data<Shared>,
+) -> Result<HttpResponse, Denied> {
+    shared.admit(&request, Role::Admin)?;
+    if query.traces && !shared.settings.borrow().exports_traces() {
+        return Ok(refusal(StatusCode::BAD_REQUEST, "no trace exporter is configured"));
+    }
+    let services = shared.operations.services.clone();
+    let listed = async { services.dsh.connection()?.client.sessions().await }.await;
+    let sessions = match listed {
+        Ok(sessions) => sessions,
+        Err(error) => return Ok(unavailable(error)),
+    };
+    let lines = async_stream::stream! {
+        let total = sessions.len();
+        for (index, session) in sessions.into_iter().rev().enumerate() {
+            let tracing = match (query.traces, session.running) {
+                (true, _) => Tracing::All,
+                // Following would trace these, and must not lose them to a backfill that came first.
+                (false, true) => Tracing::Recent,
+                (false, false) => Tracing::Never,
+            };
+            let imported = import(&services, &session, tracing).await;
+            let progress = Progress {
+                done: index + 1,
+                total,
+                session_id: session.session_id,
+                error: imported.as_ref().err().map(ToString::to_string),
+                new_events: imported.unwrap_or(0),
+            };
+            let json = serde_json::to_string(&progress).unwrap_or_default();
+            yield Ok::<_, Infallible>(Bytes::from(format!("data: {json}\n\n")));
+        }
+    };
+    Ok(sse::head().streaming(lines))
+}
+
+pub async fn archive(
+    request: HttpRequest,
+    path: web::Path<String>,
+    shared: web::Data<Shared>,
+) -> Result<HttpResponse, Denied> {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Archived {
+        history_id: Option<String>,
+    }
+    shared.admit(&request, Role::Admin)?;
+    // An empty append returns once the events that were waiting are in the journal.
+    if let Err(error) = shared.operations.services.journal.append(Vec::new()).await {
+        return Ok(unavailable(error));
+    }
+    Ok(match shared.mirror.send(Archive { session_id: path.into_inner() }).await {
+        Ok(Ok(history_id)) => HttpResponse::Ok().json(Archived { history_id }),
+        Ok(Err(error)) => unavailable(format!("the mirror failed: {error}")),
+        Err(error) => unavailable(error),
+    })
+}
+
+pub async fn set_aside(
+    request: HttpRequest,
+    shared: web::Data<Shared>,
+) -> Result<HttpResponse, Denied> {
+    shared.admit(&request, Role::Admin)?;
+    let items = shared.operations.services.journal.store.list_set_aside(SET_ASIDE_SHOWN).await;
+    Ok(items.map_or_else(unavailable, |items| HttpResponse::Ok().json(items)))
+}

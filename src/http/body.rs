@@ -1,0 +1,35 @@
+//! Reads a request's body, up to a limit.
+
+use std::time::Duration;
+
+use actix_web::{HttpRequest, web};
+use bytes::Bytes;
+
+use super::header;
+
+/// A sender that stalls must not keep its place for ever.
+const TIMEOUT: Duration = Duration::from_secs(120);
+
+#[derive(Debug, thiserror::Error)]
+pub enum BodyError {
+    #[error("the request body is larger than {0} bytes (limits.body_bytes)")]
+    TooLarge(usize),
+    #[error("the body could not be read: {0}")]
+    Broken(String),
+}
+
+pub async fn read(
+    request: &HttpRequest,
+    body: web::Payload,
+    limit: usize,
+) -> Result<Bytes, BodyError> {
+    let declared =
+        header(request, "content-length").and_then(|length| length.parse::<usize>().ok());
+    if declared.is_some_and(|length| length > limit) {
+        return Err(BodyError::TooLarge(limit));
+    }
+    let read = tokio::time::timeout(TIMEOUT, body.to_bytes_limited(limit)).await;
+    let read = read.map_err(|_| BodyError::Broken(format!("it took more than {TIMEOUT:?}")))?;
+    read.map_err(|_| BodyError::TooLarge(limit))?
+        .map_err(|error| BodyError::Broken(error.to_string()))
+}

@@ -1,0 +1,98 @@
+//! `POST /webhooks/dsh`
+
+use std::io::Read;
+
+use actix_web::http::StatusCode;
+use actix_web::http::header::{HeaderValue, RETRY_AFTER};
+use actix_web::{HttpRequest, HttpResponse, ResponseError, web};
+use bytes::Bytes;
+use flate2::read::MultiGzDecoder;
+use serde::Serialize;
+
+use super::body::{self, BodyError};
+use super::{Shared, header, refusal};
+use crate::actors::journal::Refusal;
+use crate::config::Role;
+use crate::journal::Batch;
+use crate::journal::webhook::{self, BadBatch};
+use crate::text;
+
+#[derive(Debug, thiserror::Error)]
+enum IntakeError {
+    #[error(transparent)]
+    Body(#[from] BodyError),
+    #[error("the body is not gzip: {0}")]
+    Gzip(std::io::Error),
+    #[error("Content-Encoding must be gzip, or absent")]
+    Encoding,
+    #[error("the body is not UTF-8")]
+    Text,
+    #[error(transparent)]
+    Batch(#[from] BadBatch),
+    #[error("too many webhooks are in progress (limits.open_webhooks)")]
+    Crowded,
+    #[error(transparent)]
+    Journal(#[from] Refusal),
+}
+
+impl ResponseError for IntakeError {
+    fn error_response(&self) -> HttpResponse {
+        let status = match self {
+            Self::Body(BodyError::TooLarge(_)) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Encoding => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            Self::Journal(Refusal::Failed(_)) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Crowded | Self::Journal(_) => StatusCode::TOO_MANY_REQUESTS,
+            _ => StatusCode::BAD_REQUEST,
+        };
+        let mut response = refusal(status, &self.to_string());
+        if matches!(self, Self::Crowded | Self::Journal(_)) {
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(2));
+        }
+        response
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Receipt {
+    received: usize,
+    new: usize,
+}
+
+pub async fn post(
+    request: HttpRequest,
+    payload: web::Payload,
+    shared: web::Data<Shared>,
+) -> actix_web::Result<HttpResponse> {
+    shared.admit(&request, Role::Webhook)?;
+    let _slot = shared.webhooks.try_acquire().map_err(|_| IntakeError::Crowded)?;
+    let gzipped = match header(&request, "content-encoding").map(str::to_ascii_lowercase).as_deref()
+    {
+        None | Some("identity") => false,
+        Some("gzip") => true,
+        Some(_) => return Err(IntakeError::Encoding.into()),
+    };
+    let limit = shared.config().limits.body_bytes;
+    let bytes = body::read(&request, payload, limit).await.map_err(IntakeError::from)?;
+    // A batch can be megabytes, and this thread also writes other callers' streams.
+    let batches = web::block(move || decode(bytes, gzipped, limit)).await??;
+    let received = batches.iter().map(|batch| batch.events.len()).sum();
+    let new =
+        shared.operations.services.journal.append(batches).await.map_err(IntakeError::from)?;
+    Ok(HttpResponse::Ok().json(Receipt { received, new }))
+}
+
+fn decode(mut bytes: Bytes, gzipped: bool, limit: usize) -> Result<Vec<Batch>, IntakeError> {
+    if gzipped {
+        let mut plain = Vec::new();
+        MultiGzDecoder::new(&*bytes)
+            .take(limit as u64 + 1)
+            .read_to_end(&mut plain)
+            .map_err(IntakeError::Gzip)?;
+        bytes = plain.into();
+    }
+    if bytes.len() > limit {
+        return Err(BodyError::TooLarge(limit).into());
+    }
+    Ok(webhook::parse(&text::decode(&bytes).ok_or(IntakeError::Text)?)?)
+}

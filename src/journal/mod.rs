@@ -1,0 +1,93 @@
+//! What goes into the journal and what comes out of it, as data. `stores::journal` keeps it.
+
+pub mod fact;
+pub mod surface;
+pub mod webhook;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Config;
+use crate::dsh::event::RawEvent;
+use crate::dsh::frames::Header;
+
+/// A reader of the journal. The numbers are stored, as bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sink {
+    Mirror = 1,
+    Traces = 2,
+}
+
+impl Sink {
+    /// Each sink, and whether it is enabled.
+    pub fn all(config: &Config) -> [(Self, bool); 2] {
+        [(Self::Mirror, config.mirror.enabled), (Self::Traces, config.exports_traces())]
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Mirror => "mirror",
+            Self::Traces => "traces",
+        }
+    }
+}
+
+/// Events of one session, in any order, and perhaps known already.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub header: Header,
+    /// dsh did not give the header, and it is made up from the events.
+    pub estimated: bool,
+    pub events: Vec<RawEvent>,
+    pub tracing: Tracing,
+}
+
+impl Batch {
+    pub fn new(header: Header, events: Vec<RawEvent>, tracing: Tracing) -> Self {
+        Self { header, estimated: false, events, tracing }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.events.iter().map(|event| event.json.len()).sum()
+    }
+}
+
+/// Which of a batch's events are for the trace exporter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tracing {
+    Never,
+    /// The new ones, unless they are older than the journal: dsh-langfuse may have sent those.
+    Recent,
+    New,
+    /// Also the known ones that were never given to the exporter.
+    All,
+}
+
+/// An event as a sink reads it.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub position: i64,
+    pub log_id: i64,
+    pub header: Arc<Header>,
+    pub event: RawEvent,
+}
+
+impl Entry {
+    /// A fork's log begins with a copy of its parent's events, which keep their times.
+    pub fn is_inherited(&self) -> bool {
+        self.header.is_seeded && self.event.time < self.header.created_at
+    }
+}
+
+/// Something that was left out so that the rest could go on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SetAside {
+    /// A sink's name, or `journal` for a gap.
+    pub source: String,
+    pub session_id: String,
+    pub item: String,
+    pub problem: String,
+    pub content: String,
+}

@@ -1,0 +1,13 @@
+//! The row fold: journal entries to the rows that dsh-storage kept. It does no I/O.
+//!
+//! A batch is folded in two steps. [`changes`] says what its entries would do, the store loads the
+//! rows that this touches, and a [`Sheet`] works out what to write.
+
+mod change;
+mod rows;
+mod sheet;
+mod snapshot;
+
+pub use change::{Change, Edit, changes, stored_session_id};
+pub use rows::{ARCHIVING, BASELINE, MessageRow, Rollup};
+pub use sheet::Sheet;

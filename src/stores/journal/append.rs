@@ -1,0 +1,196 @@
+//! Takes events in any order and any number of times, and gives the sinks each once, in order.
+
+use std::collections::HashMap;
+
+use sqlx::{QueryBuilder, SqliteConnection};
+
+use super::{JournalError, JournalStore, raw_event};
+use crate::dsh::event::RawEvent;
+use crate::journal::{Batch, Sink, Tracing};
+use crate::time::Timestamp;
+
+const ROWS_PER_INSERT: usize = 500;
+
+/// An event, and the bits of the sinks that are to get it.
+type Addressed = (RawEvent, i32);
+
+pub(super) struct Log {
+    pub id: i64,
+    pub next_seq: u64,
+}
+
+impl JournalStore {
+    /// Stores all of the batches or none. Returns how many events of each were new.
+    pub async fn append(
+        &self,
+        batches: &[&Batch],
+        now: Timestamp,
+    ) -> Result<Vec<usize>, JournalError> {
+        let mut db = self.db.writer.begin_with("BEGIN IMMEDIATE").await?;
+        let mut counts = Vec::new();
+        for batch in batches {
+            let log = find_log(&mut db, batch).await?;
+            let fresh = self.note_unseen(&mut db, &log, batch).await?;
+            counts.push(fresh.iter().filter(|(_, sinks)| *sinks != 0).count());
+            if !fresh.is_empty() {
+                release(&mut db, log, fresh, now).await?;
+            }
+        }
+        db.commit().await?;
+        Ok(counts)
+    }
+
+    /// Marks the batch's events as seen, and returns those that the journal does not hold.
+    async fn note_unseen(
+        &self,
+        db: &mut SqliteConnection,
+        log: &Log,
+        batch: &Batch,
+    ) -> Result<Vec<Addressed>, JournalError> {
+        let seqs = || batch.events.iter().map(|event| event.seq.cast_signed());
+        let query = sqlx::query_as(
+            "SELECT seq, time, type, sinks, kept FROM seen WHERE log_id = ? AND seq BETWEEN ? AND ?",
+        );
+        let rows: Vec<(u64, i64, String, i32, bool)> =
+            query.bind(log.id).bind(seqs().min()).bind(seqs().max()).fetch_all(&mut *db).await?;
+        let mut seen: HashMap<_, _> = rows
+            .iter()
+            .map(|(seq, time, kind, sinks, kept)| ((*seq, *time, kind.as_str()), (*sinks, *kept)))
+            .collect();
+
+        let (mut fresh, mut marks) = (Vec::new(), Vec::new());
+        for event in &batch.events {
+            let identity = (event.seq, event.time, event.kind.as_str());
+            let known = seen.get(&identity).copied();
+            let traced = match batch.tracing {
+                Tracing::Never => false,
+                Tracing::Recent => known.is_none() && event.time >= self.created_at.0,
+                Tracing::New => known.is_none(),
+                Tracing::All => true,
+            };
+            let (given, kept) = known.unwrap_or_default();
+            let wanted = Sink::Mirror as i32 | if traced { Sink::Traces as i32 } else { 0 };
+            // A trimmed event comes back for no sink, since a later compaction needs the whole log.
+            if wanted & !given != 0 || !kept {
+                seen.insert(identity, (given | wanted, true));
+                marks.push((event, given | wanted));
+                fresh.push((event.clone(), wanted & !given));
+            }
+        }
+        for chunk in marks.chunks(ROWS_PER_INSERT) {
+            let mut insert = QueryBuilder::new("INSERT OR REPLACE INTO seen ");
+            insert.push_values(chunk, |mut row, (event, sinks)| {
+                row.push_bind(log.id).push_bind(event.seq.cast_signed()).push_bind(event.time);
+                row.push_bind(&event.kind).push_bind(sinks).push("1");
+            });
+            insert.build().execute(&mut *db).await?;
+        }
+        Ok(fresh)
+    }
+}
+
+/// A header from dsh takes over the log whose header had to be estimated, which is never earlier.
+pub(super) async fn find_log(
+    db: &mut SqliteConnection,
+    batch: &Batch,
+) -> Result<Log, JournalError> {
+    let header = &batch.header;
+    let query = sqlx::query_as(
+        "SELECT id, next_seq, estimated FROM logs
+         WHERE session_id = ?1 AND (created_at = ?2 OR (estimated AND created_at BETWEEN ?2 AND ?2 + 60000))
+         ORDER BY created_at",
+    );
+    let found: Option<(i64, u64, bool)> =
+        query.bind(&header.id).bind(header.created_at).fetch_optional(&mut *db).await?;
+    if let Some((id, next_seq, estimated)) = found
+        && (!estimated || batch.estimated)
+    {
+        return Ok(Log { id, next_seq });
+    }
+    let query = sqlx::query_as(
+        "INSERT INTO logs (id, session_id, created_at, estimated, header) VALUES (?, ?, ?, ?, ?)
+         ON CONFLICT (id) DO UPDATE SET created_at = excluded.created_at, estimated = 0, header = excluded.header
+         RETURNING id, next_seq",
+    );
+    let query = query.bind(found.map(|(id, ..)| id)).bind(&header.id).bind(header.created_at);
+    let (id, next_seq) =
+        query.bind(batch.estimated).bind(serde_json::to_string(header)?).fetch_one(db).await?;
+    Ok(Log { id, next_seq })
+}
+
+/// Journals the events that no gap holds back, with those that were waiting for them.
+///
+/// An event below `next_seq` is one of a log that branched, or of a gap that was given up on. Nothing
+/// is missing before it, so it goes straight through.
+pub(super) async fn release(
+    db: &mut SqliteConnection,
+    Log { id, mut next_seq }: Log,
+    mut events: Vec<Addressed>,
+    now: Timestamp,
+) -> Result<(), JournalError> {
+    let before = next_seq;
+    let query = sqlx::query_scalar("SELECT seq FROM waiting WHERE log_id = ?");
+    let mut seqs: Vec<u64> = query.bind(id).fetch_all(&mut *db).await?;
+    let were_waiting = !seqs.is_empty();
+    seqs.extend(events.iter().map(|(event, _)| event.seq));
+    seqs.sort_unstable();
+    for seq in &seqs {
+        next_seq += u64::from(*seq == next_seq);
+    }
+    if were_waiting {
+        let query = sqlx::query_as(
+            "DELETE FROM waiting WHERE log_id = ? AND seq < ? RETURNING seq, time, type, json, sinks",
+        );
+        let rows = query.bind(id).bind(next_seq.cast_signed()).fetch_all(&mut *db).await?;
+        events.extend(
+            rows.into_iter()
+                .map(|(seq, time, kind, json, sinks)| (raw_event((seq, time, kind, json)), sinks)),
+        );
+    }
+    events.sort_by_key(|(event, _)| (event.seq, event.time));
+    let early = events.split_off(events.partition_point(|(event, _)| event.seq < next_seq));
+
+    let into_journal = "INSERT INTO journal (log_id, seq, time, type, sinks, json, received_at) ";
+    insert(db, into_journal, id, &in_order_of_life(events), Some(now)).await?;
+    insert(db, "INSERT INTO waiting ", id, &early, None).await?;
+    // Each gap gets the whole timeout, counted from when it became the first.
+    let query = sqlx::query(
+        "UPDATE logs SET next_seq = ?1, touched_at = ?2,
+             gap_since = CASE WHEN NOT ?3 THEN NULL WHEN ?4 THEN ?2 ELSE coalesce(gap_since, ?2) END
+         WHERE id = ?5",
+    );
+    let has_gap = seqs.last().is_some_and(|last| *last >= next_seq);
+    let query =
+        query.bind(next_seq.cast_signed()).bind(now.0).bind(has_gap).bind(next_seq != before);
+    query.bind(id).execute(db).await?;
+    Ok(())
+}
+
+/// Where a seq occurs twice, dsh crashed: all of its first life goes before any of its second.
+fn in_order_of_life(mut events: Vec<Addressed>) -> Vec<Addressed> {
+    if events.windows(2).any(|pair| pair[0].0.seq == pair[1].0.seq) {
+        events.sort_by_key(|(event, _)| (event.time, event.seq));
+    }
+    events
+}
+
+async fn insert(
+    db: &mut SqliteConnection,
+    statement: &'static str,
+    log_id: i64,
+    events: &[Addressed],
+    received_at: Option<Timestamp>,
+) -> Result<(), JournalError> {
+    for chunk in events.chunks(ROWS_PER_INSERT) {
+        let mut insert = QueryBuilder::new(statement);
+        insert.push_values(chunk, |mut row, (event, sinks)| {
+            row.push_bind(log_id).push_bind(event.seq.cast_signed()).push_bind(event.time);
+            row.push_bind(&event.kind).push_bind(sinks).push_bind(&*event.json);
+            if let Some(received_at) = received_at {
+                row.push_bind(received_at.0);
+            }
+        });
+        insert.build().execute(&mut *db).await?;
+    }
+    Ok(())
+}

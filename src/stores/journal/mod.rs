@@ -1,0 +1,213 @@
+//! The journal, in `relay.db`: an outbox of dsh's events that each sink reads at its own pace.
+
+mod append;
+mod upkeep;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::TryStreamExt;
+
+use super::RelayDb;
+use crate::dsh::event::RawEvent;
+use crate::dsh::frames::Header;
+use crate::journal::{Entry, SetAside, Sink};
+use crate::time::Timestamp;
+
+/// What a sink takes at a time.
+const READ_EVENTS: u32 = 2000;
+const READ_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the journal failed: {0}")]
+pub struct JournalError(pub String);
+
+impl From<sqlx::Error> for JournalError {
+    fn from(error: sqlx::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl From<serde_json::Error> for JournalError {
+    fn from(error: serde_json::Error) -> Self {
+        Self(format!("a stored value is not valid: {error}"))
+    }
+}
+
+type EventRow = (u64, i64, String, String);
+
+fn raw_event((seq, time, kind, json): EventRow) -> RawEvent {
+    RawEvent { seq, time, kind, json: json.into() }
+}
+
+/// What a sink got, and the position that it has reached with it.
+pub struct Stretch {
+    pub entries: Vec<Entry>,
+    pub end: i64,
+}
+
+#[derive(Clone)]
+pub struct JournalStore {
+    db: RelayDb,
+    pub id: Arc<str>,
+    pub created_at: Timestamp,
+}
+
+impl JournalStore {
+    pub async fn open(db: RelayDb) -> Result<Self, JournalError> {
+        let query = sqlx::query_as("SELECT id, created_at FROM journal_identity");
+        let (id, created_at): (String, i64) = query.fetch_one(&db.readers).await?;
+        Ok(Self { db, id: id.into(), created_at: Timestamp(created_at) })
+    }
+
+    /// The newest position, also when its entry has been trimmed.
+    pub async fn head(&self) -> Result<i64, JournalError> {
+        let query = sqlx::query_scalar(
+            "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'journal'",
+        );
+        Ok(query.fetch_one(&self.db.readers).await?)
+    }
+
+    /// The entries for `sink` after the position `after`, as far as they were received by `until`.
+    pub async fn read(
+        &self,
+        sink: Sink,
+        after: i64,
+        until: Timestamp,
+    ) -> Result<Stretch, JournalError> {
+        let query = sqlx::query_as(
+            "SELECT position, received_at, log_id, header, seq, time, type, CASE WHEN sinks & ? THEN json END
+             FROM journal JOIN logs ON logs.id = log_id WHERE position > ? ORDER BY position LIMIT ?",
+        );
+        type Row = (i64, i64, i64, String, u64, i64, String, Option<String>);
+        let mut rows =
+            query.bind(sink as i32).bind(after).bind(READ_EVENTS).fetch(&self.db.readers);
+        let mut headers: HashMap<i64, Arc<Header>> = HashMap::new();
+        let (mut stretch, mut bytes) = (Stretch { entries: Vec::new(), end: after }, 0);
+        while bytes < READ_BYTES
+            && let Some::<Row>((position, received_at, log_id, header, seq, time, kind, json)) =
+                rows.try_next().await?
+            && received_at <= until.0
+        {
+            stretch.end = position;
+            let Some(json) = json else { continue };
+            bytes += json.len();
+            let header = match headers.get(&log_id) {
+                Some(header) => header.clone(),
+                None => headers.entry(log_id).or_insert(serde_json::from_str(&header)?).clone(),
+            };
+            stretch.entries.push(Entry {
+                position,
+                log_id,
+                header,
+                event: raw_event((seq, time, kind, json)),
+            });
+        }
+        Ok(stretch)
+    }
+
+    /// The newest `limit` message events that came before `entry` in its log, oldest first. Where dsh
+    /// reused a seq after a crash, only the event that it went on from counts.
+    pub async fn messages_before(
+        &self,
+        entry: &Entry,
+        limit: u32,
+    ) -> Result<Vec<RawEvent>, JournalError> {
+        let query = sqlx::query_as(
+            "SELECT seq, time, type, json FROM journal AS event
+             WHERE log_id = ?1 AND seq < ?2 AND (type LIKE '%/message' OR type = 'tool/result')
+                 AND NOT EXISTS (
+                     SELECT 1 FROM journal WHERE log_id = ?1 AND seq = event.seq
+                         AND time > event.time AND time <= ?3
+                 ) AND time <= ?3
+             ORDER BY seq DESC LIMIT ?4",
+        );
+        let query =
+            query.bind(entry.log_id).bind(entry.event.seq.cast_signed()).bind(entry.event.time);
+        let mut rows: Vec<EventRow> = query.bind(limit).fetch_all(&self.db.readers).await?;
+        rows.dedup_by_key(|row| row.0);
+        Ok(rows.into_iter().rev().map(raw_event).collect())
+    }
+
+    /// The header of the log that holds `event` and everything before it, if there is one.
+    pub async fn log_through(
+        &self,
+        session_id: &str,
+        event: &RawEvent,
+    ) -> Result<Option<(Header, bool)>, JournalError> {
+        let query = sqlx::query_as(
+            "SELECT header, estimated FROM logs JOIN seen ON log_id = logs.id
+             WHERE session_id = ? AND seq = ? AND time = ? AND type = ? AND kept AND seq < next_seq",
+        );
+        let query =
+            query.bind(session_id).bind(event.seq.cast_signed()).bind(event.time).bind(&event.kind);
+        let found: Option<(String, bool)> = query.fetch_optional(&self.db.readers).await?;
+        found.map(|(header, estimated)| Ok((serde_json::from_str(&header)?, estimated))).transpose()
+    }
+
+    /// Whether the journal has the event, or once had it.
+    pub async fn has_seen(&self, session_id: &str, event: &RawEvent) -> Result<bool, JournalError> {
+        let query = sqlx::query_scalar(
+            "SELECT count(*) > 0 FROM logs JOIN seen ON log_id = logs.id
+             WHERE session_id = ? AND seq = ? AND time = ? AND type = ? AND seq < next_seq",
+        );
+        let query =
+            query.bind(session_id).bind(event.seq.cast_signed()).bind(event.time).bind(&event.kind);
+        Ok(query.fetch_one(&self.db.readers).await?)
+    }
+
+    /// How many events of the session's newest log the journal has taken without a gap.
+    pub async fn length(&self, session_id: &str) -> Result<Option<u64>, JournalError> {
+        let query = sqlx::query_scalar(
+            "SELECT next_seq FROM logs WHERE session_id = ? ORDER BY created_at DESC",
+        );
+        Ok(query.bind(session_id).fetch_optional(&self.db.readers).await?)
+    }
+
+    pub async fn cursor(&self, sink: Sink) -> Result<i64, JournalError> {
+        let query = sqlx::query_scalar("SELECT position FROM sink_cursors WHERE sink = ?");
+        Ok(query.bind(sink.name()).fetch_optional(&self.db.readers).await?.unwrap_or(0))
+    }
+
+    pub async fn save_cursor(&self, sink: Sink, position: i64) -> Result<(), JournalError> {
+        save_cursor(&self.db.writer, sink, position).await
+    }
+
+    pub async fn set_aside(&self, item: &SetAside) -> Result<(), JournalError> {
+        set_aside(&self.db.writer, item).await
+    }
+
+    /// Newest first.
+    pub async fn list_set_aside(&self, limit: u32) -> Result<Vec<SetAside>, JournalError> {
+        let query = sqlx::query_as(
+            "SELECT source, session_id, item, problem, substr(content, 1, 2000) FROM set_aside ORDER BY id DESC LIMIT ?",
+        );
+        let item = |(source, session_id, item, problem, content)| SetAside {
+            source,
+            session_id,
+            item,
+            problem,
+            content,
+        };
+        Ok(query.bind(limit).fetch_all(&self.db.readers).await?.into_iter().map(item).collect())
+    }
+}
+
+async fn save_cursor(
+    db: impl sqlx::SqliteExecutor<'_>,
+    sink: Sink,
+    position: i64,
+) -> Result<(), JournalError> {
+    let query = sqlx::query("INSERT OR REPLACE INTO sink_cursors VALUES (?, ?)");
+    query.bind(sink.name()).bind(position).execute(db).await?;
+    Ok(())
+}
+
+async fn set_aside(db: impl sqlx::SqliteExecutor<'_>, item: &SetAside) -> Result<(), JournalError> {
+    let SetAside { source, session_id, item, problem, content } = item;
+    tracing::error!(source, session = session_id, item, problem, "set aside; see /admin/set-aside");
+    let query = sqlx::query("INSERT OR REPLACE INTO set_aside VALUES (NULL, ?, ?, ?, ?, ?, ?)");
+    let query = query.bind(Timestamp::now().0).bind(source).bind(session_id).bind(item);
+    query.bind(problem).bind(content).execute(db).await?;
+    Ok(())
+}

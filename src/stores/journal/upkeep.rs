@@ -1,0 +1,76 @@
+//! Gives up on gaps, trims old sessions, and measures the journal.
+
+use super::append::{Log, release};
+use super::{JournalError, JournalStore, set_aside};
+use crate::journal::SetAside;
+use crate::time::Timestamp;
+
+/// So that one round does not keep task writes waiting.
+const LOGS_PER_ROUND: u32 = 50;
+
+pub struct Measures {
+    /// Of all that is in `relay.db`.
+    pub bytes: i64,
+    pub sessions_with_gaps: i64,
+    pub set_aside: i64,
+}
+
+impl JournalStore {
+    /// Lets the sessions whose gap is older than `before` go on without the missing events.
+    pub async fn skip_gaps(&self, before: Timestamp, now: Timestamp) -> Result<(), JournalError> {
+        let mut db = self.db.writer.begin().await?;
+        let query = sqlx::query_as(
+            "SELECT id, session_id, next_seq, (SELECT min(seq) FROM waiting WHERE log_id = id)
+             FROM logs WHERE gap_since <= ? LIMIT ?",
+        );
+        let gaps: Vec<(i64, String, u64, u64)> =
+            query.bind(before.0).bind(LOGS_PER_ROUND).fetch_all(&mut *db).await?;
+        for (id, session_id, missing, present) in gaps {
+            release(&mut db, Log { id, next_seq: present }, Vec::new(), now).await?;
+            let gap = SetAside {
+                source: "journal".to_owned(),
+                session_id,
+                item: format!("events {missing} to {}", present.saturating_sub(1)),
+                problem:
+                    "did not arrive within journal.gap_timeout; they are still taken if they come"
+                        .to_owned(),
+                content: String::new(),
+            };
+            set_aside(&mut *db, &gap).await?;
+        }
+        Ok(db.commit().await?)
+    }
+
+    /// Drops the events of sessions that have had none since `before`, and that end at or before the
+    /// position `passed`.
+    pub async fn trim(&self, before: Timestamp, passed: i64) -> Result<(), JournalError> {
+        let mut db = self.db.writer.begin().await?;
+        let query = sqlx::query_scalar(
+            "SELECT id FROM logs WHERE touched_at <= ? AND gap_since IS NULL
+                 AND NOT EXISTS (SELECT 1 FROM journal WHERE log_id = logs.id AND position > ?)
+             ORDER BY touched_at LIMIT ?",
+        );
+        let logs: Vec<i64> =
+            query.bind(before.0).bind(passed).bind(LOGS_PER_ROUND).fetch_all(&mut *db).await?;
+        for id in logs {
+            for statement in [
+                "DELETE FROM journal WHERE log_id = ?",
+                "UPDATE seen SET kept = 0 WHERE log_id = ?",
+                "UPDATE logs SET touched_at = NULL WHERE id = ?",
+            ] {
+                sqlx::query(statement).bind(id).execute(&mut *db).await?;
+            }
+        }
+        Ok(db.commit().await?)
+    }
+
+    pub async fn measure(&self) -> Result<Measures, JournalError> {
+        let query = sqlx::query_as(
+            "SELECT (page_count - freelist_count) * page_size,
+                 (SELECT count(*) FROM logs WHERE gap_since IS NOT NULL), (SELECT count(*) FROM set_aside)
+             FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
+        );
+        let (bytes, sessions_with_gaps, set_aside) = query.fetch_one(&self.db.readers).await?;
+        Ok(Measures { bytes, sessions_with_gaps, set_aside })
+    }
+}

@@ -1,0 +1,170 @@
+//! Where the four databases spell the same thing differently.
+
+use serde_json::Value;
+
+use crate::time::Timestamp;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    Sqlite,
+    Postgres,
+    MySql,
+    SqlServer,
+}
+
+impl Dialect {
+    pub fn begin(self) -> &'static str {
+        match self {
+            Self::Sqlite => "BEGIN IMMEDIATE",
+            Self::Postgres | Self::MySql => "BEGIN",
+            Self::SqlServer => "BEGIN TRANSACTION",
+        }
+    }
+
+    pub fn rollback(self) -> &'static str {
+        match self {
+            // Some errors have rolled the transaction back already.
+            Self::SqlServer => "IF @@TRANCOUNT > 0 ROLLBACK",
+            _ => "ROLLBACK",
+        }
+    }
+
+    /// The columns, each cast to text.
+    pub fn as_text(self, columns: &str) -> String {
+        let text = match self {
+            Self::Sqlite | Self::Postgres => "TEXT",
+            Self::MySql => "CHAR",
+            Self::SqlServer => "NVARCHAR(MAX)",
+        };
+        columns
+            .split(", ")
+            .map(|column| format!("CAST({column} AS {text})"))
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+
+    /// Goes after an `ORDER BY`.
+    pub fn first(self, count: usize) -> String {
+        match self {
+            Self::SqlServer => format!(" OFFSET 0 ROWS FETCH NEXT {count} ROWS ONLY"),
+            _ => format!(" LIMIT {count}"),
+        }
+    }
+
+    pub fn length_of(self, column: &str) -> String {
+        format!("{}(RTRIM({column}))", if self == Self::SqlServer { "LEN" } else { "LENGTH" })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Param {
+    Text(Option<String>),
+    Integer(i64),
+}
+
+/// A statement under construction. Values only ever go in as parameters.
+#[derive(Clone, Debug)]
+pub struct Sql {
+    dialect: Dialect,
+    pub text: String,
+    pub params: Vec<Param>,
+}
+
+impl Sql {
+    pub fn new(dialect: Dialect, text: &str) -> Self {
+        Self { dialect, text: text.to_owned(), params: Vec::new() }
+    }
+
+    pub fn then(mut self, text: &str) -> Self {
+        self.text.push_str(text);
+        self
+    }
+
+    /// `postgres_type` is for PostgreSQL, which converts no text by itself.
+    fn param(mut self, param: Param, postgres_type: &str) -> Self {
+        self.params.push(param);
+        let number = self.params.len();
+        let placeholder = match self.dialect {
+            Dialect::Sqlite | Dialect::MySql => "?".to_owned(),
+            Dialect::Postgres => format!("${number}::{postgres_type}"),
+            Dialect::SqlServer => format!("@P{number}"),
+        };
+        self.then(&placeholder)
+    }
+
+    pub fn text<'a>(self, value: impl Into<Option<&'a str>>) -> Self {
+        self.param(Param::Text(value.into().map(str::to_owned)), "text")
+    }
+
+    /// A value for a `CHAR(36)` column. Compared as text, it could not use the column's index.
+    pub fn key(self, value: &str) -> Self {
+        self.indexed(value, "bpchar")
+    }
+
+    fn indexed(self, value: &str, postgres_type: &str) -> Self {
+        let param = Param::Text(Some(value.to_owned()));
+        match self.dialect {
+            Dialect::SqlServer => {
+                self.then("CAST(").param(param, postgres_type).then(" AS VARCHAR(100))")
+            }
+            _ => self.param(param, postgres_type),
+        }
+    }
+
+    pub fn integer(self, value: i64) -> Self {
+        self.param(Param::Integer(value), "bigint")
+    }
+
+    pub fn json(self, value: Option<&Value>) -> Self {
+        self.param(Param::Text(value.map(Value::to_string)), "jsonb")
+    }
+
+    pub fn time(self, value: Option<Timestamp>) -> Self {
+        // SQLite orders these as text, so they must be spelled exactly as Prisma spells them.
+        let spell = |time: Timestamp| match self.dialect {
+            Dialect::Sqlite => time.to_string().replace('Z', "+00:00"),
+            Dialect::SqlServer => time.to_string().replace('Z', ""),
+            _ => time.to_string().replace('Z', "").replace('T', " "),
+        };
+        let text = value.map(spell);
+        self.param(Param::Text(text), "timestamp")
+    }
+
+    /// For the columns that keep whole seconds, where some databases would round and others cut.
+    pub fn message_time(self, value: Timestamp) -> Self {
+        let whole = matches!(self.dialect, Dialect::Postgres | Dialect::MySql);
+        self.time(Some(if whole { Timestamp(value.0 - value.0.rem_euclid(1000)) } else { value }))
+    }
+
+    /// The condition on `session_id`. MySQL and SQL Server usually compare text without case.
+    pub fn of_session(self, id: &str) -> Self {
+        let sql = self.then(" session_id = ").indexed(id, "text");
+        match sql.dialect {
+            Dialect::MySql => {
+                sql.then(" AND CAST(session_id AS BINARY) = CAST(").text(id).then(" AS BINARY)")
+            }
+            Dialect::SqlServer => {
+                sql.then(" AND session_id COLLATE Latin1_General_BIN2 = ").indexed(id, "")
+            }
+            _ => sql,
+        }
+    }
+
+    /// Adds each item with a comma between them.
+    pub fn each<T>(
+        self,
+        items: impl IntoIterator<Item = T>,
+        add: impl Fn(Self, T) -> Self,
+    ) -> Self {
+        let separated =
+            |sql: Self, (index, item)| add(sql.then(if index == 0 { "" } else { ", " }), item);
+        items.into_iter().enumerate().fold(self, separated)
+    }
+
+    /// A little more than what goes on the wire.
+    pub fn bytes(&self) -> usize {
+        let size =
+            |param: &Param| if let Param::Text(Some(text)) = param { text.len() + 16 } else { 16 };
+        self.text.len() + self.params.iter().map(size).sum::<usize>()
+    }
+}
