@@ -120,6 +120,7 @@ impl Courier {
                 match written {
                     Ok(Written::Done) => self.attach(record, None, listener, turns_ahead),
                     Ok(Written::RepeatedMessage) => listener.reject(Rejection::RepeatedMessage),
+                    Ok(Written::Overtaken) => listener.reject(Rejection::NotLive),
                     Err(error) => listener.reject(Rejection::Error(error.into())),
                 }
             }

@@ -46,6 +46,8 @@ pub enum Body {
     AssistantAttempt,
     ToolCall(ToolCall),
     ToolResult(ToolResult),
+    /// A tool that a program of the `ptc` preset has called, with its result.
+    ProgramCall(ProgramCall),
     ApprovalAsked(ApprovalAsked),
     ApprovalDecided(ApprovalDecided),
     SubagentCatalog(SubagentCatalog),
@@ -101,6 +103,7 @@ impl Envelope<'_> {
             "assistant/attempt" => Body::AssistantAttempt,
             "tool/call" => Body::ToolCall(from_str(data)?),
             "tool/result" => Body::ToolResult(from_str(data)?),
+            "tool/ptc-dispatch" => from_str(data).map_or(Body::Other, Body::ProgramCall),
             "approval/asked" => Body::ApprovalAsked(from_str(data)?),
             "approval/decided" => Body::ApprovalDecided(from_str(data)?),
             "subagent/catalog" => Body::SubagentCatalog(from_str(data)?),
@@ -251,6 +254,17 @@ pub struct ToolResult {
     pub error: Option<ToolError>,
     /// Kept as text: a tool may put anything here, at any depth.
     pub meta: Option<Box<RawValue>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ProgramCall {
+    /// The call that runs the program.
+    pub root_call_id: String,
+    pub name: String,
+    pub arguments: Value,
+    pub content: Vec<Block>,
+    pub is_error: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -28,18 +28,22 @@ struct Tables {
 impl Tables {
     fn apply(&mut self, Write { record, message }: &Write) -> Written {
         let TaskRecord { context, task, .. } = &**record;
+        let stands = |old: &Arc<TaskRecord>| {
+            old.revision >= record.revision || old.task.status.state.is_terminal()
+        };
+        let is_late = self.tasks.get(&task.id).is_some_and(stands);
         if let Some(key) = message {
             let id = (context.owner.clone(), key.message_id.clone());
             if self.messages.contains_key(&id) {
                 return Written::RepeatedMessage;
             }
+            if is_late {
+                return Written::Overtaken;
+            }
             self.messages
                 .insert(id, SeenMessage { task_id: task.id.clone(), digest: key.digest.clone() });
         }
-        let stands = |old: &Arc<TaskRecord>| {
-            old.revision >= record.revision || old.task.status.state.is_terminal()
-        };
-        if !self.tasks.get(&task.id).is_some_and(stands) {
+        if !is_late {
             let id = (context.owner.clone(), context.id.clone());
             self.contexts.entry(id).or_insert_with(|| context.clone());
             self.session_owners

@@ -53,9 +53,11 @@ pub struct Write {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Written {
-    /// Also when the write came too late to matter.
+    /// Also when a write without a message came too late to matter.
     Done,
     RepeatedMessage,
+    /// The task has moved on since the message was added to it, so the message is not accepted.
+    Overtaken,
 }
 
 #[derive(Clone, Debug, PartialEq)]

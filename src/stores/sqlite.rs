@@ -104,7 +104,7 @@ async fn apply(db: &mut SqliteConnection, write: &Write) -> Result<Written, Stor
             .await?;
     }
     // 3, 4, 5 and 7 are the terminal states.
-    sqlx::query(
+    let upsert = sqlx::query(
         "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
          ON CONFLICT (id) DO UPDATE SET state = excluded.state, status_at = excluded.status_at,
              unfinished = excluded.unfinished, revision = excluded.revision, record = excluded.record
@@ -119,9 +119,14 @@ async fn apply(db: &mut SqliteConnection, write: &Write) -> Result<Written, Stor
     .bind(run.is_some())
     .bind(revision)
     .bind(serde_json::to_string(&write.record)?)
-    .execute(db)
+    .execute(&mut *db)
     .await?;
-    Ok(Written::Done)
+    let Some(key) = write.message.as_ref().filter(|_| upsert.rows_affected() == 0) else {
+        return Ok(Written::Done);
+    };
+    let release = sqlx::query("DELETE FROM messages WHERE owner = ? AND message_id = ?");
+    release.bind(&context.owner).bind(&key.message_id).execute(db).await?;
+    Ok(Written::Overtaken)
 }
 
 fn filtered(select: &'static str, query: &Query) -> QueryBuilder<Sqlite> {

@@ -56,6 +56,12 @@ async fn a_message_is_accepted_once_for_each_owner() {
             .await
             .unwrap();
         assert_eq!(written, [Written::Done, Written::RepeatedMessage, Written::Done]);
+        let late = Write {
+            message: Some(MessageKey { message_id: "late".into(), ..key.clone() }),
+            ..keyed("ann", "a1")
+        };
+        assert_eq!(store.write(&[late]).await.unwrap(), [Written::Overtaken]);
+        assert_eq!(store.message("ann", "late").await.unwrap(), None);
         assert_eq!(store.message("ann", "m").await.unwrap().unwrap().task_id, "a1");
         assert_eq!(
             (store.get("b1").await.unwrap(), store.context("ann", "b").await.unwrap()),

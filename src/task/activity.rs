@@ -67,6 +67,17 @@ impl Activity {
                 return Some(ToolNote::Call(call.clone()));
             }
             Body::ToolResult(result) => return Some(self.close_call(result)),
+            Body::ProgramCall(inner) if !inner.is_error => {
+                let outer = self.calls.iter().find(|(call, _)| call.call_id == inner.root_call_id);
+                let since = outer.map_or(event.time, |(_, time)| *time);
+                let (call_id, name) = (inner.root_call_id.clone(), inner.name.clone());
+                let result: String = inner.content.iter().map(block_text).collect();
+                self.note_background(
+                    &ToolCall { call_id, name, arguments: inner.arguments.to_string() },
+                    since,
+                    &result,
+                );
+            }
             Body::SubagentCatalog(catalog) => {
                 let (call_id, since) =
                     self.delegating_call(&catalog.label).unwrap_or((String::new(), event.time));
@@ -140,7 +151,7 @@ impl Activity {
         let call_id = &call.call_id;
         for child in &mut self.children {
             if child.state == ChildState::Foreground
-                && call.name != "workflow"
+                && !matches!(call.name.as_str(), "workflow" | "run_code")
                 && result.contains(&child.id)
             {
                 (child.state, child.call_id) = (ChildState::Background, call_id.clone());

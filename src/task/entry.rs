@@ -145,6 +145,10 @@ impl Entry {
         }
     }
 
+    pub fn note_unheard(&mut self, input: &Input) {
+        self.note_undelivered(&format!("message {}: the task ended first", input.message_id));
+    }
+
     /// Ends the run. Returns true when another follows in this task, as the plugin style allows.
     pub fn finish(&mut self, outcome: &Outcome, produced: &Yield, scene: &mut Scene) -> bool {
         let plugin = scene.config.a2a.style == Style::Plugin;
@@ -158,7 +162,10 @@ impl Entry {
         let message = (!text.is_empty()).then(|| self.say(&message_id, vec![Part::text(text)]));
         self.close_answer(scene);
 
-        let mut later = if rests { std::mem::take(&mut self.run.later) } else { Vec::new() };
+        let mut later = std::mem::take(&mut self.run.later);
+        for dropped in later.extract_if(.., |_| !rests) {
+            self.note_unheard(&dropped);
+        }
         let inputs: Vec<_> = later.drain(..later.len().min(1)).collect();
         let base_url = std::mem::take(&mut self.run.base_url);
         self.run = Run { queued_at: self.run.queued_at, base_url, inputs, later, ..Run::default() };

@@ -3,7 +3,7 @@
 //! It starts at the task's baseline and skips events that it has seen, so live handling, catching
 //! up after a gap and recovery after a restart are the same thing to it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::Deserialize;
 
@@ -50,10 +50,13 @@ pub struct TaskFold {
     /// The request ids that a turn has taken.
     taken: HashSet<String>,
     /// The queue items in which our children, jobs and goal speak to the agent.
-    reports: HashSet<String>,
+    /// A child's comes with its text.
+    reports: BTreeMap<String, String>,
     ended_jobs: Vec<String>,
-    /// An opening turn took a report of ours, and took something of someone else's.
-    opening: (bool, bool),
+    /// The reports that a turn which is not known to be ours has taken.
+    taken_reports: Vec<String>,
+    /// The opening turn has taken a prompt of someone else's.
+    opens_foreign: bool,
     approvals: Vec<ApprovalAsked>,
     /// The index of the next delta, while one of our model calls streams.
     next_delta: Option<u64>,
@@ -73,9 +76,10 @@ impl TaskFold {
             job_report_due: false,
             request_prefix: format!("{REQUEST_PREFIX}{task_id}:"),
             taken: HashSet::new(),
-            reports: HashSet::new(),
+            reports: BTreeMap::new(),
             ended_jobs: Vec::new(),
-            opening: (false, false),
+            taken_reports: Vec::new(),
+            opens_foreign: false,
             approvals: Vec::new(),
             next_delta: None,
         }
@@ -98,7 +102,7 @@ impl TaskFold {
     }
 
     pub fn queued_reports(&self) -> impl Iterator<Item = &Queued> {
-        self.log.queued().filter(|item| self.reports.contains(&item.id))
+        self.log.queued().filter(|item| self.reports.contains_key(&item.id))
     }
 
     /// Whether a further turn of ours is sure to come, or is running. Jobs may or may not end.
@@ -112,8 +116,18 @@ impl TaskFold {
 
     /// For when dsh has gone quiet without acting on a report.
     pub fn give_up_on_reports(&mut self) {
-        self.reports.clear();
+        self.taken_reports.extend(std::mem::take(&mut self.reports).into_values());
+        self.pass_on_reports();
         self.job_report_due = false;
+    }
+
+    /// No turn of ours will read these, so the caller gets the children's own words.
+    fn pass_on_reports(&mut self) {
+        for text in std::mem::take(&mut self.taken_reports) {
+            if self.failure().is_none() {
+                self.answer.commit(&text);
+            }
+        }
     }
 
     /// Whether one of our turns is waiting for `request`. `$events` does not say whose it is.
@@ -136,13 +150,26 @@ impl TaskFold {
         let removed = self.log.advance(event);
         self.follow_background(event);
         match &event.body {
-            Body::TurnStart => (self.turn, self.opening) = (Turn::Opening, (false, false)),
+            Body::TurnStart => (self.turn, self.opens_foreign) = (Turn::Opening, false),
             Body::InboxSpliced(splice) => self.splice(splice, &removed),
             Body::StepStart | Body::TurnEnd(_) if self.turn == Turn::Opening => {
-                self.turn = if self.opening == (true, false) { Turn::Ours } else { Turn::Foreign };
+                let is_ours = !self.opens_foreign && !self.taken_reports.is_empty();
+                self.turn = if is_ours { Turn::Ours } else { Turn::Foreign };
             }
             Body::Resumed => self.dsh_restarted(),
             _ => {}
+        }
+        match self.turn {
+            Turn::Ours => self.taken_reports.clear(),
+            Turn::Foreign => self.pass_on_reports(),
+            // A workflow that runs as a job starts its children between turns.
+            Turn::None
+                if matches!(event.body, Body::SubagentCatalog(_))
+                    && !self.activity.jobs.is_empty() =>
+            {
+                self.activity.start(event);
+            }
+            Turn::None | Turn::Opening => {}
         }
         let note = if self.turn == Turn::Ours { self.own_event(event) } else { None };
         if let Body::TurnEnd(_) = event.body {
@@ -243,7 +270,10 @@ impl TaskFold {
     fn splice(&mut self, splice: &Splice, removed: &[Queued]) {
         for message in &splice.inserted {
             if self.is_our_report(message) {
-                self.reports.insert(message.id.clone());
+                let blocks =
+                    message.content.iter().filter(|_| !message.source.sender_session_id.is_empty());
+                let text = blocks.map(|block| block.text.as_str()).collect::<Vec<_>>().join("\n");
+                self.reports.insert(message.id.clone(), text);
                 self.job_report_due &= message.source.kind != "tool-jobs";
             }
         }
@@ -251,10 +281,10 @@ impl TaskFold {
             if self.is_our_prompt(item) {
                 self.taken.insert(item.source.rpc_id.clone());
                 self.turn = Turn::Ours;
-            } else if self.reports.remove(&item.id) {
-                self.opening.0 = true;
+            } else if let Some(text) = self.reports.remove(&item.id) {
+                self.taken_reports.push(text);
             } else if matches!(item.source.kind.as_str(), "user" | "schedule" | "goal") {
-                self.opening.1 = true;
+                self.opens_foreign = true;
             }
         }
     }

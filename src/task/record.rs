@@ -54,7 +54,8 @@ pub struct Run {
     pub(super) began: bool,
     pub(super) stop: Option<StopCause>,
     pub(super) offer: Option<Offer>,
-    pub(super) has_offered: bool,
+    /// Set once a request has been offered: the text, if any, of the latest reply that dsh took.
+    pub(super) last_reply: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

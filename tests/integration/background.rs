@@ -143,3 +143,49 @@ async fn a_cancel_kills_the_jobs() {
         "killed"
     );
 }
+
+#[tokio::test]
+async fn a_failed_task_leaves_no_child_running() {
+    let relay = Setup::attached().start();
+    let task = relay.submit(message(&subagent("@stream 100000 50"))).await;
+    relay.when(&task, |task| answer(task).contains("started subagent")).await;
+    assert_eq!(status_text(&relay.send(to(&task, "@fail 400")).await), "scripted 400");
+    assert!(!Dsh::shared().is_busy(text(&task["contextId"])).await);
+}
+
+#[tokio::test]
+async fn a_report_that_someone_elses_turn_takes_still_reaches_the_caller() {
+    let relay = Setup::attached().start();
+    let task = relay.submit(message(&subagent("@stream 30 50"))).await;
+    relay.when(&task, |task| answer(task).contains("started subagent")).await;
+    Dsh::shared().prompt(text(&task["contextId"]), "@stream 70 50").await;
+    let answer = answer(&relay.settled(&task).await);
+    assert!(answer.ends_with(&numbered(30)) && !answer.contains("w30"), "{answer}");
+}
+
+#[tokio::test]
+async fn a_childs_presented_file_is_an_artifact() {
+    let write = tool("write", json!({"file_path": "a.txt", "content": "alpha"}));
+    let presenter = subagent(&tool("present", json!({"files": [{"path": "a.txt"}]})));
+    let task = Setup::attached().start().send(message(&format!("{write}\n{presenter}"))).await;
+    assert_eq!(task["artifacts"][1]["parts"][0]["raw"], "YWxwaGE=");
+}
+
+#[tokio::test]
+#[ignore = "needs dsh's sandbox; scripts/test-all runs it"]
+async fn children_of_programs_and_of_background_workflows_are_the_tasks_too() {
+    let code = r#"await tools.subagent({description: "H", prompt: "@stream 20 50"}); return "ok""#;
+    let program = tool("run_code", json!({"code": code, "description": "Delegate"}));
+    let task = Setup::attached().set("agent.preset", "ptc").start().send(message(&program)).await;
+    assert!(answer(&task).ends_with(&numbered(20)), "{}", answer(&task));
+
+    let write = json!(tool("write", json!({"file_path": "a.txt", "content": "x"})));
+    let script = format!(r#"await agent("@stream 10 50"); return await agent({write})"#);
+    let meta = json!({"name": "w", "description": "d"});
+    let workflow =
+        tool("workflow", json!({"script": script, "meta": meta, "run_in_background": true}));
+    let events = Setup::attached().start().stream(message(&workflow)).await.end().await;
+    assert!(
+        events.updates("tool-call").into_iter().any(|call| status_data(call)["name"] == "write")
+    );
+}

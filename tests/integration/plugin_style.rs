@@ -133,3 +133,15 @@ async fn the_oddities_of_version_0_3_are_kept() {
     assert_eq!(newest["result"]["id"], task["id"]);
     assert_eq!(old.result("tasks/get", json!({"contextId": "none"})).await, Value::Null);
 }
+
+#[tokio::test]
+async fn a_message_that_waits_behind_a_turn_that_does_not_finish_is_reported() {
+    let relay = plugin();
+    let task = relay.submit(message("@stream 100000 50")).await;
+    let waiting = to(&task, "afterwards");
+    relay.submit(waiting.clone()).await;
+    assert_contains(
+        &relay.cancel(&task).await["metadata"]["notDelivered"],
+        text(&waiting["messageId"]),
+    );
+}

@@ -76,6 +76,9 @@ async fn a_reply_that_comes_twice_does_not_steer() {
     for again in [to(&task, "allow"), decision(&task, "allowed-once")] {
         assert_contains(relay.refused(again).await, "no request is waiting");
     }
+    let task = relay.send(to(&task, colour_question())).await;
+    relay.submit(to(&task, "blue")).await;
+    assert_contains(relay.refused(to(&task, "blue")).await, "no request is waiting");
     relay.cancel(&task).await;
 }
 

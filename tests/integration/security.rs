@@ -28,6 +28,10 @@ async fn each_route_needs_its_role() {
         (Method::GET, "/healthz", [200; 5]),
         (Method::GET, "/readyz", [200; 5]),
         (Method::GET, "/metrics", [401, 401, 403, 403, 200]),
+        (Method::POST, "/webhooks/dsh", [401, 401, 400, 403, 403]),
+        (Method::POST, "/admin/backfill?traces=true", [401, 401, 403, 403, 400]),
+        (Method::POST, "/admin/sessions/s/archive", [401, 401, 403, 403, 200]),
+        (Method::GET, "/admin/set-aside", [401, 401, 403, 403, 200]),
         (Method::POST, "/a2a", [401, 401, 403, 200, 200]),
         (Method::GET, "/a2a/files/t/a/name", [401, 401, 403, 404, 404]),
     ] {

@@ -9,6 +9,8 @@ mod sqlserver;
 mod sqlx_drivers;
 mod tables;
 mod target;
+#[cfg(test)]
+mod tests;
 mod write;
 
 use async_trait::async_trait;

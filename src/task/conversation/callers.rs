@@ -55,7 +55,7 @@ impl Conversation {
         record: TaskRecord,
         incoming: Incoming,
     ) -> Result<Admission, A2aError> {
-        refuse_stray_reply(&incoming.message, false)?;
+        refuse_stray_reply(&incoming.message, None)?;
         self.enqueue(record, TaskState::Working, incoming)
     }
 
@@ -106,7 +106,7 @@ impl Conversation {
             return Ok(None);
         }
         let standard = self.scene.config.a2a.style == Style::Standard;
-        refuse_stray_reply(&message, standard && entry.run.has_offered)?;
+        refuse_stray_reply(&message, entry.run.last_reply.as_deref().filter(|_| standard))?;
         let limit = self.scene.config.limits.queued_tasks;
         let waiting = entry.run.inputs.iter().skip(1).chain(&entry.run.later);
         if waiting.filter(|input| !input.pieces.is_empty()).count() >= limit {
@@ -165,10 +165,11 @@ impl Conversation {
 }
 
 /// A reply that comes twice, or too late, must not reach the agent as an instruction.
-fn refuse_stray_reply(message: &Message, words_count: bool) -> Result<(), A2aError> {
-    if reply::has_reply_data(message)
-        || (words_count && reply::decision_in(&message.text()).is_some())
-    {
+fn refuse_stray_reply(message: &Message, last_reply: Option<&str>) -> Result<(), A2aError> {
+    let text = message.text();
+    let repeats =
+        |last: &str| reply::decision_in(&text).is_some() || (!last.is_empty() && last == text);
+    if reply::has_reply_data(message) || last_reply.is_some_and(repeats) {
         let problem = "this looks like a reply, but no request is waiting for one";
         return Err(A2aError::params("message.parts", problem));
     }

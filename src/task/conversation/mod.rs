@@ -218,6 +218,8 @@ impl Conversation {
             let waited = humantime::format_duration(patience);
             let problem = format!("dsh was out of reach for {waited}: {}", self.scene.trouble);
             while self.wanted_context().is_some() {
+                // "Canceled" would say that the turn has stopped, and nobody knows that.
+                self.entries[0].run.stop = None;
                 self.finish(0, &Outcome::interrupted(&problem));
             }
         }

@@ -2,7 +2,7 @@
 
 use super::Runner;
 use crate::dsh::Address;
-use crate::dsh::event::Event;
+use crate::dsh::event::{Body, Event};
 use crate::dsh::log::LogState;
 use crate::task::activity::Activity;
 use crate::task::conversation::Scene;
@@ -89,15 +89,21 @@ impl Runner {
         let Some((child, call_id)) = self.children.get_mut(child_id).zip(call_id) else { return };
         child.source.parent_call_id = call_id;
         child.feed = Feed::Open;
-        let mut updates = Vec::new();
+        let (mut updates, mut presented) = (Vec::new(), Vec::new());
         for event in events {
             if child.log.has_seen(event) || event.time < child.since {
                 continue;
             }
             child.log.advance(event);
             child.activity.settle(event);
+            if let Body::Presented(files) = &event.body {
+                presented.push((format!("{child_id}-{}", event.seq), files.files.clone()));
+            }
             let tool = child.activity.start(event).filter(|_| event.time >= self.restored_at.0);
             updates.extend(tool.map(|tool| Update::tool(&tool, Some(child.source.clone()))));
+        }
+        for (place, files) in presented {
+            self.present(entry, &place, files, scene);
         }
         for update in updates {
             self.publish_progress(entry, update, scene);

@@ -25,7 +25,7 @@ use super::transcript::Change;
 use super::update::{Details, Kind, Update};
 use crate::a2a::{Artifact, TaskState};
 use crate::config::Style;
-use crate::dsh::event::Event;
+use crate::dsh::event::{Event, PresentedFile};
 use crate::dsh::log::{CatchUp, LogState};
 use crate::time::Timestamp;
 
@@ -123,22 +123,31 @@ impl Runner {
             Some(Note::Tool(tool)) if event.time >= self.restored_at.0 => {
                 self.publish_progress(entry, Update::tool(&tool, None), scene);
             }
-            Some(Note::Files(files)) => {
-                for (index, file) in files.into_iter().enumerate() {
-                    let artifact_id = format!("file-{}-{index}", event.seq);
-                    if !entry.has_artifact(&artifact_id) {
-                        self.files_pending += 1;
-                        scene.effects.push(Effect::Present(Presentation {
-                            task_id: entry.id.to_string(),
-                            artifact_id,
-                            file,
-                            workspace: scene.cwd.clone(),
-                            base_url: entry.run.base_url.clone(),
-                        }));
-                    }
-                }
-            }
+            Some(Note::Files(files)) => self.present(entry, &event.seq.to_string(), files, scene),
             _ => {}
+        }
+    }
+
+    /// `place` tells the event that presented the files from every other.
+    fn present(
+        &mut self,
+        entry: &Entry,
+        place: &str,
+        files: Vec<PresentedFile>,
+        scene: &mut Scene,
+    ) {
+        for (index, file) in files.into_iter().enumerate() {
+            let artifact_id = format!("file-{place}-{index}");
+            if !entry.has_artifact(&artifact_id) {
+                self.files_pending += 1;
+                scene.effects.push(Effect::Present(Presentation {
+                    task_id: entry.id.to_string(),
+                    artifact_id,
+                    file,
+                    workspace: scene.cwd.clone(),
+                    base_url: entry.run.base_url.clone(),
+                }));
+            }
         }
     }
 
@@ -168,13 +177,16 @@ impl Runner {
             // The log has lost a turn that we saw begin, so dsh crashed while the relay was away.
             return Some(Outcome::dsh_stopped());
         }
-        if let Some(failure) = self.fold.failure() {
-            return (self.files_pending == 0).then(|| failure.clone());
+        if let Some(failure) = self.fold.failure().cloned() {
+            // Nobody could cancel what it left running, and its reports would reach the next task.
+            return (self.stop_everything(entry, scene) && self.files_pending == 0)
+                .then_some(failure);
         }
         self.follow_children(entry, scene);
         self.handle_requests(entry, scene);
         if self.is_quiet(scene) {
             self.fold.give_up_on_reports();
+            self.publish_text(entry, scene);
             if self.fold.goal.is_some() {
                 scene.call(Call::ConfirmGoal);
             }
@@ -197,10 +209,7 @@ impl Runner {
         }
         for input in entry.run.inputs.clone().iter().skip(1).filter(|_| self.fold.began()) {
             if !self.fold.has_taken(&input.request_id) {
-                entry.note_undelivered(&format!(
-                    "message {}: the task ended first",
-                    input.message_id
-                ));
+                entry.note_unheard(input);
             }
         }
         // What dsh never logged is not part of the conversation.

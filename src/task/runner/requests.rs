@@ -54,7 +54,7 @@ impl Runner {
                 let (parts, reason) = reply::present(&request, scene.config.a2a.style);
                 let message = entry.say(&Uuid::new_v4().to_string(), parts);
                 entry.run.offer = Some(Offer { request, since: scene.now });
-                entry.run.has_offered = true;
+                entry.run.last_reply.get_or_insert_default();
                 let details = Details::because(Some(reason));
                 entry.change_state(TaskState::InputRequired, Some(message), details, scene);
             }
@@ -145,6 +145,7 @@ impl Runner {
         self.fail_reply("the request was settled by someone else", scene);
         entry.change_state(TaskState::Working, None, Details::default(), scene);
         if let Some(Answering { message, key, .. }) = delivered {
+            entry.run.last_reply = Some(message.text());
             entry.hear(message, Vec::new());
             let admission = Admission { record: entry.revise(), key, turns_ahead: 0 };
             scene.effects.push(Effect::Replied(Ok(admission)));

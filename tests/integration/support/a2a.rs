@@ -49,6 +49,27 @@ impl A2a {
         value.unwrap_or_else(|| panic!("{name} is not in {all}")).parse().unwrap()
     }
 
+    pub async fn caught_up(&self, sink: &str) {
+        let metric =
+            async |name| self.caller("admin").metric(&format!("{name}{{sink=\"{sink}\"}}")).await;
+        eventually("the sink has caught up", async || {
+            metric("sink_lag_events").await == 0.0 && metric("sink_up").await == 1.0
+        })
+        .await;
+    }
+
+    /// Posts to the webhook, and returns how many events were new.
+    pub async fn deliver(&self, body: impl ToString) -> u64 {
+        let response = self
+            .request(Method::POST, "/webhooks/dsh")
+            .body(body.to_string())
+            .send()
+            .await
+            .unwrap();
+        let receipt: Value = response.json().await.unwrap();
+        receipt["new"].as_u64().unwrap_or_else(|| panic!("{receipt}"))
+    }
+
     pub async fn post(&self, method: &str, params: Value) -> Response {
         let body = json!({"jsonrpc": "2.0", "id": 7, "method": method, "params": params});
         self.request(Method::POST, "/a2a").json(&body).send().await.unwrap()

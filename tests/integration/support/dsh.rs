@@ -72,16 +72,21 @@ impl Dsh {
                 slots.map(|home| (File::create(home.with_extension("lock")).unwrap(), home));
             let (lock, home) = locked.find(|(lock, _)| lock.try_lock().is_ok()).unwrap();
             let _ = fs::remove_dir_all(&home);
-            let (process, port, token) = launch(&home, 0);
+            let (process, port, token) = launch(&home, 0, &[]);
             (Dsh { process, home, _scratch: None, port, token }, lock)
         });
         &SHARED.0
     }
 
     pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    /// `arguments` are for dsh's launcher, such as `--patch`.
+    pub fn start_with(arguments: &[&str]) -> Self {
         let scratch = scratch();
         let home = scratch.path().to_owned();
-        let (process, port, token) = launch(&home, 0);
+        let (process, port, token) = launch(&home, 0, arguments);
         Self { process, home, _scratch: Some(scratch), port, token }
     }
 
@@ -91,7 +96,7 @@ impl Dsh {
 
     /// On the same port and home, with a new token.
     pub fn start_again(&mut self) {
-        (self.process, _, self.token) = launch(&self.home, self.port);
+        (self.process, _, self.token) = launch(&self.home, self.port, &[]);
     }
 
     pub fn url(&self) -> String {
@@ -117,6 +122,25 @@ impl Dsh {
         let result = serde_json::from_str::<Value>(&body).unwrap()["result"].take();
         assert_eq!(result["ok"], true, "{method}: {result}");
         result["value"].clone()
+    }
+
+    /// Makes a session and has a turn in it, as a person in dsh's own UI would.
+    pub async fn converse(&self, session_id: &str, text: &str) {
+        let cwd = self.home.join("work").join(session_id);
+        self.call("session/create", json!({"request": {"sessionId": session_id, "cwd": cwd}}))
+            .await;
+        let turns = self.events(session_id, "turn/end").await.len();
+        self.prompt(session_id, text).await;
+        eventually("the turn ends", async || {
+            self.events(session_id, "turn/end").await.len() > turns
+        })
+        .await;
+    }
+
+    /// Lets dsh write out its logs first.
+    pub fn stop(&mut self) {
+        self.process.signal(rustix::process::Signal::TERM);
+        self.process.wait();
     }
 
     /// Prompts as a person in dsh's own UI would.
@@ -175,9 +199,13 @@ impl Dsh {
     }
 }
 
-fn launch(home: &Path, port: u16) -> (Running, u16, String) {
+fn launch(home: &Path, port: u16, arguments: &[&str]) -> (Running, u16, String) {
     let mut command = tethered(dsh_program());
-    command.args(["--profile", "web", "--no-open", "--port", &port.to_string()]);
+    command.args(["--profile", "web"]).args(arguments).args([
+        "--no-open",
+        "--port",
+        &port.to_string(),
+    ]);
     scripted(&mut command).env("DSH_HOME", home).stderr(Stdio::null());
     let mut process = Running(command.spawn().unwrap());
     let announced = process.line_after("dsh web: http://127.0.0.1:").expect("dsh did not start");

@@ -1,5 +1,7 @@
 mod a2a;
+mod database;
 mod dsh;
+mod events;
 mod process;
 mod proxy;
 mod relay;
@@ -7,7 +9,9 @@ mod relay;
 use std::time::{Duration, Instant};
 
 pub use a2a::*;
+pub use database::*;
 pub use dsh::*;
+pub use events::*;
 pub use process::*;
 pub use proxy::*;
 pub use relay::*;

@@ -32,6 +32,10 @@ impl Setup {
         Self::bare().set("dsh.url", url).set("dsh.follow", "false")
     }
 
+    pub fn without_dsh() -> Self {
+        Self::bare().set("dsh.enabled", "false")
+    }
+
     pub fn launching() -> Self {
         Self::bare().set("dsh.command", dsh_program().to_str().unwrap())
     }
@@ -84,6 +88,14 @@ impl Setup {
         self.log()
     }
 
+    /// One of the relay's commands that needs no running relay. Returns its exit code and stdout.
+    pub fn run(&self, arguments: &[&str]) -> (i32, String) {
+        let mut command = Command::new(RELAY);
+        scripted(isolate(&mut command)).args(arguments).envs(self.environment.clone());
+        let output = command.current_dir(&self.folder).output().unwrap();
+        (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+    }
+
     fn spawn(&self) -> (Running, Option<String>) {
         let log =
             File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
@@ -117,6 +129,25 @@ impl Relay {
 
     pub fn log(&self) -> String {
         self.setup.log()
+    }
+
+    /// The default mirror, once it has caught up with the journal.
+    pub async fn mirror(&self) -> Database {
+        self.caught_up("mirror").await;
+        Database::connect(&format!("sqlite:{}", self.folder().join("data/mirror.db").display()))
+            .await
+    }
+
+    /// Writes config.toml and waits for the relay to have read it.
+    pub async fn reload(&self, config: &str) {
+        let readings = || {
+            self.log().matches("ed the settings").count()
+                + self.log().matches("keeping the old").count()
+        };
+        let before = readings();
+        fs::write(self.folder().join("config.toml"), config).unwrap();
+        self.process.signal(Signal::HUP);
+        eventually("the relay has read its settings", async || readings() > before).await;
     }
 
     pub fn kill(&mut self) {

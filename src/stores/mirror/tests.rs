@@ -1,0 +1,84 @@
+//! No SQL Server runs in the tests, so its statements are recorded and given to a T-SQL parser.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex};
+
+use serde_json::json;
+
+use super::*;
+use crate::mirror::{Change, Edit, MessageRow};
+use crate::time::Timestamp;
+
+/// Answers just enough for every statement to be reached.
+struct Recorder(Arc<Mutex<Vec<String>>>);
+
+#[async_trait]
+impl Driver for Recorder {
+    async fn script(&mut self, sql: &str) -> Result<(), MirrorError> {
+        self.0.lock().unwrap().push(sql.to_owned());
+        Ok(())
+    }
+
+    async fn execute(&mut self, sql: Sql) -> Result<u64, MirrorError> {
+        self.script(&sql.text).await.map(|()| 1)
+    }
+
+    async fn query(&mut self, sql: Sql) -> Result<Vec<Row>, MirrorError> {
+        self.script(&sql.text).await?;
+        Ok(Vec::from_iter(sql.text.contains(" id IN (").then(|| vec![Some("known".to_owned())])))
+    }
+}
+
+#[actix::test]
+#[ignore = "needs sqlfluff; scripts/test-all runs it"]
+async fn every_statement_for_sql_server_parses_as_t_sql() {
+    let statements = Arc::new(Mutex::new(Vec::new()));
+    let driver = Box::new(Recorder(statements.clone()));
+    let mut db = MirrorDb { driver, dialect: Dialect::SqlServer, max_statement_bytes: usize::MAX };
+    let message = |id: &str| {
+        Edit::Message(Box::new(MessageRow {
+            id: id.into(),
+            kind: "user".into(),
+            ..MessageRow::default()
+        }))
+    };
+    let result =
+        serde_json::from_value(json!({"message": {"content": [], "toolCallId": "c"}})).unwrap();
+    let edits = [message("known"), message("new"), message("newer"), Edit::ToolResult(result)];
+    let changes = edits.map(|edit| Change { seq: 0, time: Timestamp(0), edit, spent: None }).into();
+    db.prepare().await.unwrap();
+    db.cursor("journal").await.unwrap();
+    db.commit(
+        "journal",
+        (0, 1),
+        vec![SessionChanges { session_id: "s".into(), parent: None, changes }],
+    )
+    .await
+    .unwrap();
+    db.archive("s").await.unwrap();
+    db.end::<()>(Err(MirrorError::Refused(String::new()))).await.unwrap_err();
+
+    let script = statements.lock().unwrap().join("\nGO\n");
+    for kind in [
+        "CREATE TABLE ai_messages",
+        "UPDATE ai_messages SET type",
+        "LIKE",
+        "FETCH NEXT",
+        "UPDATE ai_chat",
+        "ROLLBACK",
+    ] {
+        assert!(script.contains(kind), "{kind} was not reached");
+    }
+    assert!(parses(&script), "{script}");
+    assert!(!parses("SELECT id FROM ai_messages ORDER BY id LIMIT 4"));
+}
+
+fn parses(script: &str) -> bool {
+    let tools = std::env::var("RELAY_TEST_TOOLS").expect("run this through scripts/test-all");
+    let mut command = Command::new(format!("{tools}/sqlfluff/bin/sqlfluff"));
+    command.args(["parse", "--dialect", "tsql", "--templater", "raw", "--format", "none", "-"]);
+    let mut parser = command.stdin(Stdio::piped()).spawn().unwrap();
+    writeln!(parser.stdin.take().unwrap(), "{script}").unwrap();
+    parser.wait().unwrap().success()
+}

@@ -1,0 +1,423 @@
+//! One suite for every database. It drops the mirror's tables first.
+
+use reqwest::Method;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn on_sqlite() {
+    let folder = scratch();
+    suite(&format!("sqlite:{}", folder.path().join("own.db").display())).await;
+}
+
+macro_rules! on_server {
+    ($name:ident, $variable:literal, $why:literal) => {
+        #[tokio::test]
+        #[ignore = $why]
+        async fn $name() {
+            suite(&std::env::var($variable).expect($variable)).await;
+        }
+    };
+}
+
+on_server!(on_postgres, "RELAY_TEST_POSTGRES_URL", "needs PostgreSQL; scripts/test-all runs it");
+on_server!(on_mariadb, "RELAY_TEST_MARIADB_URL", "needs MariaDB; scripts/test-all runs it");
+on_server!(on_mysql, "RELAY_TEST_MYSQL_URL", "needs a MySQL of yours; see docs/testing.md");
+on_server!(
+    on_sql_server,
+    "RELAY_TEST_SQLSERVER_URL",
+    "needs a SQL Server of yours; see docs/testing.md"
+);
+
+struct Suite {
+    relay: Relay,
+    db: Database,
+    url: String,
+}
+
+async fn suite(url: &str) {
+    let mut db = Database::connect(url).await;
+    for table in ["ai_messages", "ai_chat_histories", "dsh_relay_cursors"] {
+        db.run(&format!("DROP TABLE IF EXISTS {table}")).await;
+    }
+    let relay = Setup::without_dsh().set("mirror.url", url).start();
+    let mut suite = Suite { relay, db, url: url.to_owned() };
+    suite.keys_are_the_plugins_hashes().await;
+    suite.a_conversation_becomes_the_plugins_rows().await;
+    suite.repeats_and_any_order_give_the_same_rows().await;
+    suite.a_reused_seq_is_a_new_event().await;
+    suite.subagents_are_named_and_forks_do_not_count_their_inheritance().await;
+    suite.a_compaction_leaves_a_snapshot().await;
+    suite.awkward_text_is_made_storable().await;
+    suite.a_row_that_still_fails_is_set_aside().await;
+    suite.the_plugins_rows_are_continued().await;
+    suite.soft_deleted_rows_are_left_alone().await;
+    suite.archiving_closes_a_rollup().await;
+    suite.a_schema_that_takes_no_rows_is_named_and_loses_nothing().await;
+}
+
+fn conversation(session_id: &str) -> Log {
+    let old_result = json!({"type": "tool-result", "toolCallId": "c2", "content": [{"type": "text", "text": "no"}], "isError": true});
+    let mut log = Log::new(session_id);
+    log.event("turn/start", json!({"turn": 1}))
+        .user("u1", "list")
+        .event("assistant/chunk", json!({"text": "x"}));
+    log.failed_attempt().model(
+        "a1",
+        json!([{"type": "reasoning", "text": "hmm"}, call_block("c1"), call_block("c2")]),
+    );
+    log.result("c1", "a.txt");
+    log.event(
+        "tool/result",
+        json!({"message": {"content": [old_result]}, "error": {"name": "ToolError", "code": "X"}}),
+    );
+    log.event("novel/type", json!(7))
+        .model("a2", json!([{"type": "text", "text": "one "}, {"type": "text", "text": "file"}]));
+    log.event("session/title", json!({"title": "Files"})).event("turn/end", json!({"turn": 1}));
+    log
+}
+
+impl Suite {
+    async fn mirror(&self, body: impl ToString) {
+        self.relay.deliver(body).await;
+        self.relay.caught_up("mirror").await;
+    }
+
+    async fn archive(&self, session_id: &str) -> Value {
+        let request =
+            self.relay.request(Method::POST, &format!("/admin/sessions/{session_id}/archive"));
+        request.send().await.unwrap().json::<Value>().await.unwrap()
+    }
+
+    async fn keys_are_the_plugins_hashes(&mut self) {
+        for (session, id, key) in [
+            ("s1", "m1", "0b21683114054405f12c469271809b05596c"),
+            (
+                "ctx-7f3a",
+                "0b9c2f1e-5d4a-4c3b-9a8f-112233445566",
+                "ebf4062641d89b5ff017d9f661266732cafc",
+            ),
+            ("会话 1", "é", "8daae64878ffb60e0f9e900a0fc7e104061f"),
+        ] {
+            self.mirror(Log::new(session).user(id, "hi").batch(..)).await;
+            let rows =
+                self.db.run(&format!("SELECT content FROM ai_messages WHERE id = '{key}'")).await;
+            assert_eq!(rows, [[Some("hi".to_owned())]], "{session}");
+        }
+        // Some databases compare these two without case.
+        self.mirror(Log::new("S1").says("m1", "other").batch(..)).await;
+        assert_eq!((self.db.totals("s1").await, self.db.totals("S1").await), ((1, 0), (1, 100)));
+    }
+
+    async fn a_conversation_becomes_the_plugins_rows(&mut self) {
+        let log = conversation("whole");
+        self.mirror(log.batch(..)).await;
+        let [user, calls, last] = &self.db.messages("whole").await[..] else {
+            panic!("not three rows")
+        };
+        let metadata = json!({"id": "u1", "event": "user/message", "seq": 1, "sessionCreatedAt": START, "message": log.events[1]["data"]});
+        let expected = json!({
+            "session_id": "whole", "id": user["id"], "history_id": null, "type": "user", "content": "list", "model": null,
+            "agent_id": "main", "created_at": "2026-01-02 03:04:06", "deleted_at": null,
+            "thoughts": null, "tokens": null, "tool_calls": null, "metadata": metadata,
+        });
+        assert_eq!(*user, expected);
+        assert_eq!(
+            (&calls["type"], &calls["content"], &calls["model"]),
+            (&json!("model"), &json!(""), &json!("flash"))
+        );
+        assert_eq!(calls["thoughts"], json!([{"content": "hmm", "thoughtSignature": "sig"}]));
+        assert_eq!(calls["tokens"], log.events[4]["data"]["usage"]);
+        assert_eq!(calls["metadata"]["source"], log.events[4]["data"]["message"]["source"]);
+        let (mut first, mut second) = (call_block("c1"), call_block("c2"));
+        first["result"] = json!({"type": "tool-result", "toolCallId": "c1", "content": [{"type": "text", "text": "a.txt"}], "isError": false});
+        second["result"] = log.events[6]["data"]["message"]["content"][0].clone();
+        second["error"] = json!({"name": "ToolError", "code": "X"});
+        assert_eq!(calls["tool_calls"], json!([first, second]));
+        assert_eq!((&last["content"], &last["tool_calls"]), (&json!("one file"), &Value::Null));
+
+        assert_eq!(self.db.totals("whole").await, (3, 205));
+        let rollup = &self.db.rollups("whole").await[0];
+        let times = (text(&rollup["first_message_at"]), text(&rollup["last_message_at"]));
+        assert_eq!(
+            (text(&rollup["title"]), times),
+            ("Files", ("2026-01-02 03:04:06", "2026-01-02 03:04:13"))
+        );
+        assert_eq!(
+            rollup["metadata"]["dsh-storage:lastUsage"],
+            json!({"key": "8", "input": 90, "output": 10})
+        );
+        assert_eq!(rollup["metadata"]["dsh-storage:token-baseline"], 0);
+        if let Database::Sqlite(_) = self.db {
+            let stored = self.db.run("SELECT min(created_at) FROM ai_messages").await;
+            assert_eq!(stored[0][0].as_deref(), Some("2026-01-02T03:04:05.000+00:00"));
+        }
+    }
+
+    async fn repeats_and_any_order_give_the_same_rows(&mut self) {
+        let log = conversation("shuffled");
+        for seq in [6, 10, 0, 0, 1, 3, 2, 4, 9, 5, 6, 8, 7] {
+            self.mirror(log.batch(seq..=seq)).await;
+        }
+        assert_eq!(self.relay.deliver(json!([log.batch(..), log.batch(3..)])).await, 0);
+        let mut outcomes = [self.db.outcome("whole").await, self.db.outcome("shuffled").await];
+        for row in
+            outcomes.iter_mut().flat_map(|(messages, rollups)| messages.iter_mut().chain(rollups))
+        {
+            (row["id"], row["session_id"]) = Default::default();
+        }
+        assert_eq!(outcomes[0], outcomes[1]);
+
+        // A result that comes long after its call, in another batch.
+        let mut log = Log::new("late");
+        log.model("a", json!([call_block("call_100%")]));
+        (0..8).for_each(|n| _ = log.model(&n.to_string(), json!([call_block(&format!("c{n}"))])));
+        self.mirror(log.batch(..)).await;
+        self.mirror(log.result("call_100%", "at last").batch(..)).await;
+        assert_contains(&self.db.messages("late").await[0]["tool_calls"][0]["result"], "at last");
+    }
+
+    async fn a_reused_seq_is_a_new_event(&mut self) {
+        let mut log = Log::new("crashed");
+        self.mirror(log.user("u", "hi").says("lost", "first life").batch(..)).await;
+        log.events.pop();
+        self.mirror(log.says("kept", "second life").with("time", json!(START + 60_000)).batch(..))
+            .await;
+        assert_eq!(self.db.contents("crashed", "model").await, ["first life", "second life"]);
+        assert_eq!(self.db.totals("crashed").await, (3, 200));
+    }
+
+    async fn subagents_are_named_and_forks_do_not_count_their_inheritance(&mut self) {
+        let mut log = Log::new("child");
+        log.header = json!({"id": "child", "createdAt": START + 1500, "parentSession": "whole", "origin": "subagent", "isSeeded": true});
+        log.user("u", "inherited")
+            .says("a", "inherited")
+            .event("session/end-seed", json!({"inherited": true}));
+        self.mirror(log.says("b", "own").batch(..)).await;
+        assert_eq!(
+            (&self.db.messages("child").await[0]["agent_id"], self.db.totals("child").await),
+            (&json!("child"), (1, 100))
+        );
+        assert_eq!(
+            self.db.rollups("child").await[0]["metadata"]["dsh-storage:parentSessionId"],
+            "whole"
+        );
+    }
+
+    async fn a_compaction_leaves_a_snapshot(&mut self) {
+        let replacing = |start, end| json!({"op": "replace", "startSeq": start, "endSeq": end});
+        let mut log = Log::new("compacted");
+        log.event("system/message", json!({"message": {"role": "system", "content": []}}));
+        log.user("u1", "old").says("a1", "old").user("u2", "recent");
+        log.model("a2", json!([{"type": "reasoning", "text": "hmm"}, call_block("c1")]))
+            .result("c1", "long");
+        log.result("c1", "pruned").with("surfaceOp", replacing(5, 5)).result("stray", "?");
+        log.user("u3", "summary").with("surfaceOp", replacing(1, 2));
+        log.event("compaction/end", json!({"compactionId": "failed", "error": "no"}));
+        self.mirror(log.event("compaction/end", json!({"compactionId": "k1"})).batch(..)).await;
+
+        let rows = self.db.messages("compacted").await;
+        let snapshot = rows.last().unwrap();
+        let stray = r#"{"type":"tool-result","toolCallId":"stray","content":[{"type":"text","text":"?"}],"isError":false}"#;
+        let response = json!({"output": [{"type": "text", "text": "pruned"}], "isError": false});
+        let history = json!([
+            {"role": "user", "parts": [{"text": "summary"}, {"text": "recent"}]},
+            {"role": "model", "parts": [
+                {"text": "hmm", "thought": true, "thoughtSignature": "sig"},
+                {"functionCall": {"id": "c1", "name": "bash", "args": {"command": "ls"}}},
+            ]},
+            {"role": "user", "parts": [
+                {"functionResponse": {"id": "c1", "name": "bash", "response": response}},
+                {"text": format!("[Recorded DSH tool-result data]\n{stray}")},
+            ]},
+        ]);
+        assert_eq!(serde_json::from_str::<Value>(text(&snapshot["content"])).unwrap(), history);
+        assert_eq!(
+            (text(&snapshot["type"]), text(&snapshot["model"])),
+            ("utility_compressor", "agent-history-provider-summarizer")
+        );
+        assert_eq!(
+            (&snapshot["metadata"]["id"], &snapshot["metadata"]["newHistoryLength"]),
+            (&json!("k1"), &json!(3))
+        );
+        assert_contains(&rows[3]["tool_calls"], "long");
+        assert_eq!((rows.len(), self.db.totals("compacted").await), (6, (5, 200)));
+    }
+
+    async fn awkward_text_is_made_storable(&mut self) {
+        let id = "long".repeat(50);
+        let mut log = Log::new(&id);
+        log.user("u", "nul \0 lone LONE '; DROP TABLE ai_messages; -- 😀");
+        log.model("a", json!([{"type": "tool-call", "id": "c", "deep\0": "DEEP"}]));
+        log.event("session/title", json!({"title": "t".repeat(300)}));
+        let deep = "[".repeat(500) + "1e999" + &"]".repeat(500);
+        self.mirror(
+            log.batch(..).to_string().replace("LONE", "\\ud83d").replace("\"DEEP\"", &deep),
+        )
+        .await;
+
+        let stored = self
+            .db
+            .run("SELECT session_id FROM ai_chat_histories WHERE session_id LIKE 'longlong%'")
+            .await;
+        let stored = stored[0][0].clone().unwrap();
+        let rows = self.db.messages(&stored).await;
+        assert_eq!(
+            (stored.len(), text(&rows[0]["content"])),
+            (100, "nul \u{fffd} lone \u{fffd} '; DROP TABLE ai_messages; -- 😀")
+        );
+        assert_eq!(rows[1]["tool_calls"][0]["deep\u{fffd}"].to_string().replace('"', ""), deep);
+        assert_eq!(text(&self.db.rollups(&stored).await[0]["title"]), "t".repeat(254) + "…");
+    }
+
+    async fn a_row_that_still_fails_is_set_aside(&mut self) {
+        self.db.run(match self.db {
+            Database::Sqlite(_) => "CREATE TRIGGER picky BEFORE INSERT ON ai_messages WHEN new.content = 'poison' BEGIN SELECT RAISE(ABORT, 'picky'); END",
+            _ => "ALTER TABLE ai_messages ADD CONSTRAINT picky CHECK (content <> 'poison')",
+        }).await;
+        self.mirror(
+            Log::new("picky")
+                .user("u", "hi")
+                .says("a", "before")
+                .says("b", "poison")
+                .says("c", "after")
+                .batch(..),
+        )
+        .await;
+        assert_eq!(self.db.contents("picky", "model").await, ["before", "after"]);
+        assert_eq!(self.db.totals("picky").await, (3, 300));
+        let listed: Value = self.relay.fetch("/admin/set-aside").await.json().await.unwrap();
+        assert_eq!((items(&listed).len(), text(&listed[0]["sessionId"])), (1, "picky"), "{listed}");
+        assert_contains(&listed[0]["problem"], "picky");
+        assert_contains(&listed[0]["content"], "poison");
+    }
+
+    async fn the_plugins_rows_are_continued(&mut self) {
+        // Prisma reads SQLite's times in all three of these spellings.
+        let [first, second, third] = match self.db {
+            Database::Sqlite(_) => {
+                ["1767323045000", "'2026-01-02 03:04:06'", "'2026-01-02T03:04:08.000+00:00'"]
+            }
+            _ => ["'2026-01-02 03:04:05'", "'2026-01-02 03:04:06'", "'2026-01-02 03:04:08'"],
+        };
+        let calls = r#"[{"type":"tool-call","id":"c1","result":{"content":"kept"}}]"#;
+        for (session, mark) in [("marked", "2"), ("unmarked", "1:2")] {
+            let metadata =
+                format!(r#"{{"dsh-storage:lastUsage":{{"key":"{mark}"}},"tenant":"acme"}}"#);
+            let cuid = |n| format!("c{n}{session:0>23}");
+            self.db.run(&format!(
+                "INSERT INTO ai_chat_histories (id, session_id, title, message_count, total_tokens, first_message_at, last_message_at, metadata)
+                 VALUES ('{}', '{session}', 'Theirs', 3, 105, {first}, {third}, '{metadata}')", cuid(0),
+            )).await;
+            self.db.run(&format!(
+                r#"INSERT INTO ai_messages (id, session_id, type, content, thoughts, tool_calls, metadata, created_at) VALUES
+                 ('{}', '{session}', 'user', 'hi', NULL, NULL, '{{"id":"u","seq":0,"rating":5}}', {first}),
+                 ('{}', '{session}', 'model', '', '"early thought"', '{calls}', '{{"id":"a","seq":2}}', {second}),
+                 ('{}', '{session}', 'tool', 'early row', NULL, '[{{"callId":"c1"}}]', '{{"id":"t","seq":3}}', {third})"#,
+                cuid(1), cuid(2), cuid(3),
+            )).await;
+            let mut log = Log::new(session);
+            log.user("u", "hi")
+                .failed_attempt()
+                .model("a", json!([call_block("c1")]))
+                .event("step/end", json!({}));
+            self.mirror(log.batch(..2)).await;
+            self.mirror(log.failed_attempt().says("b", "new").batch(2..)).await;
+
+            let (rows, rollup) =
+                (self.db.messages(session).await, self.db.rollups(session).await[0].clone());
+            assert_eq!((rows.len(), self.db.totals(session).await), (4, (4, 210)), "{session}");
+            assert_eq!(
+                (text(&rows[0]["id"]), &rows[0]["metadata"]["rating"]),
+                (&*cuid(1), &json!(5))
+            );
+            assert_eq!(
+                (text(&rows[1]["thoughts"]), text(&rows[1]["tool_calls"][0]["result"]["content"])),
+                ("early thought", "kept")
+            );
+            assert_eq!((text(&rollup["id"]), text(&rollup["title"])), (&*cuid(0), "Theirs"));
+            assert_eq!(rollup["first_message_at"], "2026-01-02 03:04:05");
+            assert_eq!(
+                (
+                    text(&rollup["metadata"]["tenant"]),
+                    &rollup["metadata"]["dsh-storage:token-baseline"]
+                ),
+                ("acme", &json!(105))
+            );
+        }
+        // A relay that has lost its journal replays what an earlier one wrote.
+        let before = self.db.outcome("whole").await;
+        let other = Setup::without_dsh().set("mirror.url", &self.url).start();
+        other.deliver(conversation("whole").batch(..)).await;
+        other.caught_up("mirror").await;
+        assert_eq!(self.db.outcome("whole").await, before);
+    }
+
+    async fn soft_deleted_rows_are_left_alone(&mut self) {
+        let mut log = Log::new("deleted");
+        self.mirror(log.model("a", json!([call_block("c1")])).batch(..)).await;
+        for table in ["ai_messages", "ai_chat_histories"] {
+            self.db.run(&format!("UPDATE {table} SET deleted_at = '2026-02-01 00:00:00' WHERE session_id = 'deleted'")).await;
+        }
+        let (rows, rollups) = (self.db.messages("deleted").await, self.db.rollups("deleted").await);
+        self.mirror(log.result("c1", "late").says("b", "again").batch(..)).await;
+        assert_eq!(self.db.messages("deleted").await[0], rows[0]);
+        let (live, gone): (Vec<_>, Vec<_>) = self
+            .db
+            .rollups("deleted")
+            .await
+            .into_iter()
+            .partition(|row| row["deleted_at"].is_null());
+        assert_eq!((gone, &live[0]["message_count"]), (rollups, &json!(1)));
+    }
+
+    async fn archiving_closes_a_rollup(&mut self) {
+        let mut log = conversation("archived");
+        self.relay.deliver(log.batch(..)).await;
+        let id = self.archive("archived").await["historyId"].take();
+        assert!(self.db.messages("archived").await.iter().all(|row| row["history_id"] == id));
+        assert_eq!(
+            (self.db.totals("archived").await, self.archive("archived").await),
+            ((3, 205), json!({"historyId": null}))
+        );
+
+        self.mirror(log.says("a3", "later").batch(..)).await;
+        let rollups = self.db.rollups("archived").await;
+        let counts = |archived| {
+            rollups.iter().find(|row| (row["id"] == id) == archived).map(|row| &row["total_tokens"])
+        };
+        assert_eq!((counts(true), counts(false)), (Some(&json!(205)), Some(&json!(100))));
+
+        // An archive that the plugin left unfinished is carried on in the same row.
+        let flag =
+            r#"UPDATE ai_chat_histories SET metadata = '{"dsh-storage:archive-in-progress":true}'"#;
+        self.db.run(&format!("{flag} WHERE id = '{}'", text(&id))).await;
+        assert_eq!(self.archive("archived").await["historyId"], id);
+        let mut counts: Vec<_> = self
+            .db
+            .rollups("archived")
+            .await
+            .iter()
+            .map(|row| row["message_count"].as_u64().unwrap())
+            .collect();
+        counts.sort_unstable();
+        assert_eq!(counts, [0, 4]);
+        assert!(!format!("{:?}", self.db.rollups("archived").await).contains("in-progress"));
+    }
+
+    async fn a_schema_that_takes_no_rows_is_named_and_loses_nothing(&mut self) {
+        self.relay.kill();
+        self.db.run("DELETE FROM ai_messages").await;
+        self.db.run("ALTER TABLE ai_messages ADD create_by VARCHAR(100) NOT NULL").await;
+        self.relay.start_again();
+        self.relay.deliver(Log::new("patient").says("a", "kept").batch(..)).await;
+        eventually("the column is named", async || {
+            self.relay.log().contains("ai_messages.create_by is NOT NULL")
+        })
+        .await;
+        assert_eq!(self.relay.metric(r#"sink_lag_events{sink="mirror"}"#).await, 1.0);
+        self.db.run("ALTER TABLE ai_messages DROP COLUMN create_by").await;
+        self.relay.caught_up("mirror").await;
+        assert_eq!(self.db.contents("patient", "model").await, ["kept"]);
+    }
+}
