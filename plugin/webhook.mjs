@@ -1,4 +1,4 @@
-// Sends dsh's session events to dsh-relay. `dsh-relay hook` writes this file out.
+// Sends dsh's session events and model requests to dsh-relay. `dsh-relay hook` writes this file out.
 //
 // It queues no events. For each session it keeps only how far the relay has come, and reads the rest
 // from the session's own log when it sends, so an outage costs no memory and loses nothing.
@@ -15,15 +15,18 @@ import { setTimeout as sleep } from 'node:timers/promises';
  * @typedef {object} Context
  * @property {(event: string, listener: (...args: any[]) => unknown, options: object) => void} on
  * @property {(setup: () => () => Promise<void>) => void} effect
- * @typedef {{ url: string, tokenEnv: string }} Config
+ * @typedef {{ url: string, tokenEnv: string, events: boolean }} Config
+ * @typedef {{ sessionId?: string, purpose?: string, signal?: AbortSignal }} ModelRequest
+ * @typedef {{ afterSeq: number, json: string }} Call
  * @typedef {object} Progress
  * @property {number} sent The seq of the first event that the relay has not acknowledged.
  * @property {number} firstLive Events before this one are from before the plugin was watching.
+ * @property {Call[]} calls The model calls that the relay has not acknowledged.
  * @typedef {{ json: string, count: number, acknowledge: () => void }} Batch
  */
 
 const LINGER_MS = 100;
-const BATCH_EVENTS = 500;
+const BATCH_ITEMS = 500;
 const BATCH_CHARACTERS = 2_000_000;
 const REQUEST_TIMEOUT_MS = 30_000;
 const FIRST_RETRY_MS = 500;
@@ -32,6 +35,10 @@ const LONGEST_RETRY_MS = 30_000;
 const FLUSH_MS = 4000;
 // A session that is behind cannot be freed. Past this many, the one that has waited longest is let go.
 const MAX_SESSIONS_BEHIND = 1000;
+// Model requests are in no log, so they do wait here. The relay rebuilds those that find no room.
+const MAX_CALL_CHARACTERS = 16_000_000;
+// While the relay wants no requests, it is asked again this often at most.
+const ASK_AGAIN_MS = 10_000;
 
 export const name = 'dsh-relay-webhook';
 
@@ -48,12 +55,19 @@ class Sender {
   /** @type {Promise<void> | undefined} */
   #sending;
   #stopping = new AbortController();
-  #batchEvents = BATCH_EVENTS;
+  #batchItems = BATCH_ITEMS;
+  /** @type {Map<string, Session>} */
+  #loaded = new Map();
+  #callCharacters = 0;
+  #wantsRequests = true;
+  #answeredAt = 0;
+  #mustAsk = false;
   #config;
 
   /** @param {Config} config */
   constructor(config) {
     this.#config = config;
+    this.#ask();
   }
 
   /**
@@ -62,13 +76,95 @@ class Sender {
    */
   notice(session, event) {
     // Starting at 0 also covers what an earlier dsh could not deliver. The relay drops what it has.
-    if (!this.#progress.has(session)) this.#progress.set(session, { sent: 0, firstLive: event.seq });
+    if (!this.#progress.has(session)) this.#progress.set(session, { sent: 0, firstLive: event.seq, calls: [] });
+    this.#loaded.set(session.id, session);
+    if (this.#config.events) this.#markBehind(session);
+    else if (!this.#wantsRequests && Date.now() - this.#answeredAt > ASK_AGAIN_MS) this.#ask();
+  }
+
+  /** @param {Session} session */
+  forget(session) {
+    if (this.#loaded.get(session.id) === session) this.#loaded.delete(session.id);
+  }
+
+  /**
+   * @param {ModelRequest} request
+   * @param {() => AsyncIterable<object>} next
+   */
+  observe(request, next) {
+    const session = this.#loaded.get(request.sessionId ?? '');
+    if (!session || !this.#wantsRequests) return next();
+    const call = { afterSeq: session.seq - 1, startedAt: Date.now(), request: { ...request, signal: undefined } };
+    if (request.purpose) return this.#observeSideCall(session, call, next());
+    this.#keep(session, call);
+    return next();
+  }
+
+  /**
+   * The log does not show a side call's reply, so that is sent too.
+   * @param {Session} session
+   * @param {{ afterSeq: number }} call
+   * @param {AsyncIterable<object>} stream
+   */
+  async *#observeSideCall(session, call, stream) {
+    const chunks = [];
+    try {
+      for await (const chunk of stream) {
+        chunks.push({ ...chunk, time: Date.now() });
+        yield chunk;
+      }
+    } finally {
+      const finished = { ...call, endedAt: Date.now(), chunks };
+      this.#keep(session, finished);
+    }
+  }
+
+  /**
+   * @param {Session} session
+   * @param {{ afterSeq: number }} call
+   */
+  #keep(session, call) {
+    try {
+      const json = JSON.stringify(call);
+      if (this.#callCharacters + json.length > MAX_CALL_CHARACTERS) return;
+      this.#callCharacters += json.length;
+      this.#progressOf(session).calls.push({ afterSeq: call.afterSeq, json });
+      this.#markBehind(session);
+    } catch (error) {
+      warn(`leaving out a model request: ${error}`);
+    }
+  }
+
+  /**
+   * @param {Session} session
+   * @param {(call: Call) => boolean} isDone
+   */
+  #release(session, isDone) {
+    const progress = this.#progressOf(session);
+    for (const call of progress.calls.filter(isDone)) this.#callCharacters -= call.json.length;
+    progress.calls = progress.calls.filter((call) => !isDone(call));
+  }
+
+  /** @param {Session} session */
+  #progressOf(session) {
+    return /** @type {Progress} */ (this.#progress.get(session));
+  }
+
+  /** @param {Session} session */
+  #markBehind(session) {
     this.#behind.add(session);
     if (this.#behind.size > MAX_SESSIONS_BEHIND) {
       const [oldest] = this.#behind;
       this.#behind.delete(oldest);
+      this.#release(oldest, () => true);
       warn(`session ${oldest.id} is not delivered until it is used again, or backfilled`);
     }
+    this.#sending ??= this.#sendAll();
+  }
+
+  /** Every answer says whether requests are wanted, also that to an empty body. */
+  #ask() {
+    this.#mustAsk = true;
     this.#sending ??= this.#sendAll();
   }
 
@@ -85,7 +181,7 @@ class Sender {
   async #sendAll() {
     let retry = FIRST_RETRY_MS;
     await this.#pause(LINGER_MS);
-    while (this.#behind.size > 0) {
+    while (this.#behind.size > 0 || (this.#mustAsk && !this.#stopping.signal.aborted)) {
       const failure = await this.#sendOne().catch((error) => ({ why: `${error.cause ?? error}`, waitMs: 0 }));
       if (failure) {
         if (retry === FIRST_RETRY_MS) warn(`${failure.why}; trying again until it works`);
@@ -117,49 +213,71 @@ class Sender {
       redirect: 'error',
       signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS),
     });
-    const why = `the relay answered ${response.status}: ${(await response.text()).slice(0, 300)}`;
-    if (response.status === 400 || response.status === 413) {
-      // One event will never be taken. Smaller batches find it, so that it holds up no other.
-      const count = batches.reduce((sum, batch) => sum + batch.count, 0);
-      this.#batchEvents = Math.ceil(count / 2) || 1;
+    const answer = await response.text();
+    const why = `the relay answered ${response.status}: ${answer.slice(0, 300)}`;
+    const count = batches.reduce((sum, batch) => sum + batch.count, 0);
+    if (response.ok) {
+      this.#wantsRequests = JSON.parse(answer).wantsRequests === true;
+      [this.#mustAsk, this.#answeredAt] = [false, Date.now()];
+    } else if ((response.status === 400 || response.status === 413) && count > 0) {
+      // One item will never be taken. Smaller batches find it, so that it holds up no other.
+      this.#batchItems = Math.ceil(count / 2);
       if (count > 1) return undefined;
-      warn(`leaving out an event: ${why}`);
-    } else if (!response.ok) {
+      warn(`leaving out an event or a request: ${why}`);
+    } else {
       return { why, waitMs: Number(response.headers.get('retry-after')) * 1000 || 0 };
     }
     for (const batch of batches) batch.acknowledge();
-    this.#batchEvents = Math.min(this.#batchEvents * 2, BATCH_EVENTS);
+    this.#batchItems = Math.min(this.#batchItems * 2, BATCH_ITEMS);
     return undefined;
   }
 
   /** @returns {Batch[]} */
   #nextBatches() {
     const batches = [];
-    const room = { events: this.#batchEvents, characters: BATCH_CHARACTERS };
+    const room = { items: this.#batchItems, characters: BATCH_CHARACTERS };
     for (const session of this.#behind) {
-      if (room.events <= 0 || room.characters <= 0) break;
-      const progress = /** @type {Progress} */ (this.#progress.get(session));
-      const history = progress.sent < progress.firstLive;
-      const end = Math.min(history ? progress.firstLive : session.seq, progress.sent + room.events);
-      /** @type {string[]} */
-      const events = [];
-      for (const event of session.snapshotEvents(progress.sent, end)) {
-        if (room.characters <= 0) break;
-        const json = JSON.stringify(event);
-        events.push(json);
-        room.characters -= json.length;
-        room.events -= 1;
-      }
-      const json = `{"session":${JSON.stringify(session.header)},"history":${history},"events":[${events}]}`;
-      const acknowledge = () => {
-        progress.sent += events.length;
-        // A session with more to send goes to the back, so that a long one does not starve the rest.
-        this.#behind.delete(session);
-        if (progress.sent < session.seq) this.#behind.add(session);
-      };
-      batches.push({ json, count: events.length, acknowledge });
+      if (room.items <= 0 || room.characters <= 0) break;
+      batches.push(this.#nextBatch(session, room));
     }
     return batches;
+  }
+
+  /**
+   * @param {Session} session
+   * @param {{ items: number, characters: number }} room
+   * @returns {Batch}
+   */
+  #nextBatch(session, room) {
+    const progress = this.#progressOf(session);
+    if (!this.#config.events) progress.sent = session.seq;
+    const history = progress.sent < progress.firstLive;
+    const end = Math.min(history ? progress.firstLive : session.seq, progress.sent + room.items);
+    const unsent = session.snapshotEvents(progress.sent, end);
+    /** @type {string[]} */
+    const events = [];
+    /** @type {Call[]} */
+    const calls = [];
+    while (room.items > 0 && room.characters > 0) {
+      // A call goes right after the event that it followed, so before the one that holds its reply.
+      const call = progress.calls.find((c) => c.afterSeq < progress.sent + events.length && !calls.includes(c));
+      if (!call && events.length === unsent.length) break;
+      const json = call?.json ?? JSON.stringify(unsent[events.length]);
+      if (call) calls.push(call);
+      else events.push(json);
+      room.characters -= json.length;
+      room.items -= 1;
+    }
+    const content = `"events":[${events}],"requests":[${calls.map((call) => call.json)}]`;
+    const acknowledge = () => {
+      progress.sent += events.length;
+      this.#release(session, (call) => calls.includes(call));
+      // A session with more to send goes to the back, so that a long one does not starve the rest.
+      this.#behind.delete(session);
+      if (progress.calls.length > 0 || (this.#config.events && progress.sent < session.seq)) this.#behind.add(session);
+    };
+    const json = `{"session":${JSON.stringify(session.header)},"history":${history},${content}}`;
+    return { json, count: events.length + calls.length, acknowledge };
   }
 }
 
@@ -170,5 +288,7 @@ class Sender {
 export function apply(ctx, config) {
   const sender = new Sender(config);
   ctx.on('session/event', (session, event) => sender.notice(session, event), { global: true });
+  ctx.on('session/disposed', (session) => sender.forget(session), { global: true });
+  ctx.on('llm/stream', (request, next) => sender.observe(request, next), { global: true });
   ctx.effect(() => () => sender.flush());
 }

@@ -23,5 +23,6 @@ mod stores;
 mod task;
 mod text;
 mod time;
+mod trace;
 
 pub use cli::run;

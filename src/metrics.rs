@@ -52,6 +52,7 @@ metrics! {
     sink_up: Family<Label, Gauge> = "1 while a sink is enabled and its last step worked",
     sink_errors: Family<Label, Counter> = "Failed steps of a sink",
     sink_position: Family<Label, Gauge> = "The journal position that a sink has reached",
+    spans_waiting: Family<Label, Gauge> = "Finished spans that a destination has yet to take",
     sink_lag_events: Family<Label, Gauge> = "Journal entries that an enabled sink has yet to take",
 }
 

@@ -112,10 +112,9 @@ impl Worker for Copier {
     async fn step(&mut self, head: i64) -> Result<i64, MirrorError> {
         let copy = async |link: &mut Link, journal: &JournalStore| {
             if link.cursor < head {
-                let stretch = journal.read(Sink::Mirror, link.cursor, Timestamp(i64::MAX)).await?;
-                // Nothing is left up to the head when it has been trimmed.
-                let end = if stretch.end == link.cursor { head } else { stretch.end };
-                link.copy(journal, &stretch.entries, end).await?;
+                let stretch =
+                    journal.read(Sink::Mirror, link.cursor, head, Timestamp(i64::MAX)).await?;
+                link.copy(journal, &stretch.entries, stretch.end).await?;
                 journal.save_cursor(Sink::Mirror, link.cursor).await?;
             }
             Ok(link.cursor)

@@ -31,11 +31,6 @@ pub trait Worker {
 
     /// Does a bounded amount of work towards `head`, and returns the position reached.
     async fn step(&mut self, head: i64) -> Result<i64, Self::Error>;
-
-    /// The wait that the other side asked for, if it did.
-    fn retry_after(_: &Self::Error) -> Option<Duration> {
-        None
-    }
 }
 
 pub async fn run<W: Worker>(
@@ -60,9 +55,9 @@ pub async fn run<W: Worker>(
         };
         drop(working);
         up.set(matches!(stepped, Some(Ok(Ok(_)))).into());
-        let (problem, asked_wait) = match stepped {
-            Some(Ok(Err(error))) => (error.to_string(), W::retry_after(&error)),
-            Some(Err(_)) => ("it panicked".to_owned(), None),
+        let problem = match stepped {
+            Some(Ok(Err(error))) => error.to_string(),
+            Some(Err(_)) => "it panicked".to_owned(),
             Some(Ok(Ok(reached))) => {
                 backoff.reset();
                 if cursor.set(reached) == reached || reached >= target {
@@ -78,7 +73,7 @@ pub async fn run<W: Worker>(
             None => return,
         };
         errors.inc();
-        let wait = asked_wait.unwrap_or_else(|| backoff.next_wait());
+        let wait = backoff.next_wait();
         error!(sink, retry_in = ?wait, "{problem}");
         tokio::select! {
             Ok(()) = settings.changed() => backoff.reset(),

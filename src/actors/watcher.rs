@@ -105,7 +105,10 @@ async fn catch_up(
     let length = journal.length(&session.session_id).await?;
     // Sessions that have not been used since before the journal are left to `backfill`.
     let is_recent = session.running || session.updated_at >= journal.created_at.0;
-    if length.is_none() && !(services.config.dsh.follow && is_recent) {
+    let has_tasks = async || {
+        matches!(services.tasks.store.session_owner(&session.session_id).await, Ok(Some(_)))
+    };
+    if length.is_none() && !(is_recent && (services.config.dsh.follow || has_tasks().await)) {
         return Ok(());
     }
     if session.running {

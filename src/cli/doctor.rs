@@ -3,12 +3,14 @@
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
+use crate::actors::exporter;
 use crate::config::Config;
 use crate::dsh::install::{self, InstallError};
 use crate::dsh::process::{Launch, Process};
 use crate::dsh::sign_in::{Endpoint, sign_in};
 use crate::dsh::{Client, SUPPORTED_VERSION};
 use crate::stores::{MirrorDb, Target};
+use crate::trace::Destination;
 
 const SERVICE_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -41,6 +43,16 @@ pub async fn run(config: &Config) -> ExitCode {
     }
     if config.mirror.enabled {
         report.add("mirror", in_time(mirror(config)).await);
+    }
+    for destination in
+        Destination::ALL.into_iter().filter(|destination| destination.is_enabled(config))
+    {
+        let checking =
+            async { exporter::check(destination, config).await.map_err(|error| error.to_string()) };
+        report.add(
+            destination.name(),
+            in_time(async { checking.await.map(|()| "it takes exports".into()) }).await,
+        );
     }
     if report.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

@@ -94,6 +94,7 @@ fn hook(relay: &Url, data_dir: &Path) -> Result<PathBuf, startup::StartError> {
     let settings = plugin::Settings {
         url: format!("{base}/webhooks/dsh"),
         token_env: "DSH_RELAY_WEBHOOK_TOKEN",
+        events: true,
     };
     Ok(plugin::write(&data_dir.join("plugin"), &settings)?)
 }

@@ -1,7 +1,7 @@
 //! Puts the relay together, serves until a signal, and takes it apart in order.
 
 use std::io::Write;
-use std::net::TcpListener;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,10 +10,12 @@ use actix::{Addr, Arbiter};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Semaphore, watch};
 use tracing::{info, warn};
+use uuid::Uuid;
 
 use super::startup::{self, StartError};
 use super::{logging, reload};
 use crate::actors::Services;
+use crate::actors::exporter::Exporter;
 use crate::actors::journal::Journal;
 use crate::actors::launcher::Launcher;
 use crate::actors::link::Dsh;
@@ -25,9 +27,10 @@ use crate::actors::watcher::Watcher;
 use crate::config::{self, Config, StoreKind};
 use crate::dsh::process::Launch;
 use crate::dsh::sign_in::Endpoint;
-use crate::dsh::{Model, install};
+use crate::dsh::{Model, install, plugin};
 use crate::metrics::Metrics;
 use crate::net::Fetcher;
+use crate::secret::Secret;
 use crate::stores::{JournalStore, MemoryTasks, RelayDb, SqliteTasks, TaskStore};
 use crate::{demo, http};
 
@@ -58,7 +61,14 @@ pub async fn run(file: Option<&Path>, demo: bool) -> Result<(), StartError> {
     let dsh = Dsh::start(&Arbiter::new().handle(), config.dsh.enabled, metrics.clone());
     // The demo shares the installed dsh, and nothing else.
     let runtime = initial.data_dir.join("runtime");
-    let launcher = connect_dsh(&config, &runtime, demo, &dsh, &metrics).await?;
+    let capture_token = Secret::new(Uuid::new_v4().simple().to_string());
+    let launcher = if config.dsh.enabled && config.dsh.url.is_empty() {
+        let launch =
+            prepare_launch(&config, &runtime, demo, listener.local_addr()?, &capture_token)?;
+        Some(Launcher::start(launch, dsh.clone(), metrics.clone()).await?)
+    } else {
+        None
+    };
     let model = await_dsh(&config, &dsh).await?;
     let store: Arc<dyn TaskStore> = match config.tasks.store {
         StoreKind::Sqlite => Arc::new(SqliteTasks(db.clone())),
@@ -70,7 +80,7 @@ pub async fn run(file: Option<&Path>, demo: bool) -> Result<(), StartError> {
 
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let server = start_serving(listener, services, registry.clone(), settings)?;
+    let server = start_serving(listener, services, registry.clone(), settings, capture_token)?;
     let handle = server.handle();
     let mut serving = actix::spawn(server);
     let ended = loop {
@@ -98,6 +108,9 @@ async fn await_dsh(config: &Config, dsh: &Dsh) -> Result<Option<Model>, StartErr
     if !config.dsh.enabled {
         return Ok(None);
     }
+    if !config.dsh.url.is_empty() {
+        dsh.set_endpoint(Some(Endpoint::attached(config)));
+    }
     let connection = dsh
         .connected(|failures, cause| !cause.is_outage() || failures > FIRST_LINK_ATTEMPTS)
         .await?;
@@ -119,10 +132,12 @@ fn start_serving(
     services: Services,
     registry: Addr<Registry>,
     settings: watch::Receiver<Arc<Config>>,
+    capture_token: Secret,
 ) -> Result<actix_web::dev::Server, StartError> {
     let (config, address) = (services.config.clone(), listener.local_addr()?);
     let mirror =
         Mirror::start(services.journal.clone(), settings.clone(), services.metrics.clone());
+    Exporter::spawn(services.clone(), settings.clone());
     let operations = Operations {
         services,
         registry,
@@ -130,7 +145,10 @@ fn start_serving(
         streams: Arc::new(Semaphore::new(config.limits.open_streams)),
     };
     let webhooks = Semaphore::new(config.limits.open_webhooks);
-    let server = http::serve(listener, http::Shared { operations, mirror, settings, webhooks })?;
+    let server = http::serve(
+        listener,
+        http::Shared { operations, mirror, settings, webhooks, capture_token },
+    )?;
     info!(data_dir = %config.data_dir.display(), "ready");
     let _ = writeln!(std::io::stdout(), "listening on http://{address}");
     Ok(server)
@@ -152,22 +170,15 @@ fn enter_demo(config: &mut Config) -> Result<(), StartError> {
     Ok(())
 }
 
-/// Points the link at a running dsh, or launches one.
-async fn connect_dsh(
+/// This may block while it installs dsh, but nothing that needs the thread has been started.
+fn prepare_launch(
     config: &Config,
     runtime: &Path,
     demo: bool,
-    dsh: &Dsh,
-    metrics: &Arc<Metrics>,
-) -> Result<Option<Launcher>, StartError> {
-    if !config.dsh.enabled {
-        return Ok(None);
-    }
-    if !config.dsh.url.is_empty() {
-        dsh.set_endpoint(Some(Endpoint::attached(config)));
-        return Ok(None);
-    }
-    // This may block for a while, but nothing else has been started that needs the thread.
+    mut relay: SocketAddr,
+    token: &Secret,
+) -> Result<Launch, StartError> {
+    const TOKEN_VARIABLE: &str = "DSH_CAPTURE_TOKEN";
     let mut launch = Launch::new(install::locate(&config.dsh, runtime)?, config);
     if demo {
         launch.environment = demo::environment(&demo::start_model()?);
@@ -176,5 +187,20 @@ async fn connect_dsh(
             "DEEPSEEK_API_KEY is not set, so tasks fail unless dsh has a stored key; --demo needs none"
         );
     }
-    Ok(Some(Launcher::start(launch, dsh.clone(), metrics.clone()).await?))
+    if relay.ip().is_unspecified() {
+        relay.set_ip(if relay.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    // Also without an exporter, since SIGHUP can add one. The plugin asks before it captures.
+    let settings = plugin::Settings {
+        url: format!("http://{relay}/webhooks/dsh"),
+        token_env: TOKEN_VARIABLE,
+        events: false,
+    };
+    launch.patch = Some(plugin::write(&config.data_dir.join("plugin"), &settings)?);
+    launch.environment.push((TOKEN_VARIABLE, token.expose().to_owned()));
+    Ok(launch)
 }

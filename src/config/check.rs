@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
+use reqwest::header::{HeaderName, HeaderValue};
 use url::Url;
 
-use super::{Config, ConfigError};
+use super::{Config, ConfigError, Traces};
 
 impl Config {
     /// Makes paths absolute and gives URLs one spelling.
@@ -52,6 +53,7 @@ impl Config {
             require((1..=1 << 30).contains(&limit), key, "must be 1 to 1073741824")?;
         }
         require(!self.agent.name.trim().is_empty(), "agent.name", "must not be empty")?;
+        self.check_tracing()?;
         let mut seen = HashSet::new();
         for (index, entry) in self.auth.tokens.iter().enumerate() {
             let key = |field| format!("auth.tokens[{index}].{field}");
@@ -62,6 +64,41 @@ impl Config {
             require(seen.insert(token), &key("token"), "is the same as an earlier token")?;
         }
         Ok(())
+    }
+
+    fn check_tracing(&self) -> Result<(), ConfigError> {
+        web_url("langfuse.base_url", &self.langfuse.base_url)?;
+        if !self.otlp.endpoint.is_empty() {
+            web_url("otlp.endpoint", &self.otlp.endpoint)?;
+        }
+        for (name, value) in &self.otlp.headers {
+            let valid =
+                HeaderName::try_from(name).is_ok() && HeaderValue::try_from(value.expose()).is_ok();
+            require(valid, "otlp.headers", "has a name or a value that HTTP does not allow")?;
+        }
+        let Traces { environment, max_payload_bytes, trace_name, prices, .. } = &self.traces;
+        let plain = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-' || b == b'_';
+        let rule = "must be at most 40 of a-z, 0-9, - and _";
+        require(
+            environment.len() <= 40 && environment.bytes().all(plain),
+            "traces.environment",
+            rule,
+        )?;
+        // A root span holds four payloads, and Langfuse takes 5 MB at a time.
+        require(
+            (64..=1 << 20).contains(max_payload_bytes),
+            "traces.max_payload_bytes",
+            "must be 64 to 1048576",
+        )?;
+        require(!trace_name.is_empty(), "traces.trace_name", "must not be empty")?;
+        let amounts = prices
+            .values()
+            .flat_map(|p| [Some(p.input), Some(p.output), p.cache_read, p.cache_write]);
+        require(
+            amounts.flatten().all(|amount| amount.is_finite() && amount >= 0.0),
+            "traces.prices",
+            "must not be negative",
+        )
     }
 }
 

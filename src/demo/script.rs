@@ -66,6 +66,8 @@ impl Content {
 pub enum Block {
     Text(String),
     Thought(String),
+    /// Seven characters a delta, wherever that cuts a word.
+    Split(String),
     /// "w0 w1 ...", a word a delta.
     Numbered {
         count: usize,
@@ -139,6 +141,7 @@ pub fn reply_to(request: &ModelRequest) -> Reply {
             Block::Thought("pondering deeply".into()),
             Block::Text("thought done".into()),
         ]),
+        ("@split", _) => Reply::blocks(vec![Block::Split(prompt.replacen("@split ", "", 1))]),
         ("@flaky", _) => Reply::Flaky,
         ("@maxtokens", _) => {
             Reply::Stream { blocks: vec![Block::Text("cut off".into())], stop_reason: "max_tokens" }

@@ -115,6 +115,14 @@ fn spell(block: Block) -> (Value, (&'static str, &'static str), Deltas) {
     };
     match block {
         Block::Text(content) => text(words(content)),
+        Block::Split(content) => {
+            let characters: Vec<_> = content.chars().collect();
+            let pieces: Vec<_> = characters
+                .chunks(7)
+                .map(|piece| json!(String::from_iter(piece)).to_string())
+                .collect();
+            text(Box::new(pieces.into_iter()))
+        }
         Block::Numbered { count, .. } => text(Box::new((0..count).map(|n| format!("\"w{n} \"")))),
         Block::Escaped(deltas) => text(Box::new(deltas.iter().map(|delta| (*delta).to_owned()))),
         Block::Thought(content) => {

@@ -241,10 +241,12 @@ pub struct ToolCall {
 }
 
 impl ToolCall {
-    /// Whether the call's `description` is `label`.
-    pub fn describes(&self, label: &str) -> bool {
-        serde_json::from_str(&self.arguments)
-            .is_ok_and(|arguments: Value| arguments["description"] == label)
+    /// The log does not say which of several open calls made a child. The least of these is the best
+    /// guess, given the child's label and whether the call has a child already.
+    pub fn delegation_rank(&self, label: &str, has_child: bool) -> impl Ord + use<> {
+        let describes = serde_json::from_str(&self.arguments)
+            .is_ok_and(|arguments: Value| arguments["description"] == label);
+        (!describes, has_child, !self.name.starts_with("subagent"))
     }
 }
 

@@ -16,6 +16,8 @@ pub struct Settings<'a> {
     pub url: String,
     /// The variable that holds the token, which so stays out of the file.
     pub token_env: &'a str,
+    /// False where the relay follows the events itself, and only the model requests are needed.
+    pub events: bool,
 }
 
 /// Writes both files into `folder`, and returns the path of the patch.
@@ -27,9 +29,13 @@ pub fn write(folder: &Path, settings: &Settings) -> io::Result<PathBuf> {
     let patch =
         json!([{ "insert": [{ "id": "dsh-relay-webhook", "name": name, "config": settings }] }]);
     let patch = format!("{patch:#}\n");
-    // Each relay gets a file of its own.
-    let path =
-        module.with_file_name(format!("patch-{}.yml", hex::encode(&Sha256::digest(&patch)[..4])));
+    // Each relay that is hooked gets a file of its own. A launched dsh's is new at every start.
+    let tag = if settings.events {
+        hex::encode(&Sha256::digest(&patch)[..4])
+    } else {
+        "launched".to_owned()
+    };
+    let path = module.with_file_name(format!("patch-{tag}.yml"));
     replace(&module, SOURCE)?;
     replace(&path, &patch)?;
     Ok(path)

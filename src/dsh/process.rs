@@ -35,13 +35,14 @@ pub struct Launch {
     pub program: PathBuf,
     pub home: PathBuf,
     pub environment: Vec<(&'static str, String)>,
+    pub patch: Option<PathBuf>,
 }
 
 impl Launch {
     pub fn new(program: PathBuf, config: &Config) -> Self {
         let home = Some(config.dsh.home.clone()).filter(|home| !home.as_os_str().is_empty());
         let home = home.unwrap_or_else(|| config.data_dir.join("dsh-home"));
-        Self { program, home, environment: Vec::new() }
+        Self { program, home, environment: Vec::new(), patch: None }
     }
 }
 
@@ -76,7 +77,11 @@ impl Process {
         std::fs::create_dir_all(&launch.home)?;
         let mut command = Command::new("/bin/sh");
         command.args(["-c", TETHER, "dsh"]).arg(&launch.program);
-        command.args(["--profile", "web", "--no-open", "--port", "0"]);
+        command.args(["--profile", "web"]);
+        if let Some(patch) = &launch.patch {
+            command.arg("--patch").arg(patch);
+        }
+        command.args(["--no-open", "--port", "0"]);
         for name in own_secrets() {
             command.env_remove(name);
         }

@@ -5,7 +5,7 @@ use actix_web::http::header::{HeaderValue, WWW_AUTHENTICATE};
 use actix_web::{HttpRequest, HttpResponse, ResponseError};
 
 use super::{Shared, header, refusal};
-use crate::auth::{Caller, identify};
+use crate::auth::{Caller, identify, same_secret};
 use crate::config::Role;
 
 #[derive(Debug, thiserror::Error)]
@@ -40,11 +40,19 @@ impl Shared {
     }
 
     pub(super) fn admit(&self, request: &HttpRequest, role: Role) -> Result<Caller, Denied> {
-        let credentials = header(request, "authorization").and_then(|value| value.split_once(' '));
-        let bearer = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let caller =
-            identify(&self.settings.borrow().auth.tokens, bearer.map(|(_, token)| token.trim()))
-                .ok_or(Denied::Unknown)?;
+        let caller = identify(&self.settings.borrow().auth.tokens, bearer(request))
+            .ok_or(Denied::Unknown)?;
         if caller.has(role) { Ok(caller) } else { Err(Denied::Role(role)) }
     }
+
+    /// Whether this is the launched dsh, handing over its model requests.
+    pub(super) fn is_own_dsh(&self, request: &HttpRequest) -> bool {
+        request.path() == "/webhooks/dsh"
+            && bearer(request).is_some_and(|token| same_secret(self.capture_token.expose(), token))
+    }
+}
+
+fn bearer(request: &HttpRequest) -> Option<&str> {
+    let (scheme, token) = header(request, "authorization")?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }

@@ -19,7 +19,9 @@ use crate::a2a::{A2aError, StreamEvent, Task, Version};
 use crate::actors::rpc::{A2aRpc, Perform, Performed};
 use crate::actors::stream::KEEP_ALIVE;
 use crate::config::{Role, Style};
+use crate::task::Origin;
 use crate::text;
+use crate::trace::parse_traceparent;
 
 const JSON: &str = "application/json";
 
@@ -44,7 +46,13 @@ pub async fn post(
             responder.version = requested_version(&request)?;
             call.operation(*method.insert(call.method(responder.version)?), responder.version)?
         };
-        let perform = Perform { caller, operation, base_url: a2a_url(&request, config) };
+        let traceparent =
+            header(&request, "traceparent").filter(|value| parse_traceparent(value).is_some());
+        let origin = Origin {
+            base_url: a2a_url(&request, config),
+            traceparent: traceparent.map(str::to_owned),
+        };
+        let perform = Perform { caller, operation, origin };
         rpc.send(perform)
             .await
             .map_err(|_| A2aError::Unavailable("the relay is stopping".into()))?

@@ -28,6 +28,7 @@ use tracing_actix_web::TracingLogger;
 use crate::actors::mirror::Mirror;
 use crate::actors::rpc::{A2aRpc, Operations};
 use crate::config::{Config, Style};
+use crate::secret::Secret;
 
 /// Streams are ended before the server is stopped, so only ordinary requests are left to wait for.
 const SHUTDOWN_SECONDS: u64 = 5;
@@ -40,6 +41,8 @@ pub struct Shared {
     pub settings: watch::Receiver<Arc<Config>>,
     /// One permit for each webhook in progress.
     pub webhooks: Semaphore,
+    /// What the plugin in a launched dsh signs in with.
+    pub capture_token: Secret,
 }
 
 impl Shared {

@@ -12,10 +12,11 @@ use serde::Serialize;
 use super::body::{self, BodyError};
 use super::{Shared, header, refusal};
 use crate::actors::journal::Refusal;
-use crate::config::Role;
+use crate::config::{Config, Role};
 use crate::journal::Batch;
 use crate::journal::webhook::{self, BadBatch};
 use crate::text;
+use crate::trace::Masker;
 
 #[derive(Debug, thiserror::Error)]
 enum IntakeError {
@@ -57,6 +58,8 @@ impl ResponseError for IntakeError {
 struct Receipt {
     received: usize,
     new: usize,
+    /// Whether the plugin is to capture model requests.
+    wants_requests: bool,
 }
 
 pub async fn post(
@@ -64,7 +67,10 @@ pub async fn post(
     payload: web::Payload,
     shared: web::Data<Shared>,
 ) -> actix_web::Result<HttpResponse> {
-    shared.admit(&request, Role::Webhook)?;
+    let only_requests = shared.is_own_dsh(&request);
+    if !only_requests {
+        shared.admit(&request, Role::Webhook)?;
+    }
     let _slot = shared.webhooks.try_acquire().map_err(|_| IntakeError::Crowded)?;
     let gzipped = match header(&request, "content-encoding").map(str::to_ascii_lowercase).as_deref()
     {
@@ -75,14 +81,18 @@ pub async fn post(
     let limit = shared.config().limits.body_bytes;
     let bytes = body::read(&request, payload, limit).await.map_err(IntakeError::from)?;
     // A batch can be megabytes, and this thread also writes other callers' streams.
-    let batches = web::block(move || decode(bytes, gzipped, limit)).await??;
+    let settings = shared.settings.borrow().clone();
+    let wants_requests = settings.exports_traces();
+    let mut batches = web::block(move || decode(bytes, gzipped, &settings)).await??;
+    batches.iter_mut().filter(|_| only_requests).for_each(|batch| batch.events.clear());
     let received = batches.iter().map(|batch| batch.events.len()).sum();
     let new =
         shared.operations.services.journal.append(batches).await.map_err(IntakeError::from)?;
-    Ok(HttpResponse::Ok().json(Receipt { received, new }))
+    Ok(HttpResponse::Ok().json(Receipt { received, new, wants_requests }))
 }
 
-fn decode(mut bytes: Bytes, gzipped: bool, limit: usize) -> Result<Vec<Batch>, IntakeError> {
+fn decode(mut bytes: Bytes, gzipped: bool, config: &Config) -> Result<Vec<Batch>, IntakeError> {
+    let limit = config.limits.body_bytes;
     if gzipped {
         let mut plain = Vec::new();
         MultiGzDecoder::new(&*bytes)
@@ -94,5 +104,6 @@ fn decode(mut bytes: Bytes, gzipped: bool, limit: usize) -> Result<Vec<Batch>, I
     if bytes.len() > limit {
         return Err(BodyError::TooLarge(limit).into());
     }
-    Ok(webhook::parse(&text::decode(&bytes).ok_or(IntakeError::Text)?)?)
+    let masker = config.exports_traces().then(|| Masker::new(config).ok()).flatten();
+    Ok(webhook::parse(&text::decode(&bytes).ok_or(IntakeError::Text)?, masker.as_ref())?)
 }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::Config;
 use crate::dsh::event::RawEvent;
 use crate::dsh::frames::Header;
+use crate::trace::Captured;
 
 /// A reader of the journal. The numbers are stored, as bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,15 +42,18 @@ pub struct Batch {
     pub estimated: bool,
     pub events: Vec<RawEvent>,
     pub tracing: Tracing,
+    pub calls: Vec<Captured>,
 }
 
 impl Batch {
     pub fn new(header: Header, events: Vec<RawEvent>, tracing: Tracing) -> Self {
-        Self { header, estimated: false, events, tracing }
+        Self { header, estimated: false, events, tracing, calls: Vec::new() }
     }
 
     pub fn bytes(&self) -> usize {
-        self.events.iter().map(|event| event.json.len()).sum()
+        let requests =
+            self.calls.iter().filter_map(|call| Some(call.request.payload.as_ref()?.text.len()));
+        self.events.iter().map(|event| event.json.len()).chain(requests).sum()
     }
 }
 

@@ -8,6 +8,7 @@ use super::{Batch, Tracing, fact};
 use crate::dsh::event::RawEvent;
 use crate::dsh::frames::Header;
 use crate::json::{describe, mend_surrogates};
+use crate::trace::{Masker, ModelCall};
 
 const MAX_ID_BYTES: usize = 1024;
 /// The largest integer that JavaScript can count to.
@@ -32,6 +33,8 @@ struct Posted<'a> {
     session: Header,
     #[serde(borrow)]
     events: Vec<&'a RawValue>,
+    #[serde(borrow, default)]
+    requests: Vec<ModelCall<'a>>,
     /// The events are from before the sender was watching.
     #[serde(default)]
     history: bool,
@@ -46,19 +49,24 @@ struct Identity {
     time: i64,
 }
 
-pub fn parse(body: &str) -> Result<Vec<Batch>, BadBatch> {
+/// Without a masker nothing is exported, and the requests are dropped.
+pub fn parse(body: &str, masker: Option<&Masker>) -> Result<Vec<Batch>, BadBatch> {
     let body = mend_surrogates(body);
     let whole: &RawValue =
         serde_json::from_str(&body).map_err(|error| bad("the body is not JSON", error))?;
     if !whole.get().starts_with('[') {
-        return Ok(vec![batch(whole, "")?]);
+        return Ok(vec![batch(whole, "", masker)?]);
     }
     let batches: Vec<&RawValue> =
         serde_json::from_str(whole.get()).map_err(|error| bad("the body", error))?;
-    batches.iter().enumerate().map(|(index, json)| batch(json, &format!("[{index}]."))).collect()
+    batches
+        .iter()
+        .enumerate()
+        .map(|(index, json)| batch(json, &format!("[{index}]."), masker))
+        .collect()
 }
 
-fn batch(json: &RawValue, prefix: &str) -> Result<Batch, BadBatch> {
+fn batch(json: &RawValue, prefix: &str, masker: Option<&Masker>) -> Result<Batch, BadBatch> {
     let mut parser = serde_json::Deserializer::from_str(json.get());
     let posted: Posted = serde_path_to_error::deserialize(&mut parser).map_err(|error| {
         let (path, problem) = describe(&error);
@@ -74,7 +82,8 @@ fn batch(json: &RawValue, prefix: &str) -> Result<Batch, BadBatch> {
     let events = posted.events.iter().enumerate();
     let events = events.map(|(index, json)| event(json, &format!("{prefix}events[{index}]")));
     let tracing = if posted.history { Tracing::Recent } else { Tracing::New };
-    Ok(Batch::new(header, events.collect::<Result<_, _>>()?, tracing))
+    let calls = posted.requests.iter().filter_map(|call| Some(call.capture(masker?))).collect();
+    Ok(Batch { calls, ..Batch::new(header, events.collect::<Result<_, _>>()?, tracing) })
 }
 
 fn event(json: &RawValue, place: &str) -> Result<RawEvent, BadBatch> {
@@ -87,6 +96,9 @@ fn event(json: &RawValue, place: &str) -> Result<RawEvent, BadBatch> {
         if !holds {
             return Err(bad(format!("{place}.{field}"), rule));
         }
+    }
+    if kind.starts_with("relay/") {
+        return Err(bad(format!("{place}.type"), "must not start with relay/"));
     }
     // Old dsh logs every delta. Only its place in the sequence is needed.
     let json = match kind.as_str() {

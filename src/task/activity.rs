@@ -112,11 +112,10 @@ impl Activity {
         self.children.iter_mut().find(|child| child.id == id)
     }
 
-    /// The log does not say which of several open calls made a child, so its label has to.
     fn delegating_call(&self, label: &str) -> Option<(String, i64)> {
         let (call, time) = self.calls.iter().min_by_key(|(call, _)| {
             let has_child = self.children.iter().any(|child| child.call_id == call.call_id);
-            (!call.describes(label), has_child, !call.name.starts_with("subagent"))
+            call.delegation_rank(label, has_child)
         })?;
         Some((call.call_id.clone(), *time))
     }

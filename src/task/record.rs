@@ -16,6 +16,11 @@ pub const ANSWER_ID: &str = "answer";
 /// Begins every `requestId` that the relay makes. The task's id follows.
 pub(super) const REQUEST_PREFIX: &str = "relay:";
 
+/// The task that a `requestId` of the relay's was made for.
+pub fn task_of_request(request_id: &str) -> Option<&str> {
+    Some(request_id.strip_prefix(REQUEST_PREFIX)?.split_once(':')?.0)
+}
+
 /// One caller's conversation, and the dsh session behind it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Context {
@@ -32,6 +37,9 @@ pub struct TaskRecord {
     pub created_at: Timestamp,
     /// Rises with each save, so that a store can tell a late write from a new one.
     pub revision: u32,
+    /// The caller's W3C trace context, which the task's spans join.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
     /// Present while there is work to do or to watch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<Run>,

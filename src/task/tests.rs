@@ -46,7 +46,7 @@ pub fn incoming(message_id: &str) -> Incoming {
     let message =
         Message { message_id: message_id.into(), role: Role::User, parts, ..Message::default() };
     let pieces = vec![Piece::Text("hi".into())];
-    Incoming { key: MessageKey::of(&message), message, pieces, base_url: String::new() }
+    Incoming { key: MessageKey::of(&message), message, pieces, origin: Origin::default() }
 }
 
 #[derive(Clone, Copy, Debug)]

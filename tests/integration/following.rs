@@ -95,9 +95,12 @@ async fn backfill_imports_old_sessions_without_waking_them() {
     let relay = following(&dsh.url()).start();
     assert!(relay.mirror().await.messages("old").await.is_empty());
 
-    let backfill =
-        || String::from_utf8(relay.command("backfill").output().unwrap().stdout).unwrap();
-    assert!(backfill().starts_with("2 sessions, "));
+    let backfill = || {
+        let output = relay.command("backfill").output().unwrap();
+        assert!(output.status.success() && output.stderr == b"2/2 sessions\n", "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    };
+    assert_contains(backfill(), "2 sessions, ");
     assert_eq!(backfill(), "2 sessions, 0 new events, 0 failed\n");
     let listed = dsh.call("session/list", json!({"_request": {}})).await;
     assert!(

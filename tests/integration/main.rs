@@ -22,4 +22,5 @@ mod requests;
 mod security;
 mod subscribers;
 mod support;
+mod tracing;
 mod webhooks;

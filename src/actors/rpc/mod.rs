@@ -25,7 +25,7 @@ use crate::auth::Caller;
 use crate::config::Style;
 use crate::net::Fetcher;
 use crate::stores::Query;
-use crate::task::{Heading, TaskRecord};
+use crate::task::{Heading, Origin, TaskRecord};
 
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(20);
 /// A task can end between reading it and asking its session. Reading again settles that.
@@ -52,8 +52,7 @@ impl Actor for A2aRpc {
 pub struct Perform {
     pub caller: Caller,
     pub operation: Operation,
-    /// Where the caller reaches the A2A routes.
-    pub base_url: String,
+    pub origin: Origin,
 }
 
 pub enum Performed {
@@ -105,17 +104,15 @@ impl Handler<Perform> for A2aRpc {
 
     fn handle(
         &mut self,
-        Perform { caller, operation, base_url }: Perform,
+        Perform { caller, operation, origin }: Perform,
         _: &mut Context<Self>,
     ) -> Self::Result {
         let operations = self.0.clone();
         Box::pin(async move {
             match operation {
-                Operation::Send(request) => {
-                    operations.send(&caller, request, false, base_url).await
-                }
+                Operation::Send(request) => operations.send(&caller, request, false, origin).await,
                 Operation::SendStreaming(request) => {
-                    operations.send(&caller, request, true, base_url).await
+                    operations.send(&caller, request, true, origin).await
                 }
                 Operation::Get(request) => operations.get(&caller, request).await,
                 Operation::List(request) => {

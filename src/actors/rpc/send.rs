@@ -12,7 +12,7 @@ use crate::actors::outbox::{Rejection, Until};
 use crate::actors::session::Ask;
 use crate::auth::Caller;
 use crate::dsh::DshError;
-use crate::task::{Context, Incoming, MessageKey, TaskRecord};
+use crate::task::{Context, Incoming, MessageKey, Origin, TaskRecord};
 
 /// A new task waits this far into an outage, which covers a restart of dsh, and is then refused.
 const RESTART_GRACE: Duration = Duration::from_secs(15);
@@ -23,7 +23,7 @@ impl Operations {
         caller: &Caller,
         request: SendRequest,
         streaming: bool,
-        base_url: String,
+        origin: Origin,
     ) -> Result<Performed, A2aError> {
         request.check()?;
         let SendRequest { message, configuration } = request;
@@ -32,7 +32,7 @@ impl Operations {
             (false, true) => Mode::Now,
             (false, false) => Mode::Wait(Until::Interrupted),
         };
-        let (record, outlet) = self.submit(caller, message, mode, base_url).await?;
+        let (record, outlet) = self.submit(caller, message, mode, origin).await?;
         self.respond(record, outlet, mode, configuration.history_length)
     }
 
@@ -41,7 +41,7 @@ impl Operations {
         caller: &Caller,
         message: Message,
         mode: Mode,
-        base_url: String,
+        origin: Origin,
     ) -> Result<(TaskRecord, Outlet), A2aError> {
         let key = MessageKey::of(&message);
         let mut pieces = None;
@@ -68,7 +68,7 @@ impl Operations {
                 message: message.clone(),
                 key: key.clone(),
                 pieces: pieces.clone(),
-                base_url: base_url.clone(),
+                origin: origin.clone(),
             };
             let (session_id, ask) = match target {
                 Some(record) => {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use sqlx::{QueryBuilder, SqliteConnection};
 
+use super::traces::store_calls;
 use super::{JournalError, JournalStore, raw_event};
 use crate::dsh::event::RawEvent;
 use crate::journal::{Batch, Sink, Tracing};
@@ -32,8 +33,12 @@ impl JournalStore {
             let log = find_log(&mut db, batch).await?;
             let fresh = self.note_unseen(&mut db, &log, batch).await?;
             counts.push(fresh.iter().filter(|(_, sinks)| *sinks != 0).count());
+            let log_id = log.id;
             if !fresh.is_empty() {
                 release(&mut db, log, fresh, now).await?;
+            }
+            if !batch.calls.is_empty() {
+                store_calls(&mut db, log_id, &batch.calls, now).await?;
             }
         }
         db.commit().await?;

@@ -1,6 +1,7 @@
 //! The journal, in `relay.db`: an outbox of dsh's events that each sink reads at its own pace.
 
 mod append;
+mod traces;
 mod upkeep;
 
 use std::collections::HashMap;
@@ -13,6 +14,7 @@ use crate::dsh::event::RawEvent;
 use crate::dsh::frames::Header;
 use crate::journal::{Entry, SetAside, Sink};
 use crate::time::Timestamp;
+pub use traces::{TraceCommit, TraceState, WaitingSpan};
 
 /// What a sink takes at a time.
 const READ_EVENTS: u32 = 2000;
@@ -44,6 +46,8 @@ fn raw_event((seq, time, kind, json): EventRow) -> RawEvent {
 pub struct Stretch {
     pub entries: Vec<Entry>,
     pub end: i64,
+    /// Nothing more was there to be read.
+    pub is_current: bool,
 }
 
 #[derive(Clone)]
@@ -69,10 +73,12 @@ impl JournalStore {
     }
 
     /// The entries for `sink` after the position `after`, as far as they were received by `until`.
+    /// `head` is a position that is known to have been written.
     pub async fn read(
         &self,
         sink: Sink,
         after: i64,
+        head: i64,
         until: Timestamp,
     ) -> Result<Stretch, JournalError> {
         let query = sqlx::query_as(
@@ -81,29 +87,33 @@ impl JournalStore {
         );
         type Row = (i64, i64, i64, String, u64, i64, String, Option<String>);
         let mut rows =
-            query.bind(sink as i32).bind(after).bind(READ_EVENTS).fetch(&self.db.readers);
+            query.bind(sink as i32).bind(after).bind(READ_EVENTS + 1).fetch(&self.db.readers);
         let mut headers: HashMap<i64, Arc<Header>> = HashMap::new();
-        let (mut stretch, mut bytes) = (Stretch { entries: Vec::new(), end: after }, 0);
-        while bytes < READ_BYTES
-            && let Some::<Row>((position, received_at, log_id, header, seq, time, kind, json)) =
-                rows.try_next().await?
-            && received_at <= until.0
+        let (mut entries, mut end, mut count, mut bytes) = (Vec::new(), after, 0, 0);
+        while let Some::<Row>((position, received_at, log_id, header, seq, time, kind, json)) =
+            rows.try_next().await?
         {
-            stretch.end = position;
+            // A time in the future is from before the clock was set back.
+            let is_too_new = received_at > until.0 && received_at <= Timestamp::now().0;
+            if is_too_new || count == READ_EVENTS || bytes >= READ_BYTES {
+                return Ok(Stretch { entries, end, is_current: is_too_new });
+            }
+            (end, count) = (position, count + 1);
             let Some(json) = json else { continue };
             bytes += json.len();
             let header = match headers.get(&log_id) {
                 Some(header) => header.clone(),
                 None => headers.entry(log_id).or_insert(serde_json::from_str(&header)?).clone(),
             };
-            stretch.entries.push(Entry {
+            entries.push(Entry {
                 position,
                 log_id,
                 header,
                 event: raw_event((seq, time, kind, json)),
             });
         }
-        Ok(stretch)
+        // Whatever else lay before the head has been trimmed.
+        Ok(Stretch { entries, end: end.max(head), is_current: true })
     }
 
     /// The newest `limit` message events that came before `entry` in its log, oldest first. Where dsh
@@ -118,7 +128,7 @@ impl JournalStore {
              WHERE log_id = ?1 AND seq < ?2 AND (type LIKE '%/message' OR type = 'tool/result')
                  AND NOT EXISTS (
                      SELECT 1 FROM journal WHERE log_id = ?1 AND seq = event.seq
-                         AND time > event.time AND time <= ?3
+                         AND time > event.time AND time <= ?3 AND type NOT LIKE 'relay/%'
                  ) AND time <= ?3
              ORDER BY seq DESC LIMIT ?4",
         );

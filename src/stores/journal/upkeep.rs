@@ -48,6 +48,7 @@ impl JournalStore {
         let query = sqlx::query_scalar(
             "SELECT id FROM logs WHERE touched_at <= ? AND gap_since IS NULL
                  AND NOT EXISTS (SELECT 1 FROM journal WHERE log_id = logs.id AND position > ?)
+                 AND NOT EXISTS (SELECT 1 FROM trace_states WHERE log_id = logs.id AND due_at IS NOT NULL)
              ORDER BY touched_at LIMIT ?",
         );
         let logs: Vec<i64> =
@@ -55,6 +56,9 @@ impl JournalStore {
         for id in logs {
             for statement in [
                 "DELETE FROM journal WHERE log_id = ?",
+                "DELETE FROM requests WHERE log_id = ?",
+                "DELETE FROM trace_states WHERE log_id = ?",
+                "DELETE FROM delegations WHERE child_id = (SELECT session_id FROM logs WHERE id = ?)",
                 "UPDATE seen SET kept = 0 WHERE log_id = ?",
                 "UPDATE logs SET touched_at = NULL WHERE id = ?",
             ] {

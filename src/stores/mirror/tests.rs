@@ -70,8 +70,9 @@ async fn every_statement_for_sql_server_parses_as_t_sql() {
     ] {
         assert!(script.contains(kind), "{kind} was not reached");
     }
-    assert!(parses(&script), "{script}");
-    assert!(!parses("SELECT id FROM ai_messages ORDER BY id LIMIT 4"));
+    // The parser would take a LIMIT for the name of a procedure.
+    assert!(parses(&script) && !script.contains("LIMIT"), "{script}");
+    assert!(!parses("INSERT INTO ai_messages VALUES (1) ON CONFLICT DO NOTHING"));
 }
 
 fn parses(script: &str) -> bool {

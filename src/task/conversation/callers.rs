@@ -19,7 +19,15 @@ pub struct Incoming {
     pub message: Message,
     pub key: MessageKey,
     pub pieces: Vec<Piece>,
+    pub origin: Origin,
+}
+
+/// What the request that carried a message says besides.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    /// Where the caller reaches the A2A routes.
     pub base_url: String,
+    pub traceparent: Option<String>,
 }
 
 impl Conversation {
@@ -44,8 +52,14 @@ impl Conversation {
     ) -> Result<Admission, A2aError> {
         let id = Uuid::now_v7().to_string();
         let task = Task { id, context_id: context.id.clone(), ..Task::default() };
-        let record =
-            TaskRecord { context, task, created_at: self.scene.now, revision: 0, run: None };
+        let record = TaskRecord {
+            context,
+            task,
+            created_at: self.scene.now,
+            revision: 0,
+            traceparent: None,
+            run: None,
+        };
         self.enqueue(record, TaskState::Submitted, incoming)
     }
 
@@ -74,9 +88,10 @@ impl Conversation {
         if self.entries.is_empty() && !self.scene.synced {
             self.lost_since = self.scene.now;
         }
-        let mut entry = Entry::new(record);
+        let mut entry =
+            Entry::new(TaskRecord { traceparent: incoming.origin.traceparent, ..record });
         entry.set_status(state, None, &self.scene);
-        (entry.run.queued_at, entry.run.base_url) = (self.scene.now, incoming.base_url);
+        (entry.run.queued_at, entry.run.base_url) = (self.scene.now, incoming.origin.base_url);
         entry.run.inputs = vec![entry.hear(incoming.message, incoming.pieces)];
         let admission = Admission { record: entry.revise(), key: incoming.key, turns_ahead: 0 };
         self.entries.push_back(entry);

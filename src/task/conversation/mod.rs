@@ -21,7 +21,7 @@ use crate::dsh::frames::FollowItem;
 use crate::dsh::log::{CatchUp, LogState};
 use crate::dsh::request::Request;
 use crate::time::Timestamp;
-pub use callers::Incoming;
+pub use callers::{Incoming, Origin};
 pub(super) use scene::Scene;
 
 #[derive(Debug)]

@@ -127,8 +127,11 @@ impl Dsh {
     /// Makes a session and has a turn in it, as a person in dsh's own UI would.
     pub async fn converse(&self, session_id: &str, text: &str) {
         let cwd = self.home.join("work").join(session_id);
-        self.call("session/create", json!({"request": {"sessionId": session_id, "cwd": cwd}}))
-            .await;
+        // Creating a session that has been used would make another, blank one.
+        if !cwd.exists() {
+            self.call("session/create", json!({"request": {"sessionId": session_id, "cwd": cwd}}))
+                .await;
+        }
         let turns = self.events(session_id, "turn/end").await.len();
         self.prompt(session_id, text).await;
         eventually("the turn ends", async || {

@@ -4,6 +4,7 @@ mod dsh;
 mod events;
 mod process;
 mod proxy;
+mod receiver;
 mod relay;
 
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ pub use dsh::*;
 pub use events::*;
 pub use process::*;
 pub use proxy::*;
+pub use receiver::*;
 pub use relay::*;
 pub use serde_json::{Value, json};
 

@@ -1,0 +1,95 @@
+//! What the span fold remembers of a session. Its JSON is a stored format: add fields with defaults.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::span::Trace;
+use crate::dsh::event::ToolCall;
+use crate::dsh::log::LogState;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    pub(super) turn: Option<Turn>,
+    /// The latest turns, since a side call can end after the turn that it began in.
+    pub(super) recent: VecDeque<(i64, i64, Place)>,
+    /// The task of the latest turn, which a turn that dsh opens by itself continues.
+    pub(super) task: Option<TaskInfo>,
+    /// The model settings of the latest `request/header`, and how many tools it offered.
+    pub(super) settings: Value,
+    pub(super) tool_count: usize,
+    /// A subagent's own description.
+    pub(super) descriptor: Value,
+    pub(super) queue: LogState,
+    /// The time of the latest event.
+    pub(super) time: i64,
+}
+
+impl State {
+    pub fn has_open_turn(&self) -> bool {
+        self.turn.is_some()
+    }
+}
+
+/// A span that others can be put under.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Place {
+    pub trace: Trace,
+    pub span_id: String,
+}
+
+/// A call that started a subagent, or woke it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Delegation {
+    pub child_id: String,
+    pub parent_id: String,
+    pub time: i64,
+    pub place: Place,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TaskInfo {
+    pub id: String,
+    pub owner: String,
+    pub traceparent: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Turn {
+    pub opened: Opened<Value>,
+    /// The trace and the parent of the turn's span, if it is a subagent's.
+    pub under: Option<Place>,
+    /// Fixed when the first span goes under it. Until then a prompt can still show whose turn it is.
+    pub place: Option<Place>,
+    pub parent_id: Option<String>,
+    /// The task that its prompt names, until that has been looked up.
+    pub task_id: Option<String>,
+    pub input: Option<String>,
+    pub output: Option<String>,
+    pub had_errors: bool,
+    /// When the model call under way began.
+    pub calling_since: Option<i64>,
+    pub tools: Vec<Opened<Tool>>,
+    pub approvals: Vec<Opened<Value>>,
+    pub hooks: Vec<Opened<Value>>,
+}
+
+/// A span that has begun, with the data of the event that began it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Opened<T> {
+    pub id: String,
+    /// The tool call that it belongs to.
+    pub parent: Option<String>,
+    pub start: i64,
+    pub data: T,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Tool {
+    pub call: ToolCall,
+    pub has_child: bool,
+}
