@@ -45,6 +45,10 @@ impl TaskState {
         matches!(self, Self::Submitted | Self::Working)
     }
 
+    pub fn from_label(label: &str) -> Option<Self> {
+        Self::ALL.iter().find(|state| state.2 == label).map(|state| state.0)
+    }
+
     /// The name in 0.3, which also reads well in a sentence.
     pub fn label(self) -> &'static str {
         Self::ALL[self as usize].2

@@ -97,7 +97,7 @@ impl From<v1::Message> for Message {
 
 #[derive(Serialize, Deserialize)]
 #[serde(expecting = "a part object")]
-struct Part {
+pub struct Part {
     #[serde(flatten)]
     body: PartBody,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Metadata::is_empty")]
@@ -257,6 +257,6 @@ impl Event {
     }
 }
 
-fn convert<From, To: std::convert::From<From>>(items: Vec<From>) -> Vec<To> {
+pub fn convert<From, To: std::convert::From<From>>(items: Vec<From>) -> Vec<To> {
     items.into_iter().map(To::from).collect()
 }

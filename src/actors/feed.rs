@@ -37,9 +37,11 @@ pub fn follow(dsh: Dsh, follow: Follow) -> impl Stream<Item = Result<FeedItem, D
     async_stream::try_stream! {
         let connection = dsh.connected(|_, _| false).await?;
         let client = &connection.client;
+        let mut created = false;
         let (mut subscription, mut snapshot) = match (open(&dsh, &follow).await, &follow.create) {
             (Err(error), Some((context, preset))) if error.is_not_found() => {
                 client.create_session(&context.session_id, &context.workspace, preset).await?;
+                created = true;
                 open(&dsh, &follow).await?
             }
             (opened, _) => opened?,
@@ -53,7 +55,7 @@ pub fn follow(dsh: Dsh, follow: Follow) -> impl Stream<Item = Result<FeedItem, D
         };
         record(snapshot.records.iter().map(|record| record.event.raw.clone()).collect(), Tracing::Recent);
         let from = if let Start::After(position) = &follow.start { Some(position) } else { None };
-        yield FeedItem::CaughtUp(Box::new(CatchUp::new(*snapshot, from)));
+        yield FeedItem::CaughtUp(Box::new(CatchUp { created, ..CatchUp::new(*snapshot, from) }));
 
         let mut waiting = Vec::new();
         while subscription.items.recv_many(&mut waiting, BATCH_ITEMS).await > 0 {

@@ -1,5 +1,6 @@
 //! The actors, one to a file or folder. `docs/architecture.md` shows how they connect.
 
+pub mod archiver;
 pub mod exporter;
 mod feed;
 pub mod import;

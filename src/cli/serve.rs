@@ -71,8 +71,8 @@ pub async fn run(file: Option<&Path>, demo: bool) -> Result<(), StartError> {
     };
     let model = await_dsh(&config, &dsh).await?;
     let store: Arc<dyn TaskStore> = match config.tasks.store {
-        StoreKind::Sqlite => Arc::new(SqliteTasks(db.clone())),
         StoreKind::Memory => Arc::new(MemoryTasks::default()),
+        _ => Arc::new(SqliteTasks(db.clone())),
     };
     let tasks = Tasks::start(store, metrics.clone());
     let services = Services { config, metrics, dsh, tasks, journal: journal.clone(), model };

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use reqwest::header::{HeaderName, HeaderValue};
 use url::Url;
 
-use super::{Config, ConfigError, Traces};
+use super::{Cluster, Config, ConfigError, Gcs, StoreKind, Tasks, Traces};
 
 impl Config {
     /// Makes paths absolute and gives URLs one spelling.
@@ -20,14 +20,21 @@ impl Config {
         absolute("data_dir", &mut self.data_dir)?;
         absolute("dsh.home", &mut self.dsh.home)?;
         absolute("agent.workspace", &mut self.agent.workspace)?;
+        absolute("tasks.gcs.key_file", &mut self.tasks.gcs.key_file)?;
         // A bare name is looked up on PATH.
         if self.dsh.command.components().count() > 1 {
             absolute("dsh.command", &mut self.dsh.command)?;
         }
-        if !self.server.public_url.is_empty() {
-            let url = web_url("server.public_url", &self.server.public_url)?;
-            self.server.public_url = url.as_str().trim_end_matches('/').to_owned();
+        for (key, url) in [
+            ("server.public_url", &mut self.server.public_url),
+            ("tasks.gcs.endpoint", &mut self.tasks.gcs.endpoint),
+            ("cluster.advertise_url", &mut self.cluster.advertise_url),
+        ] {
+            if !url.is_empty() {
+                *url = web_url(key, url)?.as_str().trim_end_matches('/').to_owned();
+            }
         }
+        self.tasks.gcs.prefix = self.tasks.gcs.prefix.trim_matches('/').to_owned();
         for origin in &mut self.server.allowed_origins {
             *origin = web_url("server.allowed_origins", origin)?.origin().ascii_serialization();
         }
@@ -54,16 +61,78 @@ impl Config {
         }
         require(!self.agent.name.trim().is_empty(), "agent.name", "must not be empty")?;
         self.check_tracing()?;
+        self.check_stores()?;
+        self.check_cluster()?;
         let mut seen = HashSet::new();
         for (index, entry) in self.auth.tokens.iter().enumerate() {
             let key = |field| format!("auth.tokens[{index}].{field}");
             let token = entry.token.expose();
             require(!entry.name.trim().is_empty(), &key("name"), "must not be empty")?;
-            let sendable = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+            let reserved = entry.name == "unknown" && self.tasks.store.is_remote();
+            require(
+                !reserved,
+                &key("name"),
+                "\"unknown\" names the plugin's records in the store",
+            )?;
+            let sendable = !token.is_empty() && is_sendable(token);
             require(sendable, &key("token"), "must be ASCII without spaces, and not empty")?;
             require(seen.insert(token), &key("token"), "is the same as an earlier token")?;
         }
         Ok(())
+    }
+
+    fn check_stores(&self) -> Result<(), ConfigError> {
+        let Tasks { store, keep_content, redis, gcs } = &self.tasks;
+        let rule = "needs tasks.store = \"redis\" or \"gcs\"";
+        require(!keep_content || store.is_remote(), "tasks.keep_content", rule)?;
+        if *store == StoreKind::Redis {
+            redis_url("tasks.redis.url", redis.url.expose())?;
+            require(redis.ttl_seconds > 0, "tasks.redis.ttl_seconds", "must be at least 1")?;
+        }
+        if *store != StoreKind::Gcs && !gcs.archive_workspace {
+            return Ok(());
+        }
+        let Gcs { bucket, key_file, application_default, endpoint, .. } = gcs;
+        require(!bucket.is_empty(), "tasks.gcs.bucket", "must be set")?;
+        let has_key = !key_file.as_os_str().is_empty();
+        let rule = "cannot be set together with tasks.gcs.application_default";
+        require(!(has_key && *application_default), "tasks.gcs.key_file", rule)?;
+        require(
+            has_key || *application_default || !endpoint.is_empty(),
+            "tasks.gcs",
+            "choose credentials: key_file, application_default = true, or an endpoint that needs none",
+        )?;
+        for pattern in &gcs.archive_exclude {
+            globset::Glob::new(pattern).map_err(|error| {
+                ConfigError::value("tasks.gcs.archive_exclude", error.to_string())
+            })?;
+        }
+        require(
+            !gcs.archive_workspace || self.agent.workspace.as_os_str().is_empty(),
+            "tasks.gcs.archive_workspace",
+            "cannot be set together with agent.workspace, which belongs to no one context",
+        )
+    }
+
+    fn check_cluster(&self) -> Result<(), ConfigError> {
+        let Cluster { redis_url: url, advertise_url, secret, .. } = &self.cluster;
+        if !self.cluster.is_on() {
+            let is_unset = advertise_url.is_empty() && secret.is_empty();
+            return require(
+                is_unset,
+                "cluster.redis_url",
+                "must be set, as the rest of [cluster] is",
+            );
+        }
+        redis_url("cluster.redis_url", url.expose())?;
+        web_url("cluster.advertise_url", advertise_url)?;
+        require(
+            secret.expose().len() >= 16 && is_sendable(secret.expose()),
+            "cluster.secret",
+            "must be at least 16 ASCII characters without spaces",
+        )?;
+        let rule = "must be \"redis\" or \"gcs\" in a cluster, so that the nodes share it";
+        require(self.tasks.store.is_remote(), "tasks.store", rule)
     }
 
     fn check_tracing(&self) -> Result<(), ConfigError> {
@@ -104,6 +173,15 @@ impl Config {
 
 fn require(holds: bool, key: &str, problem: &str) -> Result<(), ConfigError> {
     if holds { Ok(()) } else { Err(ConfigError::value(key, problem)) }
+}
+
+fn is_sendable(secret: &str) -> bool {
+    secret.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+fn redis_url(key: &str, text: &str) -> Result<(), ConfigError> {
+    let rule = "must be a URL like redis://host:6379/0, rediss://… or unix:///path";
+    require(redis::Client::open(text).is_ok(), key, rule)
 }
 
 fn web_url(key: &str, text: &str) -> Result<Url, ConfigError> {

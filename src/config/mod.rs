@@ -3,6 +3,7 @@
 mod check;
 mod load;
 mod sinks;
+mod stores;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use crate::a2a::card::Skill;
 use crate::secret::Secret;
 pub use load::{ConfigError, load};
 pub use sinks::*;
+pub use stores::*;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -23,6 +25,7 @@ pub struct Config {
     pub agent: Agent,
     pub a2a: A2a,
     pub tasks: Tasks,
+    pub cluster: Cluster,
     pub journal: Journal,
     pub mirror: Mirror,
     pub langfuse: Langfuse,
@@ -154,20 +157,6 @@ pub enum Style {
     Standard,
     /// What clients of the dsh-a2a plugin expect.
     Plugin,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Tasks {
-    pub store: StoreKind,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum StoreKind {
-    #[default]
-    Sqlite,
-    Memory,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -92,6 +92,8 @@ pub struct CatchUp {
     pub state: LogState,
     pub attempt: Option<ActiveAttempt>,
     pub cwd: String,
+    /// dsh did not have the session, so it has just been made.
+    pub created: bool,
 }
 
 impl CatchUp {
@@ -113,6 +115,7 @@ impl CatchUp {
         };
         let branched = from.is_some_and(|from| !holds(from));
         let attempt = snapshot.assistant_stream.active_attempt;
-        Self { events, branched, state, attempt, cwd: snapshot.header.cwd.unwrap_or_default() }
+        let cwd = snapshot.header.cwd.unwrap_or_default();
+        Self { events, branched, state, attempt, cwd, created: false }
     }
 }

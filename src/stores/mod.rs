@@ -1,9 +1,11 @@
 //! Where tasks, the journal and the mirror are kept.
 
+pub mod gcs;
 mod journal;
 mod memory;
 mod mirror;
 mod relay_db;
+pub mod remote;
 mod sqlite;
 #[cfg(test)]
 mod tests;

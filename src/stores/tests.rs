@@ -9,8 +9,15 @@ fn write(owner: &str, id: &str, revision: u32, state: TaskState, at: i64) -> Wri
     let status = TaskStatus { state, message: None, timestamp: Timestamp(at) };
     let task = Task { id: id.into(), context_id: context.id.clone(), status, ..Task::default() };
     let run = state.is_active().then(Default::default);
-    let record =
-        TaskRecord { context, task, created_at: Timestamp(0), revision, traceparent: None, run };
+    let record = TaskRecord {
+        context,
+        task,
+        created_at: Timestamp(0),
+        revision,
+        traceparent: None,
+        tenant: String::new(),
+        run,
+    };
     Write { record: Arc::new(record), message: None }
 }
 

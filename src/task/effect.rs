@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::prompt::Piece;
-use super::record::{MessageKey, TaskRecord};
+use super::record::{Context, MessageKey, TaskRecord};
 use super::update::Update;
 use crate::a2a::A2aError;
 use crate::dsh::event::PresentedFile;
@@ -30,6 +30,14 @@ pub enum Effect {
     Call(Call),
     /// Report back with `presented`.
     Present(Presentation),
+    /// Bring the workspace back from its archive if it is missing. Report back with `restored`.
+    Restore {
+        task_id: Arc<str>,
+        context: Context,
+        continues: bool,
+    },
+    /// Archive the workspace, before the save that follows.
+    Archive(Box<TaskRecord>),
     /// Open the follow stream again, for a snapshot that is newer than everything sent so far.
     Refollow,
     /// Report back with `child_events` and `child_lost`.
@@ -39,6 +47,15 @@ pub enum Effect {
         start: Start,
     },
     UnfollowChildren,
+}
+
+#[derive(Debug)]
+pub enum Restored {
+    Nothing,
+    FromTask(String),
+    /// The archives could not be asked, but none was expected.
+    Unchecked(String),
+    Failed(String),
 }
 
 /// Where a follow stream begins.

@@ -29,6 +29,15 @@ pub struct Entry {
     /// Its `run` is kept beside it, where it need not be an `Option`.
     record: TaskRecord,
     pub run: Run,
+    pub workspace: Readiness,
+}
+
+/// Whether the workspace has been looked for, and restored if it was missing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Readiness {
+    Unknown,
+    Restoring,
+    Ready,
 }
 
 impl Entry {
@@ -36,7 +45,7 @@ impl Entry {
         let mut run = record.run.take().unwrap_or_default();
         // The memory store hands back the very record that was on its way to it.
         run.inputs.iter_mut().chain(&mut run.later).for_each(|input| input.unsaved = false);
-        Self { id: record.task.id.as_str().into(), record, run }
+        Self { id: record.task.id.as_str().into(), record, run, workspace: Readiness::Unknown }
     }
 
     pub fn stored(&self) -> &TaskRecord {
@@ -55,7 +64,7 @@ impl Entry {
 
     /// The task as it is now, for the store.
     pub fn revise(&mut self) -> Arc<TaskRecord> {
-        self.record.revision += 1;
+        self.record.revision = self.record.revision.saturating_add(1);
         let run = Some(self.run.clone()).filter(|run| !run.inputs.is_empty());
         Arc::new(TaskRecord { run, ..self.record.clone() })
     }
@@ -136,6 +145,10 @@ impl Entry {
         self.publish(Update::File(Arc::new(artifact)), scene);
     }
 
+    pub fn note(&mut self, key: &str, value: impl Into<Value>) {
+        self.record.task.metadata.insert(key.to_owned(), value.into());
+    }
+
     /// Records something that did not reach the agent or the caller, where a blocking caller finds it.
     pub fn note_undelivered(&mut self, problem: &str) {
         let list =
@@ -168,7 +181,9 @@ impl Entry {
         }
         let inputs: Vec<_> = later.drain(..later.len().min(1)).collect();
         let base_url = std::mem::take(&mut self.run.base_url);
-        self.run = Run { queued_at: self.run.queued_at, base_url, inputs, later, ..Run::default() };
+        let queued_at = self.run.queued_at;
+        self.run = Run { queued_at, base_url, continues: true, inputs, later, ..Run::default() };
+        self.workspace = Readiness::Unknown;
 
         let details = Details {
             usage: produced.usage,

@@ -20,7 +20,7 @@ mod transcript;
 mod update;
 
 pub use backlog::Backlog;
-pub use conversation::{Conversation, Incoming, Origin};
-pub use effect::{Admission, Call, Effect, Presentation, Prompt, Start};
+pub use conversation::{Conversation, Incoming, Opening, Origin};
+pub use effect::{Admission, Call, Effect, Presentation, Prompt, Restored, Start};
 pub use record::{ANSWER_ID, Context, MessageKey, TaskRecord, task_of_request};
 pub use update::{Heading, Update};

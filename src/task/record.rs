@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::prompt::Piece;
-use crate::a2a::{Message, Task};
+use super::update::Details;
+use crate::a2a::{Message, Part, Task, TaskState, TaskStatus};
 use crate::dsh::log::LogState;
 use crate::dsh::request::Request;
 use crate::time::Timestamp;
@@ -40,6 +41,9 @@ pub struct TaskRecord {
     /// The caller's W3C trace context, which the task's spans join.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<String>,
+    /// The A2A `tenant` of its first message. It only picks the scope in Redis or GCS.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub tenant: String,
     /// Present while there is work to do or to watch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<Run>,
@@ -52,6 +56,8 @@ pub struct Run {
     pub queued_at: Timestamp,
     /// Where the caller reached the A2A routes, for the URLs of files.
     pub(super) base_url: String,
+    /// The context has had tasks, so its session and its workspace are expected to be there.
+    pub(super) continues: bool,
     /// The first prompt, then those that steer it.
     pub(super) inputs: Vec<Input>,
     /// Plugin style: prompts that each get a turn of their own afterwards.
@@ -96,6 +102,21 @@ pub struct Offer {
 pub struct MessageKey {
     pub message_id: String,
     pub digest: String,
+}
+
+impl TaskRecord {
+    /// Fails a task that no relay is working on any more.
+    pub fn abandoned(mut self, now: Timestamp) -> Self {
+        let text =
+            "The relay that ran this task is gone. Send a new message in this context to go on.";
+        let Task { id, context_id, .. } = &self.task;
+        let message_id = format!("{id}-abandoned");
+        let message = Some(Message::from_agent(context_id, id, message_id, vec![Part::text(text)]));
+        let details = Details { error: Some(text), ..Details::because(Some("interrupted")) };
+        self.task.metadata.extend(details.into_metadata());
+        self.task.status = TaskStatus { state: TaskState::Failed, message, timestamp: now };
+        Self { revision: self.revision.saturating_add(1), run: None, ..self }
+    }
 }
 
 impl MessageKey {

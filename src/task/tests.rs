@@ -41,6 +41,11 @@ pub fn context(owner: &str, id: &str) -> Context {
     Context { session_id: format!("{owner}.{id}"), workspace: "/workspaces".into(), owner, id }
 }
 
+pub fn opening(context: Context) -> Opening {
+    let task_id = uuid::Uuid::now_v7().to_string();
+    Opening { context, task_id, tenant: String::new(), continues: false }
+}
+
 pub fn incoming(message_id: &str) -> Incoming {
     let parts = vec![Part::text("hi")];
     let message =
@@ -73,7 +78,8 @@ impl Rig {
     fn new(recording: &str) -> Self {
         let mut conversation =
             Conversation::new(Arc::new(Config::default()), Vec::new(), Timestamp(0));
-        let stored = conversation.start_task(context("", "c"), incoming("m")).unwrap().record;
+        let stored =
+            conversation.start_task(opening(context("", "c")), incoming("m")).unwrap().record;
         conversation.admitted(&stored.task.id, "m", true);
         let request_id = &stored.run.as_ref().unwrap().inputs[0].request_id;
         let recording =

@@ -9,6 +9,7 @@ mod background;
 mod cli;
 mod clients;
 mod following;
+mod gcs;
 mod launching;
 mod limits;
 mod mirror;

@@ -77,7 +77,18 @@ impl Operations {
                 None => {
                     self.await_dsh().await?;
                     let context = self.context(caller, &message.context_id).await?;
-                    (context.session_id.clone(), Ask::Start(context, incoming))
+                    (
+                        context.session_id.clone(),
+                        Ask::Start(
+                            crate::task::Opening {
+                                context,
+                                task_id: Uuid::now_v7().to_string(),
+                                tenant: String::new(),
+                                continues: false,
+                            },
+                            incoming,
+                        ),
+                    )
                 }
             };
             match self.ask(session_id, ask, mode).await {

@@ -9,7 +9,7 @@ use super::{Input, Session};
 use crate::a2a::A2aError;
 use crate::actors::outbox::{Listener, Rejection, Step};
 use crate::dsh::Address;
-use crate::task::{self, Admission, Incoming, TaskRecord};
+use crate::task::{Admission, Incoming, Opening, TaskRecord};
 
 #[derive(Message)]
 #[rtype("()")]
@@ -29,7 +29,7 @@ pub enum Command {
 /// The records are as the store had them. One without a run is a plugin-style task at rest, which
 /// the session does not hold.
 pub enum Ask {
-    Start(task::Context, Incoming),
+    Start(Opening, Incoming),
     Continue(TaskRecord, Box<Incoming>),
     Watch(TaskRecord),
     Cancel(TaskRecord),
@@ -70,8 +70,8 @@ impl Session {
     fn answer(&mut self, ask: Ask, listener: Listener, ctx: &mut Context<Self>) {
         let Some(conversation) = &mut self.life.conversation else { return };
         match ask {
-            Ask::Start(context, incoming) => {
-                let admission = conversation.start_task(context, incoming);
+            Ask::Start(opening, incoming) => {
+                let admission = conversation.start_task(opening, incoming);
                 self.admit(admission, listener, ctx);
             }
             Ask::Continue(record, incoming) if conversation.has(&record.task.id) => {

@@ -74,6 +74,7 @@ impl Session {
             Effect::Present(presented) => {
                 Self::await_input(present(self.services.clone(), presented), ctx)
             }
+            Effect::Restore { .. } | Effect::Archive(_) => {}
             Effect::Refollow => self.close_feed(REFOLLOW_DELAY, ctx),
             Effect::FollowChild { child_id, address, start } => {
                 let follow = Follow { address, start, deltas: false, journal: None, create: None };

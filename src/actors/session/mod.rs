@@ -256,7 +256,7 @@ impl Session {
         else {
             return;
         };
-        let context = conversation.wanted_context();
+        let context = conversation.context_to_follow();
         let Some(address) = context.map(|_| Address::session(&self.id)).or(self.observed.clone())
         else {
             return;

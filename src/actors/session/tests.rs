@@ -60,7 +60,11 @@ impl Rig {
 
     async fn start(&self, context_id: &str) -> Result<(TaskRecord, Waiting), Rejection> {
         let context = context("", context_id);
-        self.ask(&context.session_id.clone(), Ask::Start(context, incoming(context_id))).await
+        self.ask(
+            &context.session_id.clone(),
+            Ask::Start(crate::task::tests::opening(context), incoming(context_id)),
+        )
+        .await
     }
 
     async fn cancel(&self, record: &TaskRecord) -> Result<(TaskRecord, Waiting), Rejection> {

@@ -1,7 +1,5 @@
 //! What callers can do to a conversation: send a message, and cancel a task.
 
-use uuid::Uuid;
-
 use super::Conversation;
 use crate::a2a::{A2aError, Message, Task, TaskState};
 use crate::config::Style;
@@ -20,6 +18,16 @@ pub struct Incoming {
     pub key: MessageKey,
     pub pieces: Vec<Piece>,
     pub origin: Origin,
+}
+
+/// What a new task starts from.
+#[derive(Clone, Debug)]
+pub struct Opening {
+    pub context: Context,
+    pub task_id: String,
+    pub tenant: String,
+    /// The context has had tasks, here or on another node.
+    pub continues: bool,
 }
 
 /// What the request that carried a message says besides.
@@ -47,20 +55,20 @@ impl Conversation {
 
     pub fn start_task(
         &mut self,
-        context: Context,
+        Opening { context, task_id, tenant, continues }: Opening,
         incoming: Incoming,
     ) -> Result<Admission, A2aError> {
-        let id = Uuid::now_v7().to_string();
-        let task = Task { id, context_id: context.id.clone(), ..Task::default() };
+        let task = Task { id: task_id, context_id: context.id.clone(), ..Task::default() };
         let record = TaskRecord {
             context,
             task,
             created_at: self.scene.now,
             revision: 0,
             traceparent: None,
+            tenant,
             run: None,
         };
-        self.enqueue(record, TaskState::Submitted, incoming)
+        self.enqueue(record, TaskState::Submitted, continues, incoming)
     }
 
     /// Plugin style: a message to a task whose last turn has ended.
@@ -70,13 +78,14 @@ impl Conversation {
         incoming: Incoming,
     ) -> Result<Admission, A2aError> {
         refuse_stray_reply(&incoming.message, None)?;
-        self.enqueue(record, TaskState::Working, incoming)
+        self.enqueue(record, TaskState::Working, true, incoming)
     }
 
     fn enqueue(
         &mut self,
         record: TaskRecord,
         state: TaskState,
+        continues: bool,
         incoming: Incoming,
     ) -> Result<Admission, A2aError> {
         let limit = self.scene.config.limits.queued_tasks;
@@ -92,6 +101,7 @@ impl Conversation {
             Entry::new(TaskRecord { traceparent: incoming.origin.traceparent, ..record });
         entry.set_status(state, None, &self.scene);
         (entry.run.queued_at, entry.run.base_url) = (self.scene.now, incoming.origin.base_url);
+        entry.run.continues = continues;
         entry.run.inputs = vec![entry.hear(incoming.message, incoming.pieces)];
         let admission = Admission { record: entry.revise(), key: incoming.key, turns_ahead: 0 };
         self.entries.push_back(entry);

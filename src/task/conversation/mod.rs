@@ -2,6 +2,7 @@
 
 mod callers;
 mod scene;
+mod workspace;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -21,7 +22,7 @@ use crate::dsh::frames::FollowItem;
 use crate::dsh::log::{CatchUp, LogState};
 use crate::dsh::request::Request;
 use crate::time::Timestamp;
-pub use callers::{Incoming, Origin};
+pub use callers::{Incoming, Opening, Origin};
 pub(super) use scene::Scene;
 
 #[derive(Debug)]
@@ -70,7 +71,7 @@ impl Conversation {
     }
 
     /// The context, once a stored task needs its dsh session.
-    pub fn wanted_context(&self) -> Option<&Context> {
+    fn wanted_context(&self) -> Option<&Context> {
         self.entries
             .front()
             .filter(|entry| entry.is_admitted())
@@ -85,6 +86,11 @@ impl Conversation {
     pub fn caught_up(&mut self, catch_up: &CatchUp) {
         (self.scene.synced, self.scene.cwd) = (true, catch_up.cwd.clone());
         self.log = catch_up.state.clone();
+        if let Some(first) =
+            self.entries.front_mut().filter(|e| catch_up.created && e.run.continues)
+        {
+            first.note("conversationRestarted", true);
+        }
         match self.entries.front().filter(|_| catch_up.branched && self.runner.is_some()) {
             // dsh flushes its log before it calls a model or a tool. A prompt that it lost did nothing.
             Some(first) if !first.run.began && first.run.stop.is_none() => self.runner = None,
@@ -214,7 +220,8 @@ impl Conversation {
             self.scene.trouble = trouble;
         }
         let patience = self.scene.config.dsh.outage_timeout;
-        if !self.scene.synced && self.scene.now.since(self.lost_since) >= patience {
+        let is_lost = !self.scene.synced && !self.awaits_workspace();
+        if is_lost && self.scene.now.since(self.lost_since) >= patience {
             let waited = humantime::format_duration(patience);
             let problem = format!("dsh was out of reach for {waited}: {}", self.scene.trouble);
             while self.wanted_context().is_some() {
@@ -235,6 +242,15 @@ impl Conversation {
         }
     }
 
+    /// The context has gone to another node. Its tasks are dropped unsaved, and its turn is stopped.
+    pub fn abandon(&mut self) {
+        self.entries.clear();
+        if self.runner.take().is_some() {
+            self.scene.call(Call::CancelTurn);
+            self.scene.effects.push(Effect::UnfollowChildren);
+        }
+    }
+
     fn index_of(&self, task_id: &str) -> Option<usize> {
         self.entries.iter().position(|entry| *entry.id == *task_id)
     }
@@ -247,6 +263,9 @@ impl Conversation {
 
     fn advance(&mut self) {
         while !self.halted && self.wanted_context().is_some() {
+            if self.awaits_workspace() {
+                return self.restore_workspace();
+            }
             let entry = &mut self.entries[0];
             let outcome = match &mut self.runner {
                 Some(runner) => runner.advance(entry, &mut self.scene),
@@ -282,6 +301,9 @@ impl Conversation {
     }
 
     fn finish(&mut self, index: usize, outcome: &Outcome) {
+        if index == 0 {
+            self.archive_workspace();
+        }
         let entry = &mut self.entries[index];
         // A cancel wins over whatever else ends the task meanwhile.
         let outcome = &entry.run.stop.map_or_else(|| outcome.clone(), Outcome::stopped);

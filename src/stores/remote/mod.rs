@@ -1,0 +1,89 @@
+//! Task stores outside the relay, in dsh-a2a's formats. They are written behind `relay.db`, and read
+//! for the tasks that it lacks.
+
+mod encoding;
+
+use std::fmt;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::{Query, StoreError};
+use crate::a2a::Task;
+pub use encoding::Summary;
+
+/// Whose tasks a key or an object name is among.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Scope(String);
+
+impl Scope {
+    /// An empty owner is the one caller of a relay without tokens, and of dsh-a2a.
+    pub fn of(tenant: &str, owner: &str) -> Self {
+        let user = if owner.is_empty() { "unknown" } else { owner };
+        Self(hex::encode(Sha256::digest(serde_json::json!([tenant, user]).to_string())))
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let is_hex = text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        (text.len() == 64 && is_hex).then(|| Self(text.to_owned()))
+    }
+
+    /// Early versions of dsh-a2a had no scopes. Their records count as this one's.
+    pub fn includes_unscoped(&self) -> bool {
+        *self == Self::of("", "")
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RemoteTask {
+    pub task: Task,
+    /// Absent from dsh-a2a's records.
+    pub mark: Option<Mark>,
+}
+
+/// What a relay adds to a record's summary. Its JSON is a stored format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Mark {
+    /// The id of the `relay.db` that the task was in.
+    pub writer: String,
+    pub revision: u32,
+    /// That relay still had work to do on it.
+    pub unfinished: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct RemotePage {
+    /// Newest status first.
+    pub tasks: Vec<RemoteTask>,
+    /// Of all pages.
+    pub total: u64,
+}
+
+/// No method tries again after an outage or waits without end. Its caller does the retrying.
+#[async_trait]
+pub trait RemoteTasks: Send + Sync {
+    /// Changes nothing unless the task [supersedes](Summary::supersedes) what is stored.
+    async fn put(&self, scope: &Scope, task: &RemoteTask) -> Result<(), StoreError>;
+
+    async fn get(&self, scope: &Scope, task_id: &str) -> Result<Option<RemoteTask>, StoreError>;
+
+    /// The scope stands in for the query's owner. A record that cannot be read is logged and left out.
+    async fn list(&self, scope: &Scope, query: &Query) -> Result<RemotePage, StoreError>;
+
+    /// Whether [`Self::remember`] was called with this id, and the store has not been emptied since.
+    async fn remembers(&self, relay_id: &str) -> Result<bool, StoreError>;
+
+    async fn remember(&self, relay_id: &str) -> Result<(), StoreError>;
+
+    /// How long a caller must leave between two writes of one task.
+    fn pace(&self) -> Duration;
+}

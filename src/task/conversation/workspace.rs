@@ -1,0 +1,56 @@
+//! With archives, a task's workspace is restored before dsh hears of the task, and archived at its end.
+
+use super::Conversation;
+use crate::task::effect::{Effect, Restored};
+use crate::task::entry::Readiness;
+use crate::task::outcome::Outcome;
+use crate::task::record::{Context, TaskRecord};
+
+impl Conversation {
+    /// The context, once its dsh session may be opened. dsh would make a missing workspace, empty.
+    pub fn context_to_follow(&self) -> Option<&Context> {
+        self.wanted_context().filter(|_| !self.awaits_workspace())
+    }
+
+    pub(super) fn awaits_workspace(&self) -> bool {
+        self.scene.config.tasks.gcs.archive_workspace
+            && self.runner.is_none()
+            && self.entries.front().is_some_and(|first| first.workspace != Readiness::Ready)
+    }
+
+    pub(super) fn restore_workspace(&mut self) {
+        let first = &mut self.entries[0];
+        if std::mem::replace(&mut first.workspace, Readiness::Restoring) == Readiness::Unknown {
+            let (task_id, context) = (first.id.clone(), first.stored().context.clone());
+            let continues = first.run.continues;
+            self.scene.effects.push(Effect::Restore { task_id, context, continues });
+        }
+    }
+
+    pub fn restored(&mut self, task_id: &str, restored: Restored) {
+        let Some(first) = self.entries.front_mut().filter(|first| *first.id == *task_id) else {
+            return;
+        };
+        (first.workspace, self.lost_since) = (Readiness::Ready, self.scene.now);
+        match restored {
+            Restored::Nothing => {}
+            Restored::FromTask(source) => {
+                first.run.continues = true;
+                first.note("workspaceRestoredFrom", source);
+            }
+            Restored::Unchecked(why) => first.note("workspaceNotRestored", why),
+            Restored::Failed(why) => {
+                let problem = format!("The workspace is missing, and cannot be restored: {why}");
+                self.finish(0, &Outcome::failed(&problem));
+            }
+        }
+        self.advance();
+    }
+
+    pub(super) fn archive_workspace(&mut self) {
+        let first = &self.entries[0];
+        if self.scene.config.tasks.gcs.archive_workspace && first.run.began {
+            self.scene.effects.push(Effect::Archive(Box::new(TaskRecord::clone(first.stored()))));
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! The GCS task store and workspace archives.
