@@ -5,6 +5,7 @@
 
 mod a2a;
 mod actors;
+mod archive;
 mod auth;
 mod backoff;
 mod cli;

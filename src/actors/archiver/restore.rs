@@ -1,0 +1,111 @@
+//! Brings a missing workspace back, whole or not at all.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Seek};
+use std::path::Path;
+
+use tokio::task::spawn_blocking;
+use tracing::warn;
+
+use super::Shared;
+use crate::archive::{self, ArchiveError, Limits};
+use crate::stores::gcs::{ContextKey, GcsError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum RestoreError {
+    #[error("{0}")]
+    Bucket(#[from] GcsError),
+    #[error("the archive of task {task_id} cannot be unpacked: {problem}")]
+    Unpack { task_id: String, problem: ArchiveError },
+    #[error("the workspace cannot be written: {0}")]
+    Disk(#[from] io::Error),
+}
+
+impl RestoreError {
+    /// A sound archive may be there, and only out of reach. Refused credentials count too.
+    pub fn is_outage(&self) -> bool {
+        use GcsError::{Local, Unnameable, Unreadable};
+        matches!(self, Self::Bucket(error) if !matches!(error, Local(_) | Unnameable | Unreadable { .. }))
+    }
+}
+
+pub async fn restore(
+    shared: &Shared,
+    context: ContextKey,
+    workspace: &Path,
+) -> Result<Option<String>, RestoreError> {
+    if exists(workspace).await? {
+        return Ok(None);
+    }
+    let lock = shared.locks.acquire(&context).await;
+    if exists(workspace).await? {
+        return Ok(None);
+    }
+    let Some((task_id, file)) = newest(shared, &context).await? else { return Ok(None) };
+    let (workspace, limits) = (workspace.to_owned(), shared.limits);
+    let unpacked = spawn_blocking(move || {
+        let _lock = lock;
+        unpack_into_place(file, &workspace, limits)
+    });
+    match unpacked.await.map_err(io::Error::from)? {
+        Ok(is_in_place) => Ok(is_in_place.then_some(task_id)),
+        Err(problem) => Err(RestoreError::Unpack { task_id, problem }),
+    }
+}
+
+async fn exists(workspace: &Path) -> io::Result<bool> {
+    match tokio::fs::symlink_metadata(workspace).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        other => other.map(|_| true),
+    }
+}
+
+/// The task's id and its archive.
+async fn newest(
+    shared: &Shared,
+    context: &ContextKey,
+) -> Result<Option<(String, File)>, RestoreError> {
+    if let Some(spooled) = shared.spool.newest(context) {
+        match tokio::fs::File::open(&spooled.path).await {
+            Ok(file) => return Ok(Some((spooled.id.task_id, file.into_std().await))),
+            // Its upload has just ended, so the pointer names it.
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    let Some(id) = shared.archives.newest(context).await? else { return Ok(None) };
+    let mut file = tokio::fs::File::from_std(shared.spool.draft()?.into_file());
+    if !shared.archives.download(&id, shared.limits.largest_archive(), &mut file).await? {
+        warn!(task = id.task_id, "a context's newest archive is no longer in the bucket");
+        return Ok(None);
+    }
+    Ok(Some((id.task_id, file.into_std().await)))
+}
+
+/// False if someone has made and used the workspace meanwhile.
+fn unpack_into_place(
+    mut file: File,
+    workspace: &Path,
+    limits: Limits,
+) -> Result<bool, ArchiveError> {
+    // The name is fixed, so that the next attempt clears what a killed relay left.
+    let mut name = OsString::from(".restoring-");
+    name.push(workspace.file_name().unwrap_or_default());
+    let staging = workspace.with_file_name(name);
+    if staging.exists() {
+        fs::remove_dir_all(&staging)?;
+    }
+    fs::create_dir_all(&staging)?;
+    file.rewind()?;
+    let placed = archive::unpack(file, &staging, limits).and_then(|()| {
+        match fs::rename(&staging, workspace) {
+            Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Ok(false),
+            renamed => Ok(renamed.map(|()| true)?),
+        }
+    });
+    if !matches!(placed, Ok(true)) {
+        _ = fs::remove_dir_all(&staging);
+    }
+    placed
+}

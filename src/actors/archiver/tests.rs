@@ -1,0 +1,158 @@
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+
+use super::*;
+use crate::stores::RelayDb;
+use crate::stores::gcs::mock::{BUCKET, MockGcs};
+
+struct Node {
+    archiver: Archiver,
+    folder: tempfile::TempDir,
+    may_write: Arc<AtomicBool>,
+}
+
+impl Node {
+    async fn start(mock: &MockGcs) -> Self {
+        Self::start_in(tempfile::tempdir().unwrap(), mock).await
+    }
+
+    async fn start_in(folder: tempfile::TempDir, mock: &MockGcs) -> Self {
+        let mut config = Config { data_dir: folder.path().to_owned(), ..Config::default() };
+        (config.tasks.gcs.bucket, config.tasks.gcs.endpoint) = (BUCKET.into(), mock.url.clone());
+        let db = RelayDb::open(&folder.path().join("relay.db")).await.unwrap();
+        let journal = JournalStore::open(db).await.unwrap();
+        let may_write = Arc::new(AtomicBool::new(true));
+        let flag = may_write.clone();
+        let fence: Fence =
+            Arc::new(move || std::future::ready(flag.load(Ordering::SeqCst)).boxed());
+        let bucket = Bucket::new(&config.tasks.gcs).unwrap();
+        let archiver = Archiver::start(bucket, config.into(), journal, Arc::default(), fence);
+        Self { archiver: archiver.unwrap(), folder, may_write }
+    }
+
+    fn context(&self, id: &str) -> Context {
+        let workspace = self.folder.path().join("workspaces").join(id);
+        Context { owner: "ann".into(), id: id.into(), session_id: id.into(), workspace }
+    }
+
+    /// Leaves the task's id in the workspace, and packs it.
+    async fn end_task(&self, context_id: &str, task_id: &str) {
+        let context = self.context(context_id);
+        fs::create_dir_all(&context.workspace).unwrap();
+        fs::write(context.workspace.join("last"), task_id).unwrap();
+        self.archiver.pack(&context, "", task_id).await;
+    }
+
+    async fn delete_and_restore(&self, context_id: &str) -> Option<String> {
+        let context = self.context(context_id);
+        _ = fs::remove_dir_all(&context.workspace);
+        let task_id = self.archiver.restore(&context).await.unwrap();
+        assert_eq!(fs::read_to_string(context.workspace.join("last")).ok(), task_id);
+        task_id
+    }
+
+    async fn has_waiting(&self, count: usize) {
+        let files = || fs::read_dir(self.folder.path().join("archives")).unwrap().count();
+        until(|| {
+            files() == count && self.archiver.0.metrics.archives_waiting.get() == count as i64
+        })
+        .await;
+    }
+}
+
+async fn until(holds: impl Fn() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < Duration::from_secs(60), "gave up waiting");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+#[tokio::test]
+async fn archives_arrive_in_order_at_gcs_pace_and_another_node_restores_the_newest() {
+    let mock = MockGcs::start();
+    let (node, other) = (Node::start(&mock).await, Node::start(&mock).await);
+    assert_eq!(other.delete_and_restore("c").await, None);
+    for task_id in ["first", "first", "second"] {
+        node.end_task("c", task_id).await;
+        node.has_waiting(0).await;
+    }
+    assert_eq!((mock.names().len(), mock.state().throttled), (3, 0));
+
+    let context = other.context("c");
+    let (a, b) = tokio::join!(other.archiver.restore(&context), other.archiver.restore(&context));
+    let restored: Vec<_> = [a, b].into_iter().filter_map(Result::unwrap).collect();
+    assert_eq!(restored, ["second"]);
+    assert_eq!(fs::read_dir(context.workspace.parent().unwrap()).unwrap().count(), 1);
+    let bobs = Context { owner: "bob".into(), id: "c".into(), ..other.context("bobs") };
+    assert_eq!(other.archiver.restore(&bobs).await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn an_outage_keeps_only_the_newest_and_a_restart_uploads_it() {
+    let (down, up) = (MockGcs::start(), MockGcs::start());
+    down.set_outage(true);
+    let node = Node::start(&down).await;
+    for task_id in ["t1", "t2", "t3", "t.4"] {
+        node.end_task("c", task_id).await;
+    }
+    node.has_waiting(1).await;
+    assert_eq!(node.delete_and_restore("c").await.unwrap(), "t.4");
+    assert!(node.archiver.restore(&node.context("other")).await.unwrap_err().is_outage());
+
+    fs::write(node.folder.path().join("archives/draft-half"), "").unwrap();
+    let node = Node::start_in(node.folder, &up).await;
+    node.has_waiting(0).await;
+    assert_eq!(node.delete_and_restore("c").await.unwrap(), "t.4");
+}
+
+#[tokio::test]
+async fn a_fenced_node_writes_nothing_and_never_what_it_forgot() {
+    let mock = MockGcs::start();
+    let node = Node::start(&mock).await;
+    node.may_write.store(false, Ordering::SeqCst);
+    node.end_task("moved", "t1").await;
+    node.end_task("kept", "t2").await;
+    node.archiver.forget(&node.context("moved")).await;
+    node.has_waiting(1).await;
+    assert_eq!(mock.state().requests, 0);
+
+    node.may_write.store(true, Ordering::SeqCst);
+    node.has_waiting(0).await;
+    assert_eq!(node.delete_and_restore("moved").await, None);
+    assert_eq!(node.delete_and_restore("kept").await.unwrap(), "t2");
+}
+
+#[tokio::test]
+async fn one_stuck_upload_holds_up_no_other() {
+    let mock = MockGcs::start();
+    mock.state().hangs_on = Some("/stuck/".to_owned());
+    let node = Node::start(&mock).await;
+    node.end_task("a", "stuck").await;
+    node.end_task("b", "free").await;
+    until(|| mock.names().len() == 2).await;
+    node.has_waiting(1).await;
+    assert_eq!(node.archiver.0.metrics.archive_errors.get(), 0);
+}
+
+#[tokio::test]
+async fn a_damaged_archive_is_no_outage_and_leaves_no_workspace() {
+    let mock = MockGcs::start();
+    let node = Node::start(&mock).await;
+    node.archiver.pack(&node.context("missing"), "", "t0").await;
+    node.end_task("c", "t").await;
+    node.has_waiting(0).await;
+    assert_eq!(node.archiver.0.metrics.archive_errors.get(), 0);
+    let name = format!("tasks/{}/t/workspace.tar.gz", Scope::of("", "ann"));
+    mock.state().objects.get_mut(&name).unwrap().content.pop();
+
+    let context = node.context("c");
+    fs::remove_dir_all(&context.workspace).unwrap();
+    assert!(!node.archiver.restore(&context).await.unwrap_err().is_outage());
+    assert_eq!(fs::read_dir(context.workspace.parent().unwrap()).unwrap().count(), 0);
+    mock.state().objects.remove(&name);
+    assert_eq!(node.delete_and_restore("c").await, None);
+}
