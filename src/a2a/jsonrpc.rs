@@ -59,6 +59,18 @@ pub enum Operation {
     Subscribe(TaskRequest),
 }
 
+impl Operation {
+    pub fn tenant(&self) -> &str {
+        match self {
+            Self::Send(request) | Self::SendStreaming(request) => &request.tenant,
+            Self::Get(request) | Self::Cancel(request) | Self::Subscribe(request) => {
+                &request.tenant
+            }
+            Self::List(request) => &request.tenant,
+        }
+    }
+}
+
 #[derive(Deserialize)]
 pub struct Request<'a> {
     #[serde(default)]

@@ -18,6 +18,8 @@ pub struct SendRequest {
     pub message: Message,
     #[serde(default, deserialize_with = "or_default")]
     pub configuration: SendConfiguration,
+    #[serde(default, deserialize_with = "or_default")]
+    pub tenant: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -41,6 +43,7 @@ impl SendRequest {
             ("message.messageId", &message.message_id),
             ("message.contextId", &message.context_id),
             ("message.taskId", &message.task_id),
+            ("tenant", &self.tenant),
         ] {
             if id.len() > MAX_ID_BYTES || id.contains(char::is_control) {
                 let rule =
@@ -72,6 +75,8 @@ pub struct TaskRequest {
     pub id: String,
     #[serde(alias = "history_length", deserialize_with = "history_length")]
     pub history_length: Option<usize>,
+    #[serde(deserialize_with = "or_default")]
+    pub tenant: String,
     /// Clients of dsh-a2a may name a context instead of a task.
     #[serde(deserialize_with = "or_default")]
     pub context_id: String,
@@ -83,6 +88,8 @@ pub struct ListRequest {
     #[serde(alias = "context_id", deserialize_with = "or_default")]
     pub context_id: String,
     pub status: TaskState,
+    #[serde(deserialize_with = "or_default")]
+    pub tenant: String,
     #[serde(alias = "status_timestamp_after")]
     pub status_timestamp_after: Option<Timestamp>,
     #[serde(alias = "page_size", deserialize_with = "integer")]

@@ -33,7 +33,7 @@ impl From<SendRequest> for v1::SendRequest {
             return_immediately: configuration.blocking == Some(false),
             task_push_notification_config: configuration.push_notification_config,
         };
-        Self { message: message.into(), configuration }
+        Self { message: message.into(), configuration, tenant: String::new() }
     }
 }
 

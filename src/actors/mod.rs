@@ -1,6 +1,7 @@
 //! The actors, one to a file or folder. `docs/architecture.md` shows how they connect.
 
 pub mod archiver;
+pub mod cluster;
 pub mod exporter;
 mod feed;
 pub mod import;
@@ -9,6 +10,7 @@ pub mod launcher;
 pub mod link;
 pub mod mirror;
 mod outbox;
+pub mod publisher;
 pub mod registry;
 pub mod rpc;
 mod session;
@@ -32,6 +34,10 @@ pub struct Services {
     pub dsh: link::Dsh,
     pub tasks: task_store::Tasks,
     pub journal: journal::Journal,
+    /// With a task store in Redis or GCS.
+    pub publisher: Option<publisher::Publisher>,
+    pub archiver: Option<archiver::Archiver>,
+    pub cluster: Option<cluster::Cluster>,
     /// `agent.provider` and `agent.model`, as found in dsh's catalog.
     pub model: Option<Model>,
 }

@@ -58,6 +58,8 @@ pub enum Step {
     Attach(Arc<TaskRecord>, Option<Update>, Listener),
     Reject(Listener, Rejection),
     Publish(Arc<str>, Update),
+    /// Packs the task's workspace, so that its archive is on disk before anyone hears of its end.
+    Archive(Box<TaskRecord>),
     /// Says when everything before it is done.
     Flush(oneshot::Sender<()>),
     DropSubscribers,
@@ -115,7 +117,7 @@ impl Courier {
             }
             Step::Admit(Admission { record, key, turns_ahead }, listener, done) => {
                 let written =
-                    self.write(Write { record: record.clone(), message: Some(key) }).await;
+                    self.admit(Write { record: record.clone(), message: Some(key) }).await;
                 let _ = done.send(matches!(written, Ok(Written::Done)));
                 match written {
                     Ok(Written::Done) => self.attach(record, None, listener, turns_ahead),
@@ -127,12 +129,26 @@ impl Courier {
             Step::Attach(record, backlog, listener) => self.attach(record, backlog, listener, 0),
             Step::Reject(listener, rejection) => listener.reject(rejection),
             Step::Publish(task_id, update) => self.publish(&task_id, &update),
+            Step::Archive(record) => {
+                self.deliver();
+                if let Some(archiver) = &self.services.archiver {
+                    archiver.pack(&record.context, &record.tenant, &record.task.id).await;
+                }
+            }
             Step::Flush(done) => drop(done.send(())),
             Step::DropSubscribers => {
                 self.deliver();
                 self.subscribers.clear();
             }
         }
+    }
+
+    async fn admit(&mut self, write: Write) -> Result<Written, StoreError> {
+        self.deliver();
+        if let Some(publisher) = &self.services.publisher {
+            publisher.accept(&write.record).await?;
+        }
+        self.write(write).await
     }
 
     async fn write(&mut self, write: Write) -> Result<Written, StoreError> {

@@ -188,3 +188,20 @@ impl Handler<Halt> for Registry {
         Box::pin(async move { drop(halts.await) })
     }
 }
+
+/// A session's context has gone to another node. Answered once the session will write no more.
+#[derive(Message)]
+#[rtype("()")]
+pub(super) struct Abandon(pub String);
+
+impl Handler<Abandon> for Registry {
+    type Result = ResponseFuture<()>;
+
+    fn handle(&mut self, Abandon(session_id): Abandon, _: &mut Context<Self>) -> Self::Result {
+        let (done, abandoned) = oneshot::channel();
+        if let Some(live) = self.sessions.get_mut(&session_id) {
+            live.send(Command::Abandon(done));
+        }
+        Box::pin(async move { drop(abandoned.await) })
+    }
+}

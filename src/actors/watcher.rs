@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use tracing::warn;
 
 use super::Services;
+use super::cluster::Subject;
 use super::import::{ImportError, import};
 use super::link::Status;
 use super::registry::{Observe, Registry};
@@ -61,9 +62,15 @@ impl StreamHandler<Activity> for Watcher {
             }
             Activity::Unloaded(id) => return drop(self.children.remove(&id)),
         };
-        if self.services.config.dsh.follow {
-            self.registry.do_send(Observe(address));
+        if !self.services.config.dsh.follow {
+            return;
         }
+        // So that another node passes this session's webhooks on, and no second journal gets it.
+        if let Some(cluster) = self.services.cluster.clone() {
+            let session = Subject::session(address.session_id());
+            actix::spawn(async move { cluster.take_all([session]).await });
+        }
+        self.registry.do_send(Observe(address));
     }
 }
 

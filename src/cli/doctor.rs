@@ -4,11 +4,14 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use crate::actors::exporter;
-use crate::config::Config;
+use crate::config::{Cluster, Config, StoreKind};
 use crate::dsh::install::{self, InstallError};
 use crate::dsh::process::{Launch, Process};
 use crate::dsh::sign_in::{Endpoint, sign_in};
 use crate::dsh::{Client, SUPPORTED_VERSION};
+use crate::secret::Secret;
+use crate::stores::gcs::Bucket;
+use crate::stores::redis::{Claims, Redis};
 use crate::stores::{MirrorDb, Target};
 use crate::trace::Destination;
 
@@ -41,6 +44,7 @@ pub async fn run(config: &Config) -> ExitCode {
         check_dsh(config, &mut report).await;
         report.add("sandbox", sandbox());
     }
+    check_stores(config, &mut report).await;
     if config.mirror.enabled {
         report.add("mirror", in_time(mirror(config)).await);
     }
@@ -101,6 +105,46 @@ async fn check_dsh(config: &Config, report: &mut Report) {
     if let Some(process) = launched {
         process.stop().await;
     }
+}
+
+async fn check_stores(config: &Config, report: &mut Report) {
+    let Config { tasks, cluster, .. } = config;
+    if tasks.store == StoreKind::Redis {
+        report.add("task store", in_time(redis(&tasks.redis.url, "tasks.redis.url")).await);
+    }
+    if tasks.store == StoreKind::Gcs || tasks.gcs.archive_workspace {
+        let checking = async { Bucket::new(&tasks.gcs)?.check().await };
+        let found = async { checking.await.map(|()| "it can be reached".into()).map_err(|e| e.0) };
+        report.add("bucket", in_time(found).await);
+    }
+    if cluster.is_on() {
+        report.add("cluster", in_time(redis(&cluster.redis_url, "cluster.redis_url")).await);
+        report.add("other nodes", in_time(nodes(cluster)).await);
+    }
+}
+
+async fn redis(url: &Secret, key: &str) -> Finding {
+    let checked = async { Redis::new(url.expose())?.check().await }.await;
+    checked.map_err(|error| format!("{}; check {key} and the server", error.0))?;
+    Ok("Redis answers, and runs scripts".into())
+}
+
+async fn nodes(cluster: &Cluster) -> Finding {
+    let nodes = async { Claims::new(cluster)?.nodes().await }.await.map_err(|error| error.0)?;
+    let http = crate::http::peer_client().map_err(|error| error.to_string())?;
+    let mut count = 0;
+    for (id, node) in
+        nodes.iter().filter(|(_, node)| !node.released && node.url != cluster.advertise_url)
+    {
+        let url = &node.url;
+        http.get(format!("{url}/healthz")).send().await.map_err(|_| {
+            format!(
+                "{id} does not answer at {url}; start it, mend its advertise_url, or release it"
+            )
+        })?;
+        count += 1;
+    }
+    Ok(format!("{count} can be reached"))
 }
 
 async fn model_key(client: &Client) -> Finding {

@@ -8,6 +8,7 @@ mod remote;
 mod send;
 mod serve;
 mod startup;
+mod storage;
 
 use std::error::Error;
 use std::path::{Path, PathBuf};

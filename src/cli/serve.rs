@@ -13,8 +13,10 @@ use tracing::{info, warn};
 use uuid::Uuid;
 
 use super::startup::{self, StartError};
+use super::storage::{self, Storage};
 use super::{logging, reload};
 use crate::actors::Services;
+use crate::actors::cluster::Keeper;
 use crate::actors::exporter::Exporter;
 use crate::actors::journal::Journal;
 use crate::actors::launcher::Launcher;
@@ -22,16 +24,15 @@ use crate::actors::link::Dsh;
 use crate::actors::mirror::Mirror;
 use crate::actors::registry::{Halt, Registry};
 use crate::actors::rpc::Operations;
-use crate::actors::task_store::Tasks;
 use crate::actors::watcher::Watcher;
-use crate::config::{self, Config, StoreKind};
+use crate::config::{self, Config};
 use crate::dsh::process::Launch;
 use crate::dsh::sign_in::Endpoint;
 use crate::dsh::{Model, install, plugin};
 use crate::metrics::Metrics;
 use crate::net::Fetcher;
 use crate::secret::Secret;
-use crate::stores::{JournalStore, MemoryTasks, RelayDb, SqliteTasks, TaskStore};
+use crate::stores::{JournalStore, NodeStore, RelayDb};
 use crate::{demo, http};
 
 /// With the link's backoff, about three seconds for a dsh that is started alongside the relay.
@@ -70,13 +71,20 @@ pub async fn run(file: Option<&Path>, demo: bool) -> Result<(), StartError> {
         None
     };
     let model = await_dsh(&config, &dsh).await?;
-    let store: Arc<dyn TaskStore> = match config.tasks.store {
-        StoreKind::Memory => Arc::new(MemoryTasks::default()),
-        _ => Arc::new(SqliteTasks(db.clone())),
+    let Storage { tasks, publisher, archiver, cluster } =
+        storage::open(&config, &db, &journal.store, &metrics).await?;
+    let services = Services {
+        config,
+        metrics,
+        dsh,
+        tasks,
+        journal: journal.clone(),
+        publisher,
+        archiver,
+        cluster,
+        model,
     };
-    let tasks = Tasks::start(store, metrics.clone());
-    let services = Services { config, metrics, dsh, tasks, journal: journal.clone(), model };
-    let registry = start_sessions(&services).await?;
+    let registry = start_sessions(&services, &db).await?;
 
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -117,12 +125,19 @@ async fn await_dsh(config: &Config, dsh: &Dsh) -> Result<Option<Model>, StartErr
     startup::check_agent(&config.agent, &connection.client).await
 }
 
-async fn start_sessions(services: &Services) -> Result<Addr<Registry>, StartError> {
+async fn start_sessions(services: &Services, db: &RelayDb) -> Result<Addr<Registry>, StartError> {
     let threads =
         std::thread::available_parallelism().map_or(1, usize::from).min(MAX_SESSION_THREADS);
     let arbiters = (0..threads).map(|_| Arbiter::new().handle()).collect();
+    let keeper = match services.cluster.clone() {
+        Some(cluster) => Some(Keeper::join(cluster, NodeStore(db.clone()), services.clone()).await),
+        None => None,
+    };
     let unfinished = services.tasks.store.sessions_with_unfinished_tasks().await?;
     let registry = Registry::start(services.clone(), arbiters, unfinished);
+    if let Some(keeper) = keeper {
+        keeper.keep_beating(registry.clone());
+    }
     Watcher::start(services.clone(), registry.clone());
     Ok(registry)
 }
@@ -147,7 +162,14 @@ fn start_serving(
     let webhooks = Semaphore::new(config.limits.open_webhooks);
     let server = http::serve(
         listener,
-        http::Shared { operations, mirror, settings, webhooks, capture_token },
+        http::Shared {
+            operations,
+            mirror,
+            settings,
+            webhooks,
+            capture_token,
+            peers: http::peer_client()?,
+        },
     )?;
     info!(data_dir = %config.data_dir.display(), "ready");
     let _ = writeln!(std::io::stdout(), "listening on http://{address}");
@@ -160,6 +182,11 @@ fn enter_demo(config: &mut Config) -> Result<(), StartError> {
     }
     if !config.mirror.url.is_empty() || config.exports_traces() {
         warn!("demo: its conversations go to the configured mirror.url and trace exporter too");
+    }
+    // Otherwise the script would be handed real callers' contexts.
+    if config.tasks.store.is_remote() || config.tasks.gcs.archive_workspace {
+        warn!("demo: it uses no Redis, GCS or cluster");
+        (config.tasks, config.cluster) = Default::default();
     }
     config.data_dir.push("demo");
     config.dsh.home = PathBuf::new();

@@ -36,6 +36,15 @@ pub struct Config {
     pub log: Log,
 }
 
+impl Config {
+    pub fn workspace_of(&self, session_id: &str) -> PathBuf {
+        match &self.agent.workspace {
+            shared if !shared.as_os_str().is_empty() => shared.clone(),
+            _ => self.data_dir.join("workspaces").join(session_id),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Server {

@@ -14,6 +14,8 @@ pub enum Denied {
     Unknown,
     #[error("this needs a token with the role {}", format!("{:?}", .0).to_lowercase())]
     Role(Role),
+    #[error("this is not the node that was meant, or cluster.secret differs")]
+    Stranger,
 }
 
 impl ResponseError for Denied {
@@ -21,6 +23,7 @@ impl ResponseError for Denied {
         match self {
             Self::Unknown => StatusCode::UNAUTHORIZED,
             Self::Role(_) => StatusCode::FORBIDDEN,
+            Self::Stranger => StatusCode::MISDIRECTED_REQUEST,
         }
     }
 
@@ -40,8 +43,11 @@ impl Shared {
     }
 
     pub(super) fn admit(&self, request: &HttpRequest, role: Role) -> Result<Caller, Denied> {
-        let caller = identify(&self.settings.borrow().auth.tokens, bearer(request))
-            .ok_or(Denied::Unknown)?;
+        let caller = match self.visit(request) {
+            Some(visit) => visit?.caller,
+            None => identify(&self.settings.borrow().auth.tokens, bearer(request))
+                .ok_or(Denied::Unknown)?,
+        };
         if caller.has(role) { Ok(caller) } else { Err(Denied::Role(role)) }
     }
 

@@ -8,17 +8,15 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::access::Denied;
-use super::{Shared, refusal, sse};
+use super::forward::relayed;
+use super::{Shared, refusal, sse, unavailable};
+use crate::actors::cluster::Subject;
 use crate::actors::import::{Progress, import};
 use crate::actors::mirror::Archive;
 use crate::config::Role;
 use crate::journal::Tracing;
 
 const SET_ASIDE_SHOWN: u32 = 1000;
-
-fn unavailable(error: impl ToString) -> HttpResponse {
-    refusal(StatusCode::SERVICE_UNAVAILABLE, &error.to_string())
-}
 
 #[derive(Deserialize)]
 pub struct BackfillQuery {
@@ -76,7 +74,18 @@ pub async fn archive(
     struct Archived {
         history_id: Option<String>,
     }
-    shared.admit(&request, Role::Admin)?;
+    let caller = shared.admit(&request, Role::Admin)?;
+    // Only the session's own node can wait for its latest events.
+    if let Some(cluster) = &shared.operations.services.cluster {
+        match cluster.look(Subject::session(&path)).await.map(|claim| cluster.peer(&claim?.node)) {
+            Ok(None) => {}
+            Ok(Some(peer)) => {
+                let passed = shared.pass_on(&peer, &request, &caller, Bytes::new()).await;
+                return Ok(passed.map_or_else(unavailable, relayed));
+            }
+            Err(error) => return Ok(unavailable(error)),
+        }
+    }
     // An empty append returns once the events that were waiting are in the journal.
     if let Err(error) = shared.operations.services.journal.append(Vec::new()).await {
         return Ok(unavailable(error));

@@ -4,8 +4,8 @@ use actix_web::http::header::{CACHE_CONTROL, ETag, EntityTag, IfNoneMatch, VARY}
 use actix_web::{HttpMessage, HttpRequest, HttpResponse, web};
 use sha2::{Digest, Sha256};
 
+use super::Shared;
 use super::jsonrpc::requested_version;
-use super::{Shared, a2a_url};
 use crate::a2a::Version;
 use crate::a2a::card::{Card, Identity};
 use crate::config::Style;
@@ -15,7 +15,7 @@ const MEDIA_TYPES: &[&str] = &["text/plain", "application/json", "image/*", "*/*
 pub async fn get(request: HttpRequest, shared: web::Data<Shared>) -> HttpResponse {
     let config = shared.config();
     let plugin = config.a2a.style == Style::Plugin;
-    let endpoint = a2a_url(&request, config) + if plugin { "/" } else { "" };
+    let endpoint = shared.a2a_url(&request) + if plugin { "/" } else { "" };
     let identity = Identity {
         name: &config.agent.name,
         description: &config.agent.description,

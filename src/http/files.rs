@@ -6,10 +6,12 @@ use actix_web::http::header::{
     CONTENT_DISPOSITION, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS,
 };
 use actix_web::{HttpRequest, HttpResponse, web};
+use bytes::Bytes;
 use tokio_util::io::ReaderStream;
 
 use super::access::Denied;
-use super::{Shared, refusal};
+use super::forward::Routed;
+use super::{Shared, refusal, unavailable};
 use crate::a2a::A2aError;
 use crate::config::Role;
 use crate::files::kept_path;
@@ -23,10 +25,19 @@ pub async fn get(
 ) -> Result<HttpResponse, Denied> {
     let caller = shared.admit(&request, Role::Client)?;
     let (task_id, artifact_id, name) = &*path;
+    let routing = async {
+        let place = shared.operations.place_task(&caller, task_id, true).await?.without_fallback();
+        Ok::<_, A2aError>(shared.route(place, &request, &caller, Bytes::new()).await?)
+    };
+    match routing.await {
+        Ok(Routed::Here(_)) => {}
+        Ok(Routed::Answered(response)) => return Ok(response),
+        Err(error) => return Ok(unavailable(error)),
+    }
     let kept = match shared.operations.load(&caller, task_id).await {
         Ok(_) => kept_path(shared.config(), task_id, artifact_id),
         Err(A2aError::TaskNotFound(_)) => None,
-        Err(error) => return Ok(refusal(StatusCode::SERVICE_UNAVAILABLE, &error.to_string())),
+        Err(error) => return Ok(unavailable(error)),
     };
     let opening = async {
         let file = tokio::fs::File::open(kept?).await.ok()?;

@@ -18,6 +18,10 @@ pub async fn ready(shared: web::Data<Shared>) -> HttpResponse {
         "the link to dsh is down\n"
     } else if !services.tasks.is_keeping_up().await {
         "the task store is not taking writes\n"
+    } else if services.config.tasks.keep_content
+        && services.publisher.as_ref().is_some_and(|publisher| publisher.last_error().is_some())
+    {
+        "the remote task store is not taking writes\n"
     } else {
         return HttpResponse::Ok().body("ready\n");
     };
@@ -32,6 +36,9 @@ pub async fn metrics(
     let services = &shared.operations.services;
     for (sink, enabled) in Sink::all(&shared.settings.borrow()) {
         services.metrics.measure_lag(sink, enabled, *services.journal.head.borrow());
+    }
+    if let Some(publisher) = &services.publisher {
+        services.metrics.remote_store_lag_tasks.set(publisher.lag().await);
     }
     Ok(HttpResponse::Ok()
         .content_type("application/openmetrics-text; version=1.0.0; charset=utf-8")

@@ -11,17 +11,16 @@ use futures_util::future::BoxFuture;
 use serde_json::Value;
 use tokio::time::timeout;
 
+use super::a2a::{Outcome, dispatch};
 use super::access::Denied;
 use super::body::{self, BodyError};
-use super::{Shared, a2a_url, header, sse};
+use super::{Shared, header, sse};
 use crate::a2a::jsonrpc::{Method, Request, Responder};
 use crate::a2a::{A2aError, StreamEvent, Task, Version};
-use crate::actors::rpc::{A2aRpc, Perform, Performed};
+use crate::actors::rpc::{A2aRpc, Performed};
 use crate::actors::stream::KEEP_ALIVE;
 use crate::config::{Role, Style};
-use crate::task::Origin;
 use crate::text;
-use crate::trace::parse_traceparent;
 
 const JSON: &str = "application/json";
 
@@ -37,8 +36,8 @@ pub async fn post(
     let mut responder = Responder { id: Value::Null, version: Version::V1 };
     let mut method = None;
     let perform = async {
+        let body = body::read(&request, body, config.limits.body_bytes).await?;
         let operation = {
-            let body = body::read(&request, body, config.limits.body_bytes).await?;
             let text = text::decode(&body)
                 .ok_or_else(|| A2aError::Parse("the body is not UTF-8".into()))?;
             let call = Request::parse(&text)?;
@@ -46,18 +45,14 @@ pub async fn post(
             responder.version = requested_version(&request)?;
             call.operation(*method.insert(call.method(responder.version)?), responder.version)?
         };
-        let traceparent =
-            header(&request, "traceparent").filter(|value| parse_traceparent(value).is_some());
-        let origin = Origin {
-            base_url: a2a_url(&request, config),
-            traceparent: traceparent.map(str::to_owned),
-        };
-        let perform = Perform { caller, operation, origin };
-        rpc.send(perform)
-            .await
-            .map_err(|_| A2aError::Unavailable("the relay is stopping".into()))?
+        dispatch(&shared, &rpc, (&request, body), caller, operation).await
     };
-    Ok(match perform.await {
+    let performed = match perform.await {
+        Ok(Outcome::Forwarded(response)) => return Ok(response),
+        Ok(Outcome::Performed(performed)) => Ok(performed),
+        Err(error) => Err(error),
+    };
+    Ok(match performed {
         Ok(Performed::Task(task)) => {
             task_response(task, responder, method == Some(Method::Send)).await
         }

@@ -1,10 +1,13 @@
 //! The HTTP surfaces, one to a file. Handlers decode and encode, and leave the work to actors.
 
+mod a2a;
 mod access;
 mod admin;
 mod body;
 mod card;
+mod cluster;
 mod files;
+mod forward;
 mod health;
 mod jsonrpc;
 mod origin;
@@ -19,6 +22,7 @@ use std::sync::Arc;
 use actix::{Actor, Addr};
 use actix_web::dev::Server;
 use actix_web::http::StatusCode;
+use actix_web::http::header::RETRY_AFTER;
 use actix_web::middleware::from_fn;
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
 use serde::Serialize;
@@ -29,6 +33,7 @@ use crate::actors::mirror::Mirror;
 use crate::actors::rpc::{A2aRpc, Operations};
 use crate::config::{Config, Style};
 use crate::secret::Secret;
+pub use forward::client as peer_client;
 
 /// Streams are ended before the server is stopped, so only ordinary requests are left to wait for.
 const SHUTDOWN_SECONDS: u64 = 5;
@@ -43,11 +48,27 @@ pub struct Shared {
     pub webhooks: Semaphore,
     /// What the plugin in a launched dsh signs in with.
     pub capture_token: Secret,
+    /// For requests to other nodes.
+    pub peers: reqwest::Client,
 }
 
 impl Shared {
     fn config(&self) -> &Config {
         &self.operations.services.config
+    }
+
+    /// The URL of the A2A routes as this caller can reach them. It is never a wildcard address.
+    fn a2a_url(&self, request: &HttpRequest) -> String {
+        let Config { a2a, server, .. } = self.config();
+        let host = || {
+            self.visit(request)
+                .and_then(Result::ok)
+                .map_or_else(|| origin::host(request), |visit| visit.host)
+        };
+        match server.public_url.as_str() {
+            "" => format!("http://{}{}", host(), a2a.base_path),
+            public => format!("{public}{}", a2a.base_path),
+        }
     }
 }
 
@@ -79,6 +100,8 @@ fn add_routes(routes: &mut web::ServiceConfig, config: &Config) {
         .service(web::resource("/admin/backfill").post(admin::backfill))
         .service(web::resource("/admin/sessions/{id}/archive").post(admin::archive))
         .service(web::resource("/admin/set-aside").get(admin::set_aside))
+        .service(web::resource("/admin/cluster").get(cluster::nodes))
+        .service(web::resource("/admin/cluster/{node}/release").post(cluster::release))
         .service(web::resource("/healthz").get(health::alive))
         .service(web::resource("/readyz").get(health::ready))
         .service(web::resource("/metrics").get(health::metrics));
@@ -115,6 +138,7 @@ fn refusal(status: StatusCode, message: &str) -> HttpResponse {
         StatusCode::UNAUTHORIZED => "UNAUTHENTICATED",
         StatusCode::FORBIDDEN => "PERMISSION_DENIED",
         StatusCode::NOT_FOUND => "NOT_FOUND",
+        StatusCode::CONFLICT | StatusCode::MISDIRECTED_REQUEST => "FAILED_PRECONDITION",
         StatusCode::TOO_MANY_REQUESTS => "RESOURCE_EXHAUSTED",
         StatusCode::SERVICE_UNAVAILABLE => "UNAVAILABLE",
         _ => "INVALID_ARGUMENT",
@@ -123,15 +147,12 @@ fn refusal(status: StatusCode, message: &str) -> HttpResponse {
         .json(Body { error: Problem { code: status.as_u16(), status: name, message } })
 }
 
-fn header<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a str> {
-    request.headers().get(name).map(|value| value.to_str().unwrap_or("?"))
+fn unavailable(error: impl ToString) -> HttpResponse {
+    let mut response = refusal(StatusCode::SERVICE_UNAVAILABLE, &error.to_string());
+    response.headers_mut().insert(RETRY_AFTER, 2.into());
+    response
 }
 
-/// The URL of the A2A routes as this caller can reach them. It is never a wildcard address.
-fn a2a_url(request: &HttpRequest, config: &Config) -> String {
-    let path = &config.a2a.base_path;
-    match config.server.public_url.as_str() {
-        "" => format!("http://{}{path}", origin::host(request)),
-        public => format!("{public}{path}"),
-    }
+fn header<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a str> {
+    request.headers().get(name).map(|value| value.to_str().unwrap_or("?"))
 }

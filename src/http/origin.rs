@@ -9,7 +9,7 @@ use actix_web::http::header::{self as names, HeaderValue};
 use actix_web::http::uri::Authority;
 use actix_web::http::{Method, StatusCode};
 use actix_web::middleware::Next;
-use actix_web::{Error, HttpRequest, HttpResponse, web};
+use actix_web::{Error, HttpRequest, HttpResponse, ResponseError, web};
 use url::Url;
 
 use super::{Shared, header, refusal};
@@ -21,8 +21,15 @@ pub async fn guard(
     request: ServiceRequest,
     next: Next<impl MessageBody + 'static>,
 ) -> Result<ServiceResponse<BoxBody>, Error> {
-    if let Err(problem) = check(request.request(), &shared) {
-        return Ok(request.into_response(refusal(StatusCode::FORBIDDEN, problem)));
+    let refused = match shared.visit(request.request()) {
+        // The node that passed it on has checked the original.
+        Some(visit) => visit.err().map(|denied| denied.error_response()),
+        None => {
+            check(request.request(), &shared).err().map(|why| refusal(StatusCode::FORBIDDEN, why))
+        }
+    };
+    if let Some(response) = refused {
+        return Ok(request.into_response(response));
     }
     let Some(origin) = request.headers().get(names::ORIGIN).cloned() else {
         return Ok(next.call(request).await?.map_into_boxed_body());

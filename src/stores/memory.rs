@@ -45,10 +45,12 @@ impl Tables {
         }
         if !is_late {
             let id = (context.owner.clone(), context.id.clone());
-            self.contexts.entry(id).or_insert_with(|| context.clone());
-            self.session_owners
-                .entry(context.session_id.clone())
-                .or_insert_with(|| context.owner.clone());
+            if message.is_some() {
+                self.contexts.entry(id).or_insert_with(|| context.clone());
+                self.session_owners
+                    .entry(context.session_id.clone())
+                    .or_insert_with(|| context.owner.clone());
+            }
             self.tasks.insert(task.id.clone(), record.clone());
             let unfinished = self.unfinished.entry(context.session_id.clone()).or_default();
             match record.run {

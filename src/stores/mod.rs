@@ -4,6 +4,8 @@ pub mod gcs;
 mod journal;
 mod memory;
 mod mirror;
+mod node;
+pub mod redis;
 mod relay_db;
 pub mod remote;
 mod sqlite;
@@ -20,6 +22,7 @@ use crate::time::Timestamp;
 pub use journal::{JournalError, JournalStore, Stretch, TraceCommit, TraceState, WaitingSpan};
 pub use memory::MemoryTasks;
 pub use mirror::{MirrorDb, MirrorError, SessionChanges, Target};
+pub use node::NodeStore;
 pub use relay_db::RelayDb;
 pub use sqlite::SqliteTasks;
 
@@ -89,8 +92,8 @@ pub struct Listing {
 
 #[async_trait]
 pub trait TaskStore: Send + Sync {
-    /// Applies the writes in order, all or none, and returns once they are durable. A task's first
-    /// write also stores its context. A terminal task, or a later revision, is never overwritten.
+    /// Applies the writes in order, all or none, and returns once they are durable. A write with
+    /// a message also stores its context. A terminal task, or a later revision, is never overwritten.
     async fn write(&self, batch: &[Write]) -> Result<Vec<Written>, StoreError>;
 
     async fn get(&self, task_id: &str) -> Result<Option<TaskRecord>, StoreError>;

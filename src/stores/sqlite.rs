@@ -3,26 +3,37 @@
 use async_trait::async_trait;
 use sqlx::{QueryBuilder, Sqlite, SqliteConnection};
 
+use super::remote::TaskOutbox;
 use super::{Listing, Query, RelayDb, SeenMessage, StoreError, TaskStore, Write, Written};
 use crate::task::{Context, TaskRecord};
 
-pub struct SqliteTasks(pub RelayDb);
+pub struct SqliteTasks {
+    pub db: RelayDb,
+    /// With a remote store.
+    pub outbox: Option<TaskOutbox>,
+}
 
 #[async_trait]
 impl TaskStore for SqliteTasks {
     async fn write(&self, batch: &[Write]) -> Result<Vec<Written>, StoreError> {
-        let mut transaction = self.0.writer.begin_with("BEGIN IMMEDIATE").await?;
+        let mut transaction = self.db.writer.begin_with("BEGIN IMMEDIATE").await?;
         let mut results = Vec::with_capacity(batch.len());
+        let mut bell = None;
         for write in batch {
+            if let Some(outbox) = &self.outbox
+                && TaskOutbox::note(&mut transaction, write).await?
+            {
+                bell = Some(&outbox.bell);
+            }
             results.push(apply(&mut transaction, write).await?);
         }
         transaction.commit().await?;
+        bell.inspect(|bell| bell.notify_one());
         Ok(results)
     }
 
     async fn get(&self, task_id: &str) -> Result<Option<TaskRecord>, StoreError> {
-        let query = sqlx::query_scalar("SELECT record FROM tasks WHERE id = ?").bind(task_id);
-        Ok(parse(query.fetch_all(&self.0.readers).await?)?.pop())
+        get(&self.db, task_id).await
     }
 
     async fn list(&self, query: &Query) -> Result<Listing, StoreError> {
@@ -32,24 +43,27 @@ impl TaskStore for SqliteTasks {
             page.push(", ").push_bind(after.task_id.clone()).push(")");
         }
         page.push(" ORDER BY status_at DESC, id DESC LIMIT ").push_bind(query.limit as i64);
-        let records = parse(page.build_query_scalar().fetch_all(&self.0.readers).await?)?;
+        let records = parse(page.build_query_scalar().fetch_all(&self.db.readers).await?)?;
         let mut total = match (&query.context_id, query.changed_since) {
             (None, None) => filtered("SELECT coalesce(sum(total), 0) FROM task_counts", query),
             _ => filtered("SELECT count(*) FROM tasks", query),
         };
-        Ok(Listing { records, total: total.build_query_scalar().fetch_one(&self.0.readers).await? })
+        Ok(Listing {
+            records,
+            total: total.build_query_scalar().fetch_one(&self.db.readers).await?,
+        })
     }
 
     async fn sessions_with_unfinished_tasks(&self) -> Result<Vec<String>, StoreError> {
         let query =
             sqlx::query_scalar("SELECT DISTINCT session_id FROM tasks WHERE unfinished = 1");
-        Ok(query.fetch_all(&self.0.readers).await?)
+        Ok(query.fetch_all(&self.db.readers).await?)
     }
 
     async fn unfinished(&self, session_id: &str) -> Result<Vec<TaskRecord>, StoreError> {
         let query =
             sqlx::query_scalar("SELECT record FROM tasks WHERE unfinished = 1 AND session_id = ?");
-        parse(query.bind(session_id).fetch_all(&self.0.readers).await?)
+        parse(query.bind(session_id).fetch_all(&self.db.readers).await?)
     }
 
     async fn context(&self, owner: &str, context_id: &str) -> Result<Option<Context>, StoreError> {
@@ -57,7 +71,7 @@ impl TaskStore for SqliteTasks {
             "SELECT session_id, workspace FROM contexts WHERE owner = ? AND context_id = ?",
         );
         let row: Option<(String, String)> =
-            query.bind(owner).bind(context_id).fetch_optional(&self.0.readers).await?;
+            query.bind(owner).bind(context_id).fetch_optional(&self.db.readers).await?;
         Ok(row.map(|(session_id, workspace)| Context {
             owner: owner.to_owned(),
             id: context_id.to_owned(),
@@ -68,7 +82,7 @@ impl TaskStore for SqliteTasks {
 
     async fn session_owner(&self, session_id: &str) -> Result<Option<String>, StoreError> {
         let query = sqlx::query_scalar("SELECT owner FROM contexts WHERE session_id = ?");
-        Ok(query.bind(session_id).fetch_optional(&self.0.readers).await?)
+        Ok(query.bind(session_id).fetch_optional(&self.db.readers).await?)
     }
 
     async fn message(
@@ -79,9 +93,14 @@ impl TaskStore for SqliteTasks {
         let query = sqlx::query_as(
             "SELECT task_id, digest FROM messages WHERE owner = ? AND message_id = ?",
         );
-        let row = query.bind(owner).bind(message_id).fetch_optional(&self.0.readers).await?;
+        let row = query.bind(owner).bind(message_id).fetch_optional(&self.db.readers).await?;
         Ok(row.map(|(task_id, digest)| SeenMessage { task_id, digest }))
     }
+}
+
+pub(super) async fn get(db: &RelayDb, task_id: &str) -> Result<Option<TaskRecord>, StoreError> {
+    let query = sqlx::query_scalar("SELECT record FROM tasks WHERE id = ?").bind(task_id);
+    Ok(parse(query.fetch_all(&db.readers).await?)?.pop())
 }
 
 async fn apply(db: &mut SqliteConnection, write: &Write) -> Result<Written, StoreError> {
@@ -94,7 +113,7 @@ async fn apply(db: &mut SqliteConnection, write: &Write) -> Result<Written, Stor
             return Ok(Written::RepeatedMessage);
         }
     }
-    if *revision == 1 {
+    if write.message.is_some() {
         sqlx::query("INSERT OR IGNORE INTO contexts VALUES (?, ?, ?, ?)")
             .bind(&context.session_id)
             .bind(&context.owner)

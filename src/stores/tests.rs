@@ -24,7 +24,8 @@ fn write(owner: &str, id: &str, revision: u32, state: TaskState, at: i64) -> Wri
 async fn for_each_store(test: impl AsyncFn(&dyn TaskStore)) {
     let folder = tempfile::tempdir().unwrap();
     test(&MemoryTasks::default()).await;
-    test(&SqliteTasks(RelayDb::open(&folder.path().join("relay.db")).await.unwrap())).await;
+    let db = RelayDb::open(&folder.path().join("relay.db")).await.unwrap();
+    test(&SqliteTasks { db, outbox: None }).await;
 }
 
 #[actix::test]

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::prompt::Piece;
 use super::update::Details;
-use crate::a2a::{Message, Part, Task, TaskState, TaskStatus};
+use crate::a2a::{A2aError, Message, Part, Task, TaskState, TaskStatus};
 use crate::dsh::log::LogState;
 use crate::dsh::request::Request;
 use crate::time::Timestamp;
@@ -120,6 +120,11 @@ impl TaskRecord {
 }
 
 impl MessageKey {
+    /// The error for a message whose id has been sent with another digest.
+    pub fn reused(&self) -> A2aError {
+        A2aError::params("message.messageId", "was already used for another message")
+    }
+
     /// The digest is stored. It covers what the agent would act on, in a form that is the same in
     /// both protocol versions and in any order of keys.
     pub fn of(message: &Message) -> Self {

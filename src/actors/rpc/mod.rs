@@ -3,6 +3,8 @@
 //! An operation that has started runs to its end even if the caller hangs up.
 
 mod intake;
+mod placement;
+mod records;
 mod send;
 
 use std::rc::Rc;
@@ -20,12 +22,13 @@ use super::registry::{Registry, Route};
 use super::session::{Ask, Command};
 use super::stream::{self, Frame};
 use crate::a2a::jsonrpc::Operation;
-use crate::a2a::{A2aError, Cursor, ListRequest, Task, TaskList, TaskRequest, TaskState};
+use crate::a2a::{A2aError, Task, TaskList, TaskRequest, TaskState};
 use crate::auth::Caller;
 use crate::config::Style;
 use crate::net::Fetcher;
 use crate::stores::Query;
 use crate::task::{Heading, Origin, TaskRecord};
+pub use placement::{Claimed, Owner, Place};
 
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(20);
 /// A task can end between reading it and asking its session. Reading again settles that.
@@ -53,6 +56,7 @@ pub struct Perform {
     pub caller: Caller,
     pub operation: Operation,
     pub origin: Origin,
+    pub claimed: Claimed,
 }
 
 pub enum Performed {
@@ -104,15 +108,17 @@ impl Handler<Perform> for A2aRpc {
 
     fn handle(
         &mut self,
-        Perform { caller, operation, origin }: Perform,
+        Perform { caller, operation, origin, claimed }: Perform,
         _: &mut Context<Self>,
     ) -> Self::Result {
         let operations = self.0.clone();
         Box::pin(async move {
             match operation {
-                Operation::Send(request) => operations.send(&caller, request, false, origin).await,
+                Operation::Send(request) => {
+                    operations.send(&caller, request, false, origin, claimed).await
+                }
                 Operation::SendStreaming(request) => {
-                    operations.send(&caller, request, true, origin).await
+                    operations.send(&caller, request, true, origin, claimed).await
                 }
                 Operation::Get(request) => operations.get(&caller, request).await,
                 Operation::List(request) => {
@@ -130,24 +136,14 @@ impl Operations {
         self.services.config.a2a.style
     }
 
-    /// Someone else's task looks exactly like a missing one.
-    pub async fn load(&self, caller: &Caller, task_id: &str) -> Result<TaskRecord, A2aError> {
-        if task_id.is_empty() {
-            return Err(A2aError::params("id", "is required"));
-        }
-        let record = self.services.tasks.get(task_id).await?;
-        let own = record.filter(|record| record.context.owner == caller.name);
-        own.ok_or_else(|| A2aError::TaskNotFound(task_id.to_owned()))
-    }
-
     async fn get(&self, caller: &Caller, mut request: TaskRequest) -> Result<Performed, A2aError> {
         if self.style() == Style::Plugin && request.id.is_empty() && !request.context_id.is_empty()
         {
             let context_id = Some(request.context_id);
             let query =
                 Query { owner: caller.name.clone(), context_id, limit: 1, ..Query::default() };
-            match self.services.tasks.store.list(&query).await?.records.pop() {
-                Some(newest) => request.id = newest.task.id,
+            match self.search(caller, &query).await?.0.into_iter().next() {
+                Some(newest) => request.id = newest.id,
                 None => return Ok(Performed::Nothing),
             }
         }
@@ -189,7 +185,7 @@ impl Operations {
     async fn cancel(&self, caller: &Caller, task_id: &str) -> Result<Performed, A2aError> {
         let mode = Mode::Wait(Until::Terminal);
         for _ in 0..ATTEMPTS {
-            let record = self.load(caller, task_id).await?;
+            let record = self.load_own(caller, task_id).await?;
             match record.task.status.state {
                 TaskState::Canceled => return self.respond(record, Outlet::None, mode, None),
                 state if state.is_terminal() => return Err(A2aError::NotCancelable(state)),
@@ -206,35 +202,6 @@ impl Operations {
             }
         }
         Err(changing())
-    }
-
-    async fn list(&self, caller: &Caller, request: ListRequest) -> Result<TaskList, A2aError> {
-        let page_size = request.page_size()?;
-        let query = Query {
-            owner: caller.name.clone(),
-            context_id: Some(request.context_id).filter(|id| !id.is_empty()),
-            state: Some(request.status).filter(|state| *state != TaskState::Unspecified),
-            changed_since: request.status_timestamp_after,
-            after: Cursor::from_token(&request.page_token)?,
-            // One more shows whether there is a next page.
-            limit: page_size + 1,
-        };
-        let listing = self.services.tasks.store.list(&query).await?;
-        let has_more = listing.records.len() > page_size;
-        let shown = |mut record: TaskRecord| {
-            if !request.include_artifacts {
-                record.task.artifacts.clear();
-            }
-            record.task.with_history(request.history_length)
-        };
-        let tasks: Vec<_> = listing.records.into_iter().take(page_size).map(shown).collect();
-        let next = tasks.last().filter(|_| has_more).map(|last| Cursor::at(last).token());
-        Ok(TaskList {
-            tasks,
-            next_page_token: next.unwrap_or_default(),
-            page_size,
-            total_size: listing.total,
-        })
     }
 
     async fn ask(
@@ -325,7 +292,7 @@ async fn confirm_cancel(ended: oneshot::Receiver<Arc<TaskRecord>>) -> Result<Tas
 /// For a stream or a blocking call that the relay ends before its task does.
 pub fn cut_off(task_id: &str) -> A2aError {
     A2aError::Unavailable(format!(
-        "the relay is stopping, and keeps the task {task_id} for its next start"
+        "the relay is stopping or handing over, so ask for the task {task_id} again"
     ))
 }
 

@@ -5,14 +5,16 @@ use std::time::Duration;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
-use super::{ATTEMPTS, Mode, Operations, Outlet, Performed, changing};
+use super::{ATTEMPTS, Claimed, Mode, Operations, Outlet, Performed, changing};
 use crate::a2a::{A2aError, Message, SendRequest};
+use crate::actors::cluster::{Cluster, Subject};
 use crate::actors::link::Status;
 use crate::actors::outbox::{Rejection, Until};
 use crate::actors::session::Ask;
 use crate::auth::Caller;
 use crate::dsh::DshError;
-use crate::task::{Context, Incoming, MessageKey, Origin, TaskRecord};
+use crate::stores::StoreError;
+use crate::task::{Context, Incoming, MessageKey, Opening, Origin, TaskRecord};
 
 /// A new task waits this far into an outage, which covers a restart of dsh, and is then refused.
 const RESTART_GRACE: Duration = Duration::from_secs(15);
@@ -24,36 +26,37 @@ impl Operations {
         request: SendRequest,
         streaming: bool,
         origin: Origin,
+        claimed: Claimed,
     ) -> Result<Performed, A2aError> {
         request.check()?;
-        let SendRequest { message, configuration } = request;
+        let SendRequest { message, configuration, .. } = request;
         let mode = match (streaming, configuration.return_immediately) {
             (true, _) => Mode::Stream(Until::Interrupted),
             (false, true) => Mode::Now,
             (false, false) => Mode::Wait(Until::Interrupted),
         };
-        let (record, outlet) = self.submit(caller, message, mode, origin).await?;
+        let key = MessageKey::of(&message);
+        let submitted = self.submit(caller, (message, &key), mode, origin, claimed).await;
+        self.settle_claim(caller, key, submitted.as_ref().map(|(record, _)| &*record.task.id))
+            .await;
+        let (record, outlet) = submitted?;
         self.respond(record, outlet, mode, configuration.history_length)
     }
 
     async fn submit(
         &self,
         caller: &Caller,
-        message: Message,
+        (message, key): (Message, &MessageKey),
         mode: Mode,
         origin: Origin,
+        claimed: Claimed,
     ) -> Result<(TaskRecord, Outlet), A2aError> {
-        let key = MessageKey::of(&message);
         let mut pieces = None;
         for _ in 0..ATTEMPTS {
-            if let Some(seen) =
-                self.services.tasks.store.message(&caller.name, &key.message_id).await?
-            {
+            let seen = self.services.tasks.store.message(&caller.name, &key.message_id).await?;
+            if let Some(seen) = seen.as_ref().or(claimed.seen.as_ref()) {
                 if seen.digest != key.digest {
-                    return Err(A2aError::params(
-                        "message.messageId",
-                        "was already used for another message",
-                    ));
+                    return Err(key.reused());
                 }
                 let (record, outlet) = self.watch(caller, &seen.task_id, mode).await?;
                 let is_waiting = !record.task.status.state.is_active();
@@ -76,19 +79,8 @@ impl Operations {
                 }
                 None => {
                     self.await_dsh().await?;
-                    let context = self.context(caller, &message.context_id).await?;
-                    (
-                        context.session_id.clone(),
-                        Ask::Start(
-                            crate::task::Opening {
-                                context,
-                                task_id: Uuid::now_v7().to_string(),
-                                tenant: String::new(),
-                                continues: false,
-                            },
-                            incoming,
-                        ),
-                    )
+                    let opening = self.opening(caller, &message.context_id, claimed.moved).await?;
+                    (opening.context.session_id.clone(), Ask::Start(opening, incoming))
                 }
             };
             match self.ask(session_id, ask, mode).await {
@@ -116,7 +108,7 @@ impl Operations {
         if message.task_id.is_empty() {
             return Ok(None);
         }
-        let record = self.load(caller, &message.task_id).await?;
+        let record = self.load_own(caller, &message.task_id).await?;
         if !message.context_id.is_empty() && message.context_id != record.context.id {
             return Err(A2aError::params("message.contextId", "is not the context of that task"));
         }
@@ -139,37 +131,71 @@ impl Operations {
         })
     }
 
-    /// The caller's context of that id, made if it is new. It is stored with its first task.
-    async fn context(&self, caller: &Caller, id: &str) -> Result<Context, A2aError> {
-        if id.is_empty() {
-            let id = Uuid::new_v4().to_string();
-            return Ok(self.new_context(caller, &id, id.clone()));
+    async fn opening(
+        &self,
+        caller: &Caller,
+        context_id: &str,
+        moved: bool,
+    ) -> Result<Opening, A2aError> {
+        let (context, is_known) = match context_id {
+            "" => {
+                let id = Uuid::new_v4().to_string();
+                (self.new_context(&caller.name, &id, id.clone()), false)
+            }
+            id => self.context(&caller.name, id, moved).await?,
+        };
+        let cluster = self.services.cluster.as_ref();
+        if let Some(cluster) = cluster.filter(|_| !is_known) {
+            let session = Subject::session(&context.session_id);
+            cluster.take_all([Subject::context(&caller.name, &context.id), session]).await?;
         }
+        let task_id = cluster.map_or_else(|| Uuid::now_v7().to_string(), Cluster::new_task_id);
+        Ok(Opening {
+            context,
+            task_id,
+            tenant: caller.tenant.clone(),
+            continues: is_known || moved,
+        })
+    }
+
+    /// The owner's context of that id, and whether it is known. A new one is stored with its first task.
+    pub(super) async fn context(
+        &self,
+        owner: &str,
+        id: &str,
+        moved: bool,
+    ) -> Result<(Context, bool), StoreError> {
         let store = &self.services.tasks.store;
-        if let Some(known) = store.context(&caller.name, id).await? {
-            return Ok(known);
+        if let Some(known) = store.context(owner, id).await? {
+            return Ok((known, true));
         }
-        let plain = id.len() <= 100
+        let plain = (1..=100).contains(&id.len())
             && id.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_');
-        let session_id = if caller.is_anonymous()
+        let mut session_id = if owner.is_empty()
             && plain
-            && store.session_owner(id).await?.is_none_or(|owner| owner == caller.name)
+            && store.session_owner(id).await?.is_none_or(|known| known == owner)
         {
             id.to_owned()
         } else {
             // The dot keeps these apart from every id that a caller can choose.
-            let digest = Sha256::digest(serde_json::json!([caller.name, id]).to_string());
+            let digest = Sha256::digest(serde_json::json!([owner, id]).to_string());
             format!("a2a.{}", hex::encode(&digest[..20]))
         };
-        Ok(self.new_context(caller, id, session_id))
+        // A context that has moved starts a session of its own, so that none exists twice. The
+        // context is read again since a twin's first task may have stored both meanwhile.
+        if let Some(cluster) = &self.services.cluster
+            && (moved || store.session_owner(&session_id).await?.is_some())
+        {
+            if let Some(known) = store.context(owner, id).await? {
+                return Ok((known, true));
+            }
+            session_id = format!("{session_id}.{}", cluster.tenure());
+        }
+        Ok((self.new_context(owner, id, session_id), false))
     }
 
-    fn new_context(&self, caller: &Caller, id: &str, session_id: String) -> Context {
-        let config = &self.services.config;
-        let workspace = match &config.agent.workspace {
-            shared if !shared.as_os_str().is_empty() => shared.clone(),
-            _ => config.data_dir.join("workspaces").join(&session_id),
-        };
-        Context { owner: caller.name.clone(), id: id.to_owned(), session_id, workspace }
+    fn new_context(&self, owner: &str, id: &str, session_id: String) -> Context {
+        let workspace = self.services.config.workspace_of(&session_id);
+        Context { owner: owner.to_owned(), id: id.to_owned(), session_id, workspace }
     }
 }

@@ -9,7 +9,7 @@ use super::{Input, Session};
 use crate::a2a::A2aError;
 use crate::actors::outbox::{Listener, Rejection, Step};
 use crate::dsh::Address;
-use crate::task::{Admission, Incoming, Opening, TaskRecord};
+use crate::task::{Admission, Conversation, Incoming, Opening, TaskRecord};
 
 #[derive(Message)]
 #[rtype("()")]
@@ -19,6 +19,8 @@ pub enum Command {
         dsh_stops_too: bool,
         done: oneshot::Sender<()>,
     },
+    /// The context has gone to another node.
+    Abandon(oneshot::Sender<()>),
     /// The session is active in dsh, so follow it.
     Observe(Address),
     Retire,
@@ -26,8 +28,8 @@ pub enum Command {
     Panic,
 }
 
-/// The records are as the store had them. One without a run is a plugin-style task at rest, which
-/// the session does not hold.
+/// The records are as the store had them. One without a run is a plugin-style task at rest, or one
+/// from a remote store, and the session does not hold it.
 pub enum Ask {
     Start(Opening, Incoming),
     Continue(TaskRecord, Box<Incoming>),
@@ -48,14 +50,9 @@ impl Session {
         match command {
             Command::Ask(ask, listener) => self.answer(*ask, listener, ctx),
             Command::Halt { dsh_stops_too, done } => {
-                if let Some(conversation) = &mut self.life.conversation {
-                    conversation.halt(dsh_stops_too);
-                }
-                self.carry_out_effects(ctx);
-                self.life.replying = None;
-                self.outbox.push(Step::DropSubscribers);
-                self.outbox.push(Step::Flush(done));
+                self.wind_up(|conversation| conversation.halt(dsh_stops_too), done, ctx)
             }
+            Command::Abandon(done) => self.wind_up(Conversation::abandon, done, ctx),
             Command::Observe(address) => self.observed = Some(address),
             Command::Retire => {
                 self.retired = true;
@@ -65,6 +62,20 @@ impl Session {
             #[cfg(test)]
             Command::Panic => panic!("a test asked for it"),
         }
+    }
+
+    /// Ends the streams, and says when everything is written.
+    fn wind_up(
+        &mut self,
+        last_step: impl FnOnce(&mut Conversation),
+        done: oneshot::Sender<()>,
+        ctx: &mut Context<Self>,
+    ) {
+        self.life.conversation.as_mut().map(last_step);
+        self.carry_out_effects(ctx);
+        self.life.replying = None;
+        self.outbox.push(Step::DropSubscribers);
+        self.outbox.push(Step::Flush(done));
     }
 
     fn answer(&mut self, ask: Ask, listener: Listener, ctx: &mut Context<Self>) {

@@ -1,7 +1,7 @@
 //! Carries out the conversation's effects, and reports back how each went.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use actix::prelude::*;
 use futures_util::{StreamExt, stream};
@@ -13,11 +13,12 @@ use crate::actors::Services;
 use crate::actors::feed::{self, FeedItem, Follow};
 use crate::actors::link::Dsh;
 use crate::actors::outbox::Step;
+use crate::backoff::Backoff;
 use crate::dsh::frames::FollowItem;
 use crate::dsh::{DshError, PromptBlock, PromptMode, Refusal};
 use crate::files;
 use crate::task::prompt::Piece;
-use crate::task::{Call, Effect, Presentation, Prompt};
+use crate::task::{self, Call, Effect, Presentation, Prompt, Restored};
 
 /// Keeps a prompt that cannot be sent from being tried in a tight loop.
 const REFOLLOW_DELAY: Duration = Duration::from_millis(500);
@@ -74,7 +75,16 @@ impl Session {
             Effect::Present(presented) => {
                 Self::await_input(present(self.services.clone(), presented), ctx)
             }
-            Effect::Restore { .. } | Effect::Archive(_) => {}
+            Effect::Archive(record) => self.outbox.push(Step::Archive(record)),
+            Effect::Restore { task_id, context, continues } => {
+                let (services, packed) = (self.services.clone(), self.outbox.flushed());
+                let report = async move {
+                    let _ = packed.await;
+                    let restored = restore(&services, &context, continues).await;
+                    Input::report(move |conversation| conversation.restored(&task_id, restored))
+                };
+                Self::await_input(report, ctx);
+            }
             Effect::Refollow => self.close_feed(REFOLLOW_DELAY, ctx),
             Effect::FollowChild { child_id, address, start } => {
                 let follow = Follow { address, start, deltas: false, journal: None, create: None };
@@ -109,6 +119,26 @@ fn child_input(child_id: String, item: Option<Result<FeedItem, DshError>>) -> In
         Some(Err(_)) => conversation.child_lost(&child_id, true),
         None => conversation.child_lost(&child_id, false),
     })
+}
+
+/// Only a context that is known to have been used waits for archives that are out of reach.
+async fn restore(services: &Services, context: &task::Context, continues: bool) -> Restored {
+    let Some(archiver) = &services.archiver else { return Restored::Nothing };
+    let (started, mut backoff) = (Instant::now(), Backoff::default());
+    loop {
+        match archiver.restore(context).await {
+            Ok(source) => return source.map_or(Restored::Nothing, Restored::FromTask),
+            Err(error) if error.is_outage() && !continues => {
+                return Restored::Unchecked(error.to_string());
+            }
+            Err(error)
+                if error.is_outage() && started.elapsed() < services.config.dsh.outage_timeout =>
+            {
+                tokio::time::sleep(backoff.next_wait()).await;
+            }
+            Err(error) => return Restored::Failed(error.to_string()),
+        }
+    }
 }
 
 async fn send_prompt(

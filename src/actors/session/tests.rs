@@ -34,6 +34,9 @@ impl Rig {
             (JournalStore::open(db).await.unwrap(), watch::channel(Arc::default()).1);
         let services = Services {
             config: Arc::default(),
+            publisher: None,
+            archiver: None,
+            cluster: None,
             dsh: Dsh::start(&Arbiter::current(), true, metrics.clone()),
             journal: Journal::start(journal, settings, metrics.clone()).await.unwrap(),
             tasks: Tasks::start(store, metrics.clone()),

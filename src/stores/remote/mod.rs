@@ -2,6 +2,7 @@
 //! for the tasks that it lacks.
 
 mod encoding;
+mod outbox;
 
 use std::fmt;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use sha2::{Digest, Sha256};
 use super::{Query, StoreError};
 use crate::a2a::Task;
 pub use encoding::Summary;
+pub use outbox::{TaskOutbox, Unsent};
 
 /// Whose tasks a key or an object name is among.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

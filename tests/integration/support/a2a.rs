@@ -58,6 +58,12 @@ impl A2a {
         .await;
     }
 
+    /// Waits until Redis or GCS has every task's latest state.
+    pub async fn published(&self) {
+        let lag = async || self.caller("admin").metric("remote_store_lag_tasks").await;
+        eventually("the task store has caught up", async || lag().await == 0.0).await;
+    }
+
     /// Posts to the webhook, and returns how many events were new.
     pub async fn deliver(&self, body: impl ToString) -> u64 {
         let response = self
@@ -104,6 +110,13 @@ impl A2a {
 
     pub async fn get(&self, task: &Value) -> Value {
         self.result("GetTask", json!({"id": task["id"]})).await
+    }
+
+    /// The ids on a page of ListTasks, and the total.
+    pub async fn listed(&self, params: Value) -> (Vec<Value>, u64) {
+        let list = self.result("ListTasks", params).await;
+        let ids = items(&list["tasks"]).iter().map(|task| task["id"].clone());
+        (ids.collect(), list["totalSize"].as_u64().unwrap())
     }
 
     pub async fn cancel(&self, task: &Value) -> Value {

@@ -6,6 +6,7 @@ mod gcs;
 mod process;
 mod proxy;
 mod receiver;
+mod redis;
 mod relay;
 
 use std::time::{Duration, Instant};
@@ -18,6 +19,7 @@ pub use gcs::*;
 pub use process::*;
 pub use proxy::*;
 pub use receiver::*;
+pub use redis::*;
 pub use relay::*;
 pub use serde_json::{Value, json};
 

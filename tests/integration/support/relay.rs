@@ -40,6 +40,14 @@ impl Setup {
         Self::bare().set("dsh.command", dsh_program().to_str().unwrap())
     }
 
+    pub fn on_a_blank_disk(&self) -> Self {
+        Self {
+            folder: scratch(),
+            arguments: self.arguments.clone(),
+            environment: self.environment.clone(),
+        }
+    }
+
     pub fn set(self, key: &str, value: &str) -> Self {
         self.env(&format!("DSH_RELAY__{}", key.replace('.', "__").to_uppercase()), value)
     }

@@ -1,0 +1,196 @@
+//! Reads tasks: from `relay.db`, and those that it lacks from Redis or GCS.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::warn;
+
+use super::Operations;
+use crate::a2a::{A2aError, Cursor, ListRequest, Task, TaskList, TaskState};
+use crate::actors::cluster::Subject;
+use crate::actors::publisher::Publisher;
+use crate::auth::Caller;
+use crate::config::Role;
+use crate::stores::remote::{Mark, RemoteTask, Scope};
+use crate::stores::{Query, StoreError, Write};
+use crate::task::TaskRecord;
+use crate::time::Timestamp;
+
+/// A task of this relay's is in the remote store, and not yet in `relay.db`, for far less than this.
+const ADMISSION: Duration = Duration::from_mins(1);
+
+impl Operations {
+    /// Someone else's task looks exactly like a missing one.
+    pub async fn load(&self, caller: &Caller, task_id: &str) -> Result<TaskRecord, A2aError> {
+        if task_id.is_empty() {
+            return Err(A2aError::params("id", "is required"));
+        }
+        let owners = self.readable_owners(caller);
+        let found = match self.services.tasks.get(task_id).await? {
+            Some(record) => Some(record).filter(|record| owners.contains(&&*record.context.owner)),
+            None => match self.find_remote(caller, task_id).await? {
+                Some((owner, remote)) => Some(self.take_in(caller, owner, remote).await?),
+                None => None,
+            },
+        };
+        found.ok_or_else(|| A2aError::TaskNotFound(task_id.to_owned()))
+    }
+
+    /// The task, to change it.
+    pub(super) async fn load_own(
+        &self,
+        caller: &Caller,
+        task_id: &str,
+    ) -> Result<TaskRecord, A2aError> {
+        let record = self.load(caller, task_id).await?;
+        if record.context.owner != caller.name {
+            let problem = "this task was made without a token, so an admin can only read it";
+            return Err(A2aError::Unsupported(problem.to_owned()));
+        }
+        Ok(record)
+    }
+
+    /// dsh-a2a's records have no owner.
+    fn readable_owners<'a>(&self, caller: &'a Caller) -> Vec<&'a str> {
+        let reads_unowned = self.services.publisher.is_some()
+            && caller.role == Role::Admin
+            && !caller.is_anonymous();
+        [caller.name.as_str()].into_iter().chain(reads_unowned.then_some("")).collect()
+    }
+
+    /// The task with its owner.
+    pub(super) async fn find_remote<'a>(
+        &self,
+        caller: &'a Caller,
+        task_id: &str,
+    ) -> Result<Option<(&'a str, RemoteTask)>, StoreError> {
+        let Some(publisher) = &self.services.publisher else { return Ok(None) };
+        for owner in self.readable_owners(caller) {
+            if let Some(task) =
+                publisher.store().get(&Scope::of(&caller.tenant, owner), task_id).await?
+            {
+                return Ok(Some((owner, task)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Makes a record of a task that only the remote store has. If its relay is gone, it is failed.
+    async fn take_in(
+        &self,
+        caller: &Caller,
+        owner: &str,
+        RemoteTask { task, mark }: RemoteTask,
+    ) -> Result<TaskRecord, StoreError> {
+        let is_orphan = match &mark {
+            Some(mark) => self.is_orphan(owner, &task, mark).await,
+            None => false,
+        };
+        let moved = self.services.cluster.is_some() && mark.is_some();
+        let record = TaskRecord {
+            context: self.context(owner, &task.context_id, moved).await?.0,
+            created_at: task.status.timestamp,
+            task,
+            revision: mark.map_or(1, |mark| mark.revision),
+            traceparent: None,
+            tenant: caller.tenant.clone(),
+            run: None,
+        };
+        if !is_orphan {
+            return Ok(record);
+        }
+        let record = Arc::new(record.abandoned(Timestamp::now()));
+        self.services.tasks.write(Write { record: record.clone(), message: None }).await?;
+        Ok(Arc::unwrap_or_clone(record))
+    }
+
+    async fn is_orphan(&self, owner: &str, task: &Task, mark: &Mark) -> bool {
+        let is_own =
+            self.services.publisher.as_ref().is_some_and(|publisher| publisher.wrote(mark));
+        if !mark.unfinished || (is_own && Timestamp::now().since(task.status.timestamp) < ADMISSION)
+        {
+            return false;
+        }
+        let Some(cluster) = &self.services.cluster else { return true };
+        let holders = cluster.take_all([Subject::context(owner, &task.context_id)]).await;
+        holders.is_ok_and(|others| others.is_empty())
+    }
+
+    pub(super) async fn list(
+        &self,
+        caller: &Caller,
+        request: ListRequest,
+    ) -> Result<TaskList, A2aError> {
+        let page_size = request.page_size()?;
+        let query = Query {
+            owner: caller.name.clone(),
+            context_id: Some(request.context_id).filter(|id| !id.is_empty()),
+            state: Some(request.status).filter(|state| *state != TaskState::Unspecified),
+            changed_since: request.status_timestamp_after,
+            after: Cursor::from_token(&request.page_token)?,
+            // One more shows whether there is a next page.
+            limit: page_size + 1,
+        };
+        let (found, total_size) = self.search(caller, &query).await?;
+        let has_more = found.len() > page_size;
+        let shown = |mut task: Task| {
+            if !request.include_artifacts {
+                task.artifacts.clear();
+            }
+            task.with_history(request.history_length)
+        };
+        let tasks: Vec<_> = found.into_iter().take(page_size).map(shown).collect();
+        let next = tasks.last().filter(|_| has_more).map(|last| Cursor::at(last).token());
+        Ok(TaskList { tasks, next_page_token: next.unwrap_or_default(), page_size, total_size })
+    }
+
+    /// A page, and the total of all pages.
+    pub(super) async fn search(
+        &self,
+        caller: &Caller,
+        query: &Query,
+    ) -> Result<(Vec<Task>, u64), StoreError> {
+        if let Some(publisher) = &self.services.publisher {
+            match self.search_remote(publisher, caller, query).await {
+                // A node's own tasks would be a small part, passed off as the whole.
+                Err(error) if self.services.cluster.is_none() => {
+                    warn!("listing only this relay's own tasks: {error}");
+                }
+                found => return found,
+            }
+        }
+        let listing = self.services.tasks.store.list(query).await?;
+        Ok((listing.records.into_iter().map(|record| record.task).collect(), listing.total))
+    }
+
+    async fn search_remote(
+        &self,
+        publisher: &Publisher,
+        caller: &Caller,
+        query: &Query,
+    ) -> Result<(Vec<Task>, u64), StoreError> {
+        publisher.refill_if_emptied().await?;
+        publisher.flush().await?;
+        let (mut tasks, mut total) = (Vec::new(), 0);
+        for owner in self.readable_owners(caller) {
+            let page = publisher.store().list(&Scope::of(&caller.tenant, owner), query).await?;
+            total += page.total;
+            // Each keeps the status that it was found by, or pages would overlap.
+            for mut remote in page.tasks {
+                match self.services.tasks.get(&remote.task.id).await? {
+                    Some(TaskRecord { context, task, .. }) if context.owner == owner => {
+                        (remote.task.history, remote.task.artifacts) =
+                            (task.history, task.artifacts);
+                    }
+                    None if remote.mark.as_ref().is_some_and(|mark| mark.unfinished) => {
+                        self.take_in(caller, owner, remote.clone()).await?;
+                    }
+                    _ => {}
+                }
+                tasks.push(remote.task);
+            }
+        }
+        tasks.sort_by_cached_key(|task| std::cmp::Reverse(Cursor::at(task)));
+        Ok((tasks, total))
+    }
+}

@@ -1,0 +1,88 @@
+//! The tasks in `relay.db` whose latest state has yet to reach the remote store.
+
+use std::sync::Arc;
+
+use sqlx::SqliteConnection;
+use tokio::sync::Notify;
+
+use crate::stores::{RelayDb, StoreError, Write};
+use crate::task::TaskRecord;
+use crate::time::Timestamp;
+
+const NOTE_CHANGE: &str = "ON CONFLICT (task_id) DO UPDATE SET changes = changes + 1";
+
+#[derive(Clone)]
+pub struct TaskOutbox {
+    db: RelayDb,
+    /// Rung when something has been added.
+    pub bell: Arc<Notify>,
+}
+
+#[derive(Debug, sqlx::FromRow)]
+pub struct Unsent {
+    pub position: i64,
+    pub task_id: String,
+    changes: i64,
+}
+
+impl TaskOutbox {
+    pub fn new(db: RelayDb) -> Self {
+        Self { db, bell: Arc::default() }
+    }
+
+    /// Call before the write, in its transaction. One that a reader would not notice is left out.
+    pub(in crate::stores) async fn note(
+        db: &mut SqliteConnection,
+        Write { record, message }: &Write,
+    ) -> Result<bool, StoreError> {
+        let insert = sqlx::query(sqlx::AssertSqlSafe(format!(
+            "INSERT INTO task_outbox (task_id) SELECT ?1 WHERE ?2 OR NOT EXISTS
+             (SELECT 1 FROM tasks WHERE id = ?1 AND state = ?3 AND status_at = ?4) {NOTE_CHANGE}"
+        )));
+        let status = &record.task.status;
+        let insert = insert.bind(&record.task.id).bind(message.is_some() || record.run.is_none());
+        let insert = insert.bind(status.state as i32).bind(status.timestamp.0);
+        Ok(insert.execute(db).await?.rows_affected() > 0)
+    }
+
+    /// For a store that is new to this relay, or has been emptied.
+    pub async fn add_all_since(&self, since: Timestamp) -> Result<(), StoreError> {
+        let insert = sqlx::query(sqlx::AssertSqlSafe(format!(
+            "INSERT INTO task_outbox (task_id) SELECT id FROM tasks
+             WHERE status_at >= ? OR unfinished ORDER BY status_at DESC {NOTE_CHANGE}"
+        )));
+        insert.bind(since.0).execute(&self.db.writer).await?;
+        self.bell.notify_one();
+        Ok(())
+    }
+
+    pub async fn oldest(&self, limit: u32) -> Result<Vec<Unsent>, StoreError> {
+        let query = sqlx::query_as("SELECT * FROM task_outbox ORDER BY position LIMIT ?");
+        Ok(query.bind(limit).fetch_all(&self.db.readers).await?)
+    }
+
+    /// How many wait, and the newest position.
+    pub async fn measure(&self) -> Result<(i64, i64), StoreError> {
+        let query = sqlx::query_as("SELECT count(*), coalesce(max(position), 0) FROM task_outbox");
+        Ok(query.fetch_one(&self.db.readers).await?)
+    }
+
+    pub async fn record(&self, unsent: &Unsent) -> Result<Option<TaskRecord>, StoreError> {
+        crate::stores::sqlite::get(&self.db, &unsent.task_id).await
+    }
+
+    /// A task that has changed since it was read goes to the back.
+    pub async fn mark_sent(&self, sent: &[&Unsent]) -> Result<(), StoreError> {
+        let mut db = self.db.writer.begin().await?;
+        for Unsent { position, task_id, changes } in sent {
+            let delete =
+                sqlx::query_scalar("DELETE FROM task_outbox WHERE position = ? RETURNING changes");
+            let latest: Option<i64> = delete.bind(position).fetch_optional(&mut *db).await?;
+            if latest.is_some_and(|latest| latest != *changes) {
+                let insert = sqlx::query("INSERT INTO task_outbox (task_id) VALUES (?)");
+                insert.bind(task_id).execute(&mut *db).await?;
+            }
+        }
+        Ok(db.commit().await?)
+    }
+}

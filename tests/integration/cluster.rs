@@ -1,0 +1,248 @@
+//! Two relays with a dsh each, on one real Redis.
+
+use reqwest::Method;
+use rustix::process::Signal;
+
+use crate::support::*;
+
+struct Pair {
+    a: Relay,
+    b: Relay,
+    redis: Redis,
+    dsh: Vec<Dsh>,
+}
+
+fn node(redis: &Redis, setup: Setup) -> Relay {
+    let port = free_port().to_string();
+    let setup =
+        redis.as_store_of(setup).set("server.port", &port).set("cluster.redis_url", &redis.url());
+    let setup = setup.set("cluster.advertise_url", &format!("http://127.0.0.1:{port}"));
+    setup.set("cluster.secret", "the-secret-of-the-cluster").start()
+}
+
+impl Pair {
+    fn start(adjust: impl Fn(Setup) -> Setup) -> Self {
+        let (redis, dsh) = (Redis::start(), vec![Dsh::start(), Dsh::start()]);
+        let [a, b] =
+            [&dsh[0], &dsh[1]].map(|dsh| node(&redis, adjust(Setup::attached_to(&dsh.url()))));
+        Self { a, b, redis, dsh }
+    }
+}
+
+async fn members(relay: &Relay) -> Value {
+    relay.caller("admin").fetch("/admin/cluster").await.json().await.unwrap()
+}
+
+async fn release(relay: &Relay, id: &Value) -> u16 {
+    let path = format!("/admin/cluster/{}/release", text(id));
+    relay.caller("admin").request(Method::POST, &path).send().await.unwrap().status().as_u16()
+}
+
+/// The text of a refusal that invites another try.
+async fn postponed(client: &A2a, method: &str, params: Value) -> String {
+    let response = client.post(method, params).await;
+    let (status, has_hint) =
+        (response.status().as_u16(), response.headers().contains_key("retry-after"));
+    let body = response.text().await.unwrap();
+    assert_eq!((status, has_hint), (503, true), "{body}");
+    body
+}
+
+/// Sends until the cluster takes it.
+async fn insist(client: &A2a, message: Value) -> Value {
+    let params = json!({"message": message});
+    eventually("it is taken", async || {
+        client.post("SendMessage", params.clone()).await.status() == 200
+    })
+    .await;
+    client.send(message).await
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+async fn any_node_takes_any_request() {
+    let pair = Pair::start(|setup| setup.with_tokens().set("limits.inline_file_bytes", "1"));
+    let (a, b) = (pair.a.caller("ann"), pair.b.caller("ann"));
+    let first = a.send(message("@count")).await;
+    for (count, node) in [(2, &b), (3, &a), (4, &b)] {
+        assert_eq!(
+            answer(&node.send(after(&first, "@count")).await),
+            format!("prompts seen: {count}")
+        );
+    }
+    assert_eq!(b.get(&first).await, first);
+    assert_eq!(
+        pair.b.caller("bob").error("GetTask", json!({"id": first["id"]})).await["code"],
+        -32001
+    );
+    assert_eq!(b.stream(after(&first, "@stream 30 5")).await.end().await.answer(), numbered(30));
+
+    let path = pair.a.folder().join("guarded");
+    let asking = b.send(after(&first, &guarded_write(&path))).await;
+    assert_eq!((state(&asking), path.exists()), ("INPUT_REQUIRED", false));
+    assert_eq!((state(&b.send(to(&asking, "allow")).await), path.exists()), ("COMPLETED", true));
+
+    let endless = a.submit(after(&first, "@stream 100000 20")).await;
+    let mut events = b.subscribe(&endless).await;
+    events.answering().await;
+    assert_eq!(state(&b.cancel(&endless).await), "CANCELED");
+    assert_eq!(state(events.end().await.closing()), "CANCELED");
+
+    std::fs::write(pair.a.workspace(&first).join("out.txt"), "alpha").unwrap();
+    let presented =
+        b.send(after(&first, &tool("present", json!({"files": [{"path": "out.txt"}]})))).await;
+    let url = text(&presented["artifacts"][1]["parts"][0]["url"]);
+    assert_eq!(b.fetch(url.strip_prefix(&b.url).unwrap()).await.text().await.unwrap(), "alpha");
+
+    pair.a.published().await;
+    assert_eq!(b.listed(json!({"contextId": first["contextId"]})).await.1, 8);
+    assert_eq!(
+        items(&pair.dsh[1].call("session/list", json!({"_request": {}})).await["items"]).len(),
+        0
+    );
+    let forged = pair.a.request(Method::GET, "/metrics").header("x-relay-secret", "a guess");
+    assert_eq!(forged.send().await.unwrap().status(), 421);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+async fn a_race_for_a_context_or_a_message_has_one_winner() {
+    let Pair { a, b, .. } = &Pair::start(|setup| setup);
+    for _ in 0..5 {
+        let context = unique();
+        let (x, y) = tokio::join!(
+            a.send(in_context(&context, "@count")),
+            b.send(in_context(&context, "@count"))
+        );
+        let mut answers = [answer(&x), answer(&y)];
+        answers.sort();
+        assert_eq!(answers, ["prompts seen: 1", "prompts seen: 2"]);
+
+        let mut twin = message("once");
+        let (x, y) = tokio::join!(a.send(twin.clone()), b.send(twin.clone()));
+        assert_eq!(x["id"], y["id"]);
+        twin["contextId"] = unique().into();
+        assert_eq!(
+            (&a.refused(twin.clone()).await["code"], &b.refused(twin).await["code"]),
+            (&json!(-32602), &json!(-32602))
+        );
+    }
+    b.published().await;
+    assert_eq!(a.listed(json!({})).await.1, 15);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+async fn a_dead_owners_tasks_can_be_read_and_go_on_when_it_returns() {
+    let Pair { a, b, .. } = &mut Pair::start(|setup| setup);
+    let opening = message("@count");
+    let first = a.send(opening.clone()).await;
+    let asking = a.send(after(&first, &colour_question())).await;
+    a.published().await;
+    a.kill();
+
+    assert_eq!(b.get(&asking).await["status"], asking["status"]);
+    assert_eq!((b.listed(json!({})).await.1, &b.send(opening).await["id"]), (2, &first["id"]));
+    for (method, params) in [
+        ("CancelTask", json!({"id": asking["id"]})),
+        ("SubscribeToTask", json!({"id": asking["id"]})),
+        ("SendMessage", json!({"message": to(&asking, "red")})),
+        ("SendMessage", json!({"message": after(&first, "@count")})),
+    ] {
+        assert_contains(postponed(b, method, params).await, "which owns this, is down");
+    }
+    assert_eq!(answer(&b.send(message("elsewhere")).await), "echo: elsewhere");
+
+    a.start_again();
+    assert_contains(answer(&insist(b, to(&asking, "red")).await), "red");
+    assert_eq!(answer(&b.send(after(&first, "@count")).await), "prompts seen: 2");
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+async fn claims_come_back_after_redis_has_lost_them() {
+    let Pair { a, b, redis, .. } = &mut Pair::start(|setup| setup);
+    redis.run::<()>(&["SAVE"]);
+    let first = a.send(in_context("chosen", "@count")).await;
+    let running = b.submit(after(&first, "@stream 40 50")).await;
+    redis.kill();
+    assert_eq!(answer(&b.settled(&running).await), numbered(40));
+    assert_eq!(answer(&a.send(after(&first, "@count")).await), "prompts seen: 2");
+    assert_contains(
+        postponed(b, "SendMessage", json!({"message": after(&first, "@count")})).await,
+        "Redis",
+    );
+
+    // It comes back from a snapshot that is older than the claim.
+    redis.start_again();
+    assert_eq!(answer(&insist(b, after(&first, "@count")).await), "prompts seen: 3");
+
+    // It comes back empty while the owner is away, so nobody can know that the context is taken.
+    a.kill();
+    redis.run::<()>(&["FLUSHALL"]);
+    let send = json!({"message": after(&first, "@count")});
+    eventually("the cause is named", async || {
+        postponed(b, "SendMessage", send.clone()).await.contains("has lost the claims of node")
+    })
+    .await;
+    a.start_again();
+    assert_eq!(answer(&insist(b, after(&first, "@count")).await), "prompts seen: 4");
+    eventually("its tasks are back", async || b.listed(json!({})).await.1 == 5).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+async fn a_released_nodes_context_moves_with_its_workspace_and_the_node_stops_writing() {
+    let gcs = MockGcs::start();
+    let Pair { a, b, dsh, .. } =
+        &Pair::start(|setup| gcs.serve(setup).set("tasks.gcs.archive_workspace", "true"));
+    let first =
+        a.send(message(&tool("write", json!({"file_path": "a.txt", "content": "alpha"})))).await;
+    let untouched = a.send(message("@count")).await;
+    let running = a.submit(after(&first, "@stream 100000 50")).await;
+    a.when(&running, |task| !answer(task).is_empty()).await;
+    a.published().await;
+    eventually("the archives are up", async || a.metric("archives_waiting").await == 0.0).await;
+
+    let id = members(a).await["thisNode"].clone();
+    assert_eq!((release(b, &id).await, release(b, &"nobody".into()).await), (409, 404));
+    // A node that is only frozen is the hard case, since it wakes up believing that it owns them.
+    a.process.signal(Signal::STOP);
+    eventually("it can be released", async || release(b, &id).await == 200).await;
+    let failed = b.get(&running).await;
+    assert_eq!(state(&failed), "FAILED");
+    let moved = b.send(after(&first, &tool("read", json!({"file_path": "a.txt"})))).await;
+    assert_contains(answer(&moved), "alpha");
+    let notes =
+        (&moved["metadata"]["workspaceRestoredFrom"], &moved["metadata"]["conversationRestarted"]);
+    assert_eq!(notes, (&first["id"], &json!(true)));
+
+    a.process.signal(Signal::CONT);
+    eventually("its turn is stopped", async || !dsh[0].is_busy(text(&first["contextId"])).await)
+        .await;
+    assert_eq!(answer(&insist(a, after(&first, "@count")).await), "prompts seen: 1");
+    assert_eq!(answer(&insist(b, after(&untouched, "@count")).await), "prompts seen: 2");
+    assert_eq!(a.get(&running).await["status"], failed["status"]);
+    assert_contains(a.fetch("/admin/set-aside").await.text().await.unwrap(), text(&running["id"]));
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+async fn a_sessions_webhooks_reach_one_journal_through_any_node() {
+    let (redis, folder) = (Redis::start(), scratch());
+    let url = format!("sqlite:{}", folder.path().join("shared.db").display());
+    let start = || node(&redis, Setup::without_dsh().with_tokens().set("mirror.url", &url));
+    let (mut a, b) = (start(), start());
+    let [one, two] = ["one", "two"]
+        .map(|id| Log::new(id).says("a", "x").failed_attempt().says("b", "y").clone());
+    a.caller("hook").deliver(one.batch(..1)).await;
+    assert_eq!(b.caller("hook").deliver(json!([one.batch(1..), two.batch(..2)])).await, 4);
+    assert_eq!(a.caller("hook").deliver(json!([one.batch(..), two.batch(..)])).await, 1);
+    let mut db = Database::connect(&url).await;
+    tokio::join!(a.caught_up("mirror"), b.caught_up("mirror"));
+    assert_eq!((db.totals("one").await, db.totals("two").await), ((2, 205), (2, 205)));
+
+    a.kill();
+    let post = b.caller("hook").request(Method::POST, "/webhooks/dsh").json(&one.batch(..));
+    assert_eq!(post.send().await.unwrap().status(), 503);
+}

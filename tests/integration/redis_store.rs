@@ -1,0 +1,231 @@
+//! The Redis task store, on a real Redis.
+
+use crate::support::*;
+
+/// Of `["","unknown"]` and `["acme","unknown"]`.
+const USUAL: &str = "02e0ccf225ae6cecbeb47b0f65d377383686b170cac2ff49a3721aea67916ade";
+const ACME: &str = "32431750d69e14dde4e04bbad76e4702523d7cf2589668db18efe7b9e2019479";
+
+fn key(task: &Value) -> String {
+    format!("a2a:tasks:{USUAL}:{}", text(&task["id"]))
+}
+
+async fn stored_in_state(redis: &Redis, task: &Value, state: u8) -> Value {
+    let read = || redis.run::<Option<String>>(&["GET", &key(task)]).unwrap_or("null".into());
+    let parsed = || serde_json::from_str::<Value>(&read()).unwrap();
+    eventually("Redis has the state", async || parsed()["status"]["state"] == state).await;
+    parsed()
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+async fn a_shell_is_written_under_the_plugins_key_and_expires() {
+    let redis = Redis::start();
+    let relay = redis.as_store_of(Setup::attached()).set("tasks.redis.ttl_seconds", "3").start();
+    let task = relay.send(message("a private word")).await;
+    let stored = stored_in_state(&redis, &task, 3).await;
+    assert_eq!((&stored["history"], &stored["artifacts"]), (&json!([]), &json!([])));
+    assert_eq!(stored["_dshTaskList"]["contextId"], task["contextId"]);
+    assert!(!stored.to_string().contains("private"));
+    assert!((1..=3).contains(&redis.run::<i64>(&["TTL", &key(&task)])));
+
+    eventually("it is gone, index and all", async || redis.run::<u32>(&["DBSIZE"]) == 1).await;
+    assert_eq!(relay.listed(json!({})).await.1, 0);
+    assert_eq!(relay.get(&task).await, task);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+async fn the_plugins_records_are_served_in_every_encoding() {
+    let redis = Redis::start();
+    let status = |state: Value, second: u8| json!({"state": state, "timestamp": format!("2026-01-02T03:04:0{second}.000Z")});
+    let history =
+        |role: Value, parts: Value| json!([{"messageId": "m", "role": role, "parts": parts}]);
+    let internal = |id: &str, second, bytes: Value| {
+        let parts = json!([
+            {"content": {"$case": "text", "value": "Hi"}, "filename": "", "mediaType": ""},
+            {"content": {"$case": "raw", "value": bytes}, "filename": "a", "mediaType": ""},
+        ]);
+        json!({"id": id, "contextId": "c", "status": status(json!(6), second), "history": history(json!(1), parts), "artifacts": []})
+    };
+    let proto = json!({"id": "proto", "contextId": "c", "status": status(json!("TASK_STATE_INPUT_REQUIRED"), 3),
+        "history": history(json!("ROLE_USER"), json!([{"text": "Hi"}, {"raw": "aGk=", "filename": "a"}]))});
+    let parts = json!([{"kind": "text", "text": "Hi"}, {"kind": "file", "file": {"bytes": "aGk=", "name": "a"}}]);
+    let old = json!({"kind": "task", "id": "old", "contextId": "c", "status": {"state": "input-required"},
+        "history": history(json!("user"), parts), "artifacts": []});
+    let summary = json!({"id": "headed", "contextId": "c", "status": status(json!(6), 5), "history": [], "artifacts": []});
+    let body = internal("headed", 5, json!({"type": "Buffer", "data": [104, 105]})).to_string();
+    for (name, value) in [
+        (format!("{USUAL}:headed"), format!("{{\"_dshTaskList\":{summary},\n{}", &body[1..])),
+        ("headed".to_owned(), internal("headed", 9, json!({})).to_string()),
+        ("early".to_owned(), internal("early", 4, json!({"0": 104, "1": 105})).to_string()),
+        (format!("{USUAL}:proto"), proto.to_string()),
+        ("old".to_owned(), old.to_string()),
+        (format!("{ACME}:theirs"), internal("theirs", 1, json!({})).to_string()),
+        ("broken".to_owned(), "{".to_owned()),
+    ] {
+        redis.run::<()>(&["SET", &format!("a2a:tasks:{name}"), &value, "EX", "1000"]);
+    }
+
+    let open = redis.as_store_of(Setup::attached()).set("a2a.style", "plugin").start();
+    let guarded = redis.as_store_of(Setup::attached()).with_tokens().start();
+    let ids = ["headed", "early", "proto", "old"].map(Value::from).to_vec();
+    for reader in [A2a::clone(&open), guarded.caller("admin")] {
+        assert_eq!(reader.listed(json!({})).await, (ids.clone(), 4));
+        assert_eq!(reader.listed(json!({"tenant": "acme"})).await, (vec!["theirs".into()], 1));
+        for id in &ids {
+            let task = reader.get(&json!({"id": id})).await;
+            let parts = json!([{"text": "Hi"}, {"raw": "aGk=", "filename": "a"}]);
+            assert_eq!(
+                (state(&task), &task["history"]),
+                ("INPUT_REQUIRED", &history(json!("ROLE_USER"), parts))
+            );
+        }
+        assert_eq!(
+            reader.error("GetTask", json!({"id": format!("{ACME}:theirs")})).await["code"],
+            -32001
+        );
+        assert_contains(reader.error("GetTask", json!({"id": "broken"})).await, "not valid");
+    }
+    assert_eq!(guarded.caller("ann").listed(json!({})).await.1, 0);
+    assert_eq!(guarded.caller("ann").error("GetTask", json!({"id": "old"})).await["code"], -32001);
+    assert_contains(
+        guarded.caller("admin").error("CancelTask", json!({"id": "old"})).await,
+        "only read",
+    );
+
+    assert_eq!(status_text(&open.send(to(&json!({"id": "early"}), "again")).await), "echo: again");
+    assert_eq!(state(&open.cancel(&json!({"id": "old"})).await), "CANCELED");
+    redis.run::<()>(&["DEL", &format!("a2a:tasks:{USUAL}:proto")]);
+    assert_eq!(
+        open.listed(json!({})).await,
+        (["old", "early", "headed"].map(Value::from).to_vec(), 3)
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+async fn twenty_thousand_deltas_cost_redis_the_same_commands_as_ten() {
+    let redis = Redis::start();
+    let relay = redis.as_store_of(Setup::attached()).start();
+    let counts_for = async |prompt| {
+        redis.take_counts();
+        relay.send(message(prompt)).await;
+        relay.published().await;
+        redis.take_counts()
+    };
+    counts_for("the first also loads the script").await;
+    // On a busy machine two changes can be merged, so the fullest of a few runs is compared.
+    let (mut short, mut long) = (Vec::new(), Vec::new());
+    for _ in 0..2 {
+        short.push(counts_for("@stream 10 30").await);
+        long.push(counts_for("@stream 20000").await);
+    }
+    let [short, long] =
+        [short, long].map(|runs| runs.into_iter().max_by_key(|counts| counts["set"]).unwrap());
+    assert_eq!((short["set"], &short), (3, &long));
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+async fn a_page_costs_the_same_commands_at_100_000_tasks_as_at_1000() {
+    let mut costs = Vec::new();
+    for count in [1000, 100_000] {
+        let (redis, mut records) = (Redis::start(), redis::pipe());
+        for n in 0..count {
+            let status = json!({"state": 3, "timestamp": "2026-01-02T03:04:05.000Z"});
+            let task = json!({"id": format!("t{n:06}"), "contextId": "c", "status": status});
+            records.set(key(&task), task.to_string()).ignore();
+        }
+        records.exec(&mut redis.connect()).unwrap();
+        let relay = redis.as_store_of(Setup::without_dsh()).start();
+        let first = relay.result("ListTasks", json!({})).await;
+        redis.take_counts();
+        let (ids, total) = relay.listed(json!({"pageToken": first["nextPageToken"]})).await;
+        assert_eq!((text(&ids[0]), ids.len(), total), (&*format!("t{:06}", count - 51), 50, count));
+        costs.push(redis.take_counts());
+    }
+    assert_eq!(costs[0], costs[1]);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+async fn an_outage_disturbs_no_task_and_the_states_arrive_after_a_restart() {
+    let mut redis = Redis::start();
+    let mut relay = redis.as_store_of(Setup::attached()).start();
+    let before = relay.send(message("before")).await;
+    stored_in_state(&redis, &before, 3).await;
+    let running = relay.submit(message("@stream 20 50")).await;
+    redis.kill();
+    let during = relay.send(message("during")).await;
+    assert_eq!(answer(&relay.settled(&running).await), numbered(20));
+    assert_eq!(relay.listed(json!({})).await.1, 3);
+
+    relay.kill();
+    relay.start_again();
+    redis.start_again();
+    for task in [before, running, during] {
+        stored_in_state(&redis, &task, 3).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+async fn keep_content_outlasts_the_disk_and_refuses_new_tasks_in_an_outage() {
+    let mut redis = Redis::start();
+    let setup = redis.as_store_of(Setup::attached()).set("tasks.keep_content", "true");
+    let (blank, mut relay) = (setup.on_a_blank_disk(), setup.start());
+    let waiting = relay.send(message(&colour_question())).await;
+    redis.kill();
+    let prompt = message("hi");
+    let refused = relay.post("SendMessage", json!({"message": prompt})).await;
+    assert_eq!(
+        (refused.status().as_u16(), refused.headers().contains_key("retry-after")),
+        (503, true)
+    );
+    assert_contains(refused.text().await.unwrap(), "Redis");
+    let answered = relay.send(to(&waiting, "red")).await;
+    assert_eq!(state(&answered), "COMPLETED");
+
+    redis.start_again();
+    let (accepted, cut_off) =
+        (relay.send(prompt).await, relay.send(message(&colour_question())).await);
+    relay.published().await;
+    relay.kill();
+    let blank = blank.start();
+    assert_eq!((blank.get(&answered).await, blank.get(&accepted).await), (answered, accepted));
+    let failed = blank.get(&cut_off).await;
+    assert_eq!(
+        (state(&failed), &failed["metadata"]["dshAgent"]["reason"]),
+        ("FAILED", &json!("interrupted"))
+    );
+    stored_in_state(&redis, &cut_off, 4).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+async fn doctor_names_a_redis_that_is_down() {
+    let mut redis = Redis::start();
+    let setup = redis.as_store_of(Setup::without_dsh());
+    assert_eq!(setup.run(&["doctor"]).0, 0);
+    redis.kill();
+    let (code, output) = setup.run(&["doctor"]);
+    assert_eq!(code, 1);
+    assert_contains(output, "check tasks.redis.url");
+}
+
+#[test]
+fn settings_that_cannot_work_are_named() {
+    for (config, says) in [
+        ("tasks.store = 'redis'", "tasks.redis.url: must be a URL"),
+        ("tasks.keep_content = true", "tasks.keep_content: needs"),
+        ("[tasks]\nstore = 'gcs'\ngcs.bucket = 'b'", "choose credentials"),
+        ("cluster.secret = 'x'", "cluster.redis_url: must be set"),
+        (
+            "[cluster]\nredis_url = 'redis://127.0.0.1:1'\nadvertise_url = 'http://127.0.0.1:1'\nsecret = 'x'",
+            "cluster.secret",
+        ),
+    ] {
+        assert_contains(Setup::without_dsh().config(config).refusal(), says);
+    }
+}
