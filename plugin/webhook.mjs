@@ -20,9 +20,10 @@ import { setTimeout as sleep } from 'node:timers/promises';
  * @typedef {{ afterSeq: number, json: string }} Call
  * @typedef {object} Progress
  * @property {number} sent The seq of the first event that the relay has not acknowledged.
- * @property {number} firstLive Events before this one are from before the plugin was watching.
+ * @property {number} firstLive Events before this one are history: from before the plugin was watching, or sent before.
  * @property {Call[]} calls The model calls that the relay has not acknowledged.
- * @typedef {{ json: string, count: number, acknowledge: () => void }} Batch
+ * @typedef {{ json: string, count: number, acknowledge: (resend: string[]) => void }} Batch
+ * @typedef {{ ok: boolean, refused: boolean, text: string, why: string, waitMs: number }} Answer
  */
 
 const LINGER_MS = 100;
@@ -55,6 +56,7 @@ class Sender {
   /** @type {Promise<void> | undefined} */
   #sending;
   #stopping = new AbortController();
+  #stopped = new AbortController();
   #batchItems = BATCH_ITEMS;
   /** @type {Map<string, Session>} */
   #loaded = new Map();
@@ -170,9 +172,9 @@ class Sender {
 
   async flush() {
     this.#stopping.abort();
-    const deadline = new AbortController();
-    await Promise.race([this.#sending, sleep(FLUSH_MS, undefined, deadline).catch(() => {})]);
-    deadline.abort();
+    await Promise.race([this.#sending, sleep(FLUSH_MS, undefined, this.#stopped).catch(() => {})]);
+    // A request in flight would keep dsh alive.
+    this.#stopped.abort();
     if (this.#behind.size > 0) {
       warn(`${this.#behind.size} session(s) are not delivered until they are used again, or backfilled`);
     }
@@ -183,6 +185,7 @@ class Sender {
     await this.#pause(LINGER_MS);
     while (this.#behind.size > 0 || (this.#mustAsk && !this.#stopping.signal.aborted)) {
       const failure = await this.#sendOne().catch((error) => ({ why: `${error.cause ?? error}`, waitMs: 0 }));
+      if (this.#stopped.signal.aborted) break;
       if (failure) {
         if (retry === FIRST_RETRY_MS) warn(`${failure.why}; trying again until it works`);
         await this.#pause(Math.min(Math.max(retry, failure.waitMs), LONGEST_RETRY_MS), FIRST_RETRY_MS);
@@ -205,31 +208,53 @@ class Sender {
   /** @returns {Promise<{ why: string, waitMs: number } | undefined>} */
   async #sendOne() {
     const batches = this.#nextBatches();
+    const count = batches.reduce((sum, batch) => sum + batch.count, 0);
+    let answer = await this.#post(batches);
+    if (answer.refused && count === 1) {
+      // A proxy may be refusing everything. The item is to blame only if it fails when nothing else does.
+      const probe = await this.#post([]);
+      if (!probe.ok) return probe;
+      answer = await this.#post(batches);
+    }
+    let resend = [];
+    if (answer.ok) {
+      const receipt = JSON.parse(answer.text);
+      [this.#wantsRequests, resend] = [receipt.wantsRequests === true, receipt.resend ?? []];
+      [this.#mustAsk, this.#answeredAt] = [false, Date.now()];
+    } else if (answer.refused && count > 0) {
+      // One item will never be taken. Smaller batches find it, so that it holds up no other.
+      this.#batchItems = Math.ceil(count / 2);
+      if (count > 1) return undefined;
+      warn(`leaving out an event or a request: ${answer.why}`);
+    } else {
+      return answer;
+    }
+    for (const batch of batches) batch.acknowledge(resend);
+    this.#batchItems = Math.min(this.#batchItems * 2, BATCH_ITEMS);
+    return undefined;
+  }
+
+  /**
+   * @param {Batch[]} batches
+   * @returns {Promise<Answer>}
+   */
+  async #post(batches) {
     const token = process.env[this.#config.tokenEnv]?.trim();
     const response = await fetch(this.#config.url, {
       method: 'POST',
       headers: { 'content-type': 'application/json', ...(token && { authorization: `Bearer ${token}` }) },
       body: `[${batches.map((batch) => batch.json).join(',')}]`,
       redirect: 'error',
-      signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS),
+      signal: AbortSignal.any([AbortSignal.timeout(REQUEST_TIMEOUT_MS), this.#stopped.signal]),
     });
-    const answer = await response.text();
-    const why = `the relay answered ${response.status}: ${answer.slice(0, 300)}`;
-    const count = batches.reduce((sum, batch) => sum + batch.count, 0);
-    if (response.ok) {
-      this.#wantsRequests = JSON.parse(answer).wantsRequests === true;
-      [this.#mustAsk, this.#answeredAt] = [false, Date.now()];
-    } else if ((response.status === 400 || response.status === 413) && count > 0) {
-      // One item will never be taken. Smaller batches find it, so that it holds up no other.
-      this.#batchItems = Math.ceil(count / 2);
-      if (count > 1) return undefined;
-      warn(`leaving out an event or a request: ${why}`);
-    } else {
-      return { why, waitMs: Number(response.headers.get('retry-after')) * 1000 || 0 };
-    }
-    for (const batch of batches) batch.acknowledge();
-    this.#batchItems = Math.min(this.#batchItems * 2, BATCH_ITEMS);
-    return undefined;
+    const text = await response.text();
+    return {
+      ok: response.ok,
+      refused: response.status === 400 || response.status === 413,
+      text,
+      why: `the relay answered ${response.status}: ${text.slice(0, 300)}`,
+      waitMs: Number(response.headers.get('retry-after')) * 1000 || 0,
+    };
   }
 
   /** @returns {Batch[]} */
@@ -269,8 +294,11 @@ class Sender {
       room.items -= 1;
     }
     const content = `"events":[${events}],"requests":[${calls.map((call) => call.json)}]`;
-    const acknowledge = () => {
+    /** @param {string[]} resend */
+    const acknowledge = (resend) => {
       progress.sent += events.length;
+      // Not while history is being sent, or a relay that trims at once would have it start over for ever.
+      if (!history && resend.includes(session.id)) [progress.firstLive, progress.sent] = [progress.sent, 0];
       this.#release(session, (call) => calls.includes(call));
       // A session with more to send goes to the back, so that a long one does not starve the rest.
       this.#behind.delete(session);
