@@ -51,6 +51,9 @@ pub struct Request {
 impl ModelCall<'_> {
     pub fn capture(&self, masker: &Masker) -> Captured {
         let chunks = self.chunks.map(|chunks| match parse_storable(chunks.get()) {
+            Value::Array(chunks) if !masker.captures_content => {
+                chunks.iter().map(|chunk| masker.value(blank(chunk))).collect()
+            }
             Value::Array(chunks) => mask_chunks(chunks, masker),
             _ => Vec::new(),
         });
@@ -107,6 +110,22 @@ pub fn delta_key(chunk: &Value) -> Option<&'static str> {
     }
 }
 
+/// Only what a span without content is made from.
+fn blank(chunk: &Value) -> Value {
+    let kept = |key: &'static str| Some((key, chunk.get(key)?.clone()));
+    let mut blank: Value =
+        ["type", "index", "time", "usage"].into_iter().filter_map(kept).collect();
+    if let Some(key) = delta_key(chunk) {
+        // The first delta that is not empty gives the time of the first token.
+        blank[key] = if chunk[key] == "" { "" } else { "…" }.into();
+    }
+    if let Some(reason) = chunk.get("reason") {
+        blank["reason"] =
+            json!({ "kind": reason["kind"], "failure": { "code": reason["failure"]["code"] } });
+    }
+    blank
+}
+
 /// A secret can be split across deltas, so a block's are masked as one text. If that changes
 /// anything, the first delta gets all of it.
 pub fn mask_chunks(mut chunks: Vec<Value>, masker: &Masker) -> Vec<Value> {
@@ -130,4 +149,32 @@ pub fn mask_chunks(mut chunks: Vec<Value>, masker: &Masker) -> Vec<Value> {
         }
     }
     chunks
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+
+    #[test]
+    fn with_capture_off_a_side_call_keeps_its_measures_and_no_content() {
+        let mut config = Config::default();
+        config.traces.capture_content = false;
+        let usage = json!({"type": "usage", "usage": {"inputTokens": 5}});
+        let chunks = json!([
+            {"type": "text-delta", "index": 0, "text": "zebra", "time": 7},
+            usage,
+            {"type": "finish", "reason": {"kind": "error", "failure": {"code": "X", "message": "zebra"}}},
+            {"type": "block-end", "block": {"type": "text", "text": "zebra"}},
+            "zebra",
+        ]);
+        let call = json!({"afterSeq": 0, "startedAt": 1, "request": {"system": "zebra"}, "chunks": chunks}).to_string();
+        let call: ModelCall = serde_json::from_str(&call).unwrap();
+        let captured = call.capture(&Masker::new(&config).unwrap());
+        assert!(!json!(captured).to_string().contains("zebra"), "{captured:?}");
+        let delta = json!({"type": "text-delta", "index": 0, "text": "…", "time": 7});
+        let finish =
+            json!({"type": "finish", "reason": {"kind": "error", "failure": {"code": "X"}}});
+        assert_eq!(captured.result.unwrap().1[..3], [delta, usage, finish]);
+    }
 }
