@@ -197,10 +197,8 @@ impl JournalWriter {
         let (store, config, full) = (self.store.clone(), self.settings.borrow().clone(), self.full);
         let working = async move {
             let now = Timestamp::now();
-            // While events are refused, a gap is the journal's own doing.
-            if !full {
-                store.skip_gaps(now.minus(config.journal.gap_timeout), now).await?;
-            }
+            // Also when full: what waits behind a gap is never trimmed, and may be what fills it.
+            store.skip_gaps(now.minus(config.journal.gap_timeout), now).await?;
             let mut passed = i64::MAX;
             for (sink, enabled) in Sink::all(&config) {
                 passed = if enabled { passed.min(store.cursor(sink).await?) } else { passed };
@@ -210,7 +208,11 @@ impl JournalWriter {
             } else {
                 config.journal.retain
             };
-            store.trim(now.minus(retain), passed).await?;
+            if config.exports_traces() {
+                store.trim(now.minus(retain), passed).await?;
+            } else {
+                store.trim_untraced(now.minus(retain), passed).await?;
+            }
             Ok::<_, JournalError>((store.measure().await?, store.head().await))
         };
         ctx.spawn(working.into_actor(self).map(|result, writer, ctx| {

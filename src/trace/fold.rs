@@ -97,6 +97,9 @@ impl Fold<'_> {
             }
             _ => {}
         }
+        if matches!(event.kind.as_str(), "turn/start" | "turn/end") {
+            self.state.boundary = Some((event.seq, event.time));
+        }
         self.state.time = event.time;
     }
 

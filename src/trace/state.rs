@@ -5,8 +5,9 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::capture::SIDE_CALL;
 use super::span::Trace;
-use crate::dsh::event::ToolCall;
+use crate::dsh::event::{RawEvent, ToolCall};
 use crate::dsh::log::LogState;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -25,11 +26,31 @@ pub struct State {
     pub(super) queue: LogState,
     /// The time of the latest event.
     pub(super) time: i64,
+    /// The seq and the time of the latest start or end of a turn.
+    pub(super) boundary: Option<(u64, i64)>,
+    /// For events from before that, which a filled gap or a backfill brings.
+    older: Option<Box<State>>,
 }
 
 impl State {
     pub fn has_open_turn(&self) -> bool {
-        self.turn.is_some()
+        self.turn.is_some() || self.older.as_ref().is_some_and(|older| older.has_open_turn())
+    }
+
+    /// The state to fold `event` into. A seq that dsh reuses after a crash has a later time.
+    pub fn for_event(&mut self, event: &RawEvent) -> &mut Self {
+        let is_older = |(seq, time)| event.seq < seq && event.time <= time;
+        if event.kind == SIDE_CALL || !self.boundary.is_some_and(is_older) {
+            return self;
+        }
+        self.older.get_or_insert_with(|| {
+            let (settings, descriptor) = (self.settings.clone(), self.descriptor.clone());
+            Box::new(Self { settings, descriptor, tool_count: self.tool_count, ..Self::default() })
+        })
+    }
+
+    pub fn take_older(&mut self) -> Option<Box<Self>> {
+        self.older.take()
     }
 }
 

@@ -372,3 +372,50 @@ async fn old_sessions_are_exported_only_by_backfill_with_traces() {
     );
     assert_eq!(relay.mirror().await.totals("old").await.1, 127);
 }
+
+#[tokio::test]
+async fn old_events_that_come_late_leave_the_live_turn_open() {
+    let receiver = Receiver::start();
+    let relay =
+        receiver.as_langfuse_of(Setup::without_dsh()).set("journal.gap_timeout", "1s").start();
+    let mut log = Log::new("s");
+    turn(&mut log, "old");
+    turn(&mut log, "live");
+    relay.deliver(log.batch(6..10)).await;
+    eventually("the gap is given up on", async || receiver.has_bytes("going")).await;
+    relay.deliver(log.batch(..6)).await;
+    relay.deliver(log.batch(10..)).await;
+    let tree = |name| format!("dsh-turn\n  llm-call [going]\n  tool:{name}\n");
+    assert_eq!(receiver.tree("s", 2).await, tree("old") + &tree("live"));
+}
+
+#[tokio::test]
+async fn a_side_call_is_deleted_once_its_span_is_made() {
+    let receiver = Receiver::start();
+    let relay = receiver.as_langfuse_of(Setup::without_dsh()).start();
+    let mut batch = Log::new("s").user("u", "hi").batch(..);
+    batch["requests"] =
+        json!([{"afterSeq": 0, "startedAt": START, "request": {"system": "zebra"}, "chunks": []}]);
+    relay.deliver(batch).await;
+    eventually("it is exported", async || receiver.has_bytes("zebra")).await;
+    let kept = Database::journal_of(&relay).await.run("SELECT type FROM journal").await;
+    assert_eq!(kept, [[Some("user/message".to_owned())]]);
+}
+
+#[tokio::test]
+async fn an_open_turn_is_kept_from_trimming_only_while_an_exporter_is_on() {
+    let receiver = Receiver::start();
+    let retain = "journal.retain = '0s'";
+    let otlp = format!("otlp.endpoint = '{}'\notlp.headers.x-key = 'otlp-key'", receiver.url);
+    let relay = Setup::without_dsh().config(&format!("{retain}\n{otlp}")).start();
+    relay.deliver(Log::new("open").event("turn/start", json!({})).batch(..)).await;
+    relay.deliver(Log::new("idle").user("u", "hi").batch(..)).await;
+    let mut journal = Database::journal_of(&relay).await;
+    let mut kept = async || journal.run("SELECT type FROM journal").await.concat();
+    eventually("only the open turn is left", async || {
+        kept().await == [Some("turn/start".to_owned())]
+    })
+    .await;
+    relay.reload(retain).await;
+    eventually("that is trimmed too", async || kept().await.is_empty()).await;
+}

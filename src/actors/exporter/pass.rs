@@ -12,7 +12,7 @@ use crate::journal::Entry;
 use crate::stores::{JournalError, Stretch, TraceCommit, TraceState};
 use crate::time::Timestamp;
 use crate::trace::{
-    Delegation, Destination, Fold, Input, Masker, Need, Span, State, TaskInfo, encode,
+    Delegation, Destination, Fold, Input, Masker, Need, SIDE_CALL, Span, State, TaskInfo, encode,
 };
 
 /// How far back a request that was not captured is rebuilt. All of it would cost the square of a
@@ -84,6 +84,9 @@ impl<'a> Pass<'a> {
                     .await?;
                 }
             } else if log.due_at.take_if(|due| *due <= due_by).is_some() {
+                if let Some(mut older) = log.state.take_older() {
+                    self.fold(&header, &mut older, |fold| fold.abandon());
+                }
                 self.fold(&header, &mut log.state, |fold| fold.abandon());
             }
             self.states.insert(log_id, log);
@@ -113,7 +116,8 @@ impl<'a> Pass<'a> {
             return Ok(());
         }
         let (journal, header) = (&self.services.journal.store, &*entry.header);
-        let input = match log.state.need(header, &entry.event) {
+        let state = log.state.for_event(&entry.event);
+        let input = match state.need(header, &entry.event) {
             Need::Nothing => Input::Nothing,
             Need::Delegation => match self.delegation(header, entry.event.time).await? {
                 Some(delegation) => Input::Delegation(Box::new(delegation)),
@@ -132,13 +136,16 @@ impl<'a> Pass<'a> {
                 None => Input::Messages(journal.messages_before(entry, REBUILT_MESSAGES).await?),
             },
         };
-        self.fold(header, &mut log.state, |fold| fold.event(&entry.event, input));
-        if let Some(task_id) = log.state.wanted_task() {
+        self.fold(header, state, |fold| fold.event(&entry.event, input));
+        if entry.event.kind == SIDE_CALL {
+            self.commit.used_side_calls.push(entry.position);
+        }
+        if let Some(task_id) = state.wanted_task() {
             let record =
                 self.services.tasks.get(&task_id).await.map_err(|error| JournalError(error.0))?;
             // A webhook can claim any task for its session.
             let record = record.filter(|record| record.context.session_id == header.id);
-            log.state.found_task(record.map(|record| TaskInfo {
+            state.found_task(record.map(|record| TaskInfo {
                 id: task_id,
                 owner: record.context.owner,
                 traceparent: record.traceparent,

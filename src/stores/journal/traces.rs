@@ -33,6 +33,8 @@ pub struct TraceCommit {
     pub delegations: Vec<Delegation>,
     /// For a log, the time up to which its requests have been used.
     pub used_requests: Vec<(i64, i64)>,
+    /// The positions of the side calls that have become spans.
+    pub used_side_calls: Vec<i64>,
     /// Each with its session's id.
     pub spans: Vec<(Destination, String, Vec<u8>)>,
 }
@@ -184,6 +186,10 @@ impl JournalStore {
         for (log_id, time) in commit.used_requests {
             let delete = sqlx::query("DELETE FROM requests WHERE log_id = ? AND started_at <= ?");
             delete.bind(log_id).bind(time).execute(&mut *db).await?;
+        }
+        for position in commit.used_side_calls {
+            let delete = sqlx::query("DELETE FROM journal WHERE position = ?");
+            delete.bind(position).execute(&mut *db).await?;
         }
         for (destination, session_id, span) in commit.spans {
             let insert =

@@ -42,17 +42,31 @@ impl JournalStore {
     }
 
     /// Drops the events of sessions that have had none since `before`, and that end at or before the
-    /// position `passed`.
+    /// position `passed`. It spares those that the trace exporter is to come back to.
     pub async fn trim(&self, before: Timestamp, passed: i64) -> Result<(), JournalError> {
+        self.trim_logs(before, passed, true).await
+    }
+
+    /// Like [`Self::trim`], for when the exporter is off and so comes back to nothing.
+    pub async fn trim_untraced(&self, before: Timestamp, passed: i64) -> Result<(), JournalError> {
+        self.trim_logs(before, passed, false).await
+    }
+
+    async fn trim_logs(
+        &self,
+        before: Timestamp,
+        passed: i64,
+        traced: bool,
+    ) -> Result<(), JournalError> {
         let mut db = self.db.writer.begin().await?;
         let query = sqlx::query_scalar(
             "SELECT id FROM logs WHERE touched_at <= ? AND gap_since IS NULL
                  AND NOT EXISTS (SELECT 1 FROM journal WHERE log_id = logs.id AND position > ?)
-                 AND NOT EXISTS (SELECT 1 FROM trace_states WHERE log_id = logs.id AND due_at IS NOT NULL)
+                 AND NOT (? AND EXISTS (SELECT 1 FROM trace_states WHERE log_id = logs.id AND due_at IS NOT NULL))
              ORDER BY touched_at LIMIT ?",
         );
-        let logs: Vec<i64> =
-            query.bind(before.0).bind(passed).bind(LOGS_PER_ROUND).fetch_all(&mut *db).await?;
+        let query = query.bind(before.0).bind(passed).bind(traced).bind(LOGS_PER_ROUND);
+        let logs: Vec<i64> = query.fetch_all(&mut *db).await?;
         for id in logs {
             for statement in [
                 "DELETE FROM journal WHERE log_id = ?",

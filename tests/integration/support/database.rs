@@ -30,6 +30,11 @@ impl Database {
         }
     }
 
+    /// The relay's own database.
+    pub async fn journal_of(relay: &Relay) -> Self {
+        Self::connect(&format!("sqlite:{}", relay.folder().join("data/relay.db").display())).await
+    }
+
     pub async fn run(&mut self, sql: &str) -> Vec<Vec<Option<String>>> {
         macro_rules! cells {
             ($connection:expr) => {{
