@@ -17,7 +17,7 @@ use super::sink::{self, Worker};
 use crate::config::Config;
 use crate::journal::{Entry, SetAside, Sink};
 use crate::metrics::Metrics;
-use crate::mirror::{Edit, changes, stored_session_id};
+use crate::mirror::{Edit, Related, changes, stored_session_id};
 use crate::stores::{JournalError, JournalStore, MirrorDb, MirrorError, SessionChanges, Target};
 use crate::time::Timestamp;
 
@@ -67,13 +67,31 @@ impl Handler<Archive> for Mirror {
         let copier = self.0.clone();
         Box::pin(async move {
             let mut copier = copier.lock().await;
-            if !copier.is_enabled() {
-                return Err(MirrorError::Failed("mirror.enabled is false".to_owned()));
-            }
-            let head = copier.journal.head().await?;
-            while copier.step(head).await? < head {}
+            copier.catch_up().await?;
             copier
                 .with_link(async |link, _| link.db.archive(&stored_session_id(&session_id)).await)
+                .await
+        })
+    }
+}
+
+/// Soft-deletes the session's rows, also those whose events the mirror had yet to read.
+#[derive(Message)]
+#[rtype("Result<(), MirrorError>")]
+pub struct Forget {
+    pub session_id: String,
+}
+
+impl Handler<Forget> for Mirror {
+    type Result = ResponseFuture<Result<(), MirrorError>>;
+
+    fn handle(&mut self, Forget { session_id }: Forget, _: &mut Context<Self>) -> Self::Result {
+        let copier = self.0.clone();
+        Box::pin(async move {
+            let mut copier = copier.lock().await;
+            copier.catch_up().await?;
+            copier
+                .with_link(async |link, _| link.db.forget(&stored_session_id(&session_id)).await)
                 .await
         })
     }
@@ -124,6 +142,15 @@ impl Worker for Copier {
 }
 
 impl Copier {
+    async fn catch_up(&mut self) -> Result<(), MirrorError> {
+        if !self.is_enabled() {
+            return Err(MirrorError::Failed("mirror.enabled is false".to_owned()));
+        }
+        let head = self.journal.head().await?;
+        while self.step(head).await? < head {}
+        Ok(())
+    }
+
     /// After any failure the connection is dropped, and the next one reads the cursor anew.
     async fn with_link<T>(
         &mut self,
@@ -232,11 +259,18 @@ async fn fold(
 ) -> Result<Vec<SessionChanges>, JournalError> {
     let mut sessions = BTreeMap::new();
     for entry in entries {
-        let messages = match entry.event.kind.as_str() {
-            "compaction/end" => journal.messages_before(entry, u32::MAX).await?,
-            _ => Vec::new(),
+        let related = match entry.event.kind.as_str() {
+            "compaction/end" => Related {
+                // Asked first, since the missing events may arrive between the two.
+                incomplete: !journal.holds_all_before(entry).await?,
+                events: journal.messages_before(entry, u32::MAX).await?,
+            },
+            "assistant/message" if entry.event.json.contains("tool-call") => {
+                Related { events: journal.early_results(entry).await?, incomplete: false }
+            }
+            _ => Related::default(),
         };
-        let Some(change) = changes(entry, &messages) else { continue };
+        let Some(change) = changes(entry, &related) else { continue };
         let session = sessions.entry(&entry.header.id).or_insert_with(|| SessionChanges {
             session_id: stored_session_id(&entry.header.id),
             parent: entry.header.delegating_session().map(stored_session_id),

@@ -40,6 +40,8 @@ impl ResponseError for IntakeError {
     fn error_response(&self) -> HttpResponse {
         let status = match self {
             Self::Body(BodyError::TooLarge(_)) => StatusCode::PAYLOAD_TOO_LARGE,
+            // Not 400, which tells the sender that the events themselves are bad.
+            Self::Body(BodyError::Broken(_)) => StatusCode::REQUEST_TIMEOUT,
             Self::Encoding => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::Journal(Refusal::Failed(_)) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Crowded | Self::Journal(_) => StatusCode::TOO_MANY_REQUESTS,
@@ -60,6 +62,9 @@ struct Receipt {
     new: usize,
     /// Whether the plugin is to capture model requests.
     wants_requests: bool,
+    /// The sessions to send again from their start, since a compaction needs the whole log.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    resend: Vec<String>,
 }
 
 pub async fn post(
@@ -86,9 +91,18 @@ pub async fn post(
     let mut batches = web::block(move || decode(bytes, gzipped, &settings)).await??;
     batches.iter_mut().filter(|_| only_requests).for_each(|batch| batch.events.clear());
     let received = batches.iter().map(|batch| batch.events.len()).sum();
-    let new =
-        shared.operations.services.journal.append(batches).await.map_err(IntakeError::from)?;
-    Ok(HttpResponse::Ok().json(Receipt { received, new, wants_requests }))
+    let with_events = batches.iter().filter(|batch| !batch.events.is_empty());
+    let headers: Vec<_> = with_events.map(|batch| batch.header.clone()).collect();
+    let journal = &shared.operations.services.journal;
+    let new = journal.append(batches).await.map_err(IntakeError::from)?;
+    let mut resend = Vec::new();
+    for header in headers {
+        // The events are on disk, so a failure here is no reason to refuse them.
+        if journal.store.was_trimmed(&header).await.unwrap_or(false) {
+            resend.push(header.id);
+        }
+    }
+    Ok(HttpResponse::Ok().json(Receipt { received, new, wants_requests, resend }))
 }
 
 fn decode(mut bytes: Bytes, gzipped: bool, config: &Config) -> Result<Vec<Batch>, IntakeError> {

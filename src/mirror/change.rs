@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::rows::{MessageRow, message_key};
+use super::rows::{INCOMPLETE, MessageRow, message_key};
 use super::snapshot;
 use crate::a2a::Metadata;
 use crate::dsh::event::{RawEvent, Usage};
@@ -43,8 +43,16 @@ pub fn stored_session_id(id: &str) -> String {
     format!("{start}~{}", hex::encode(&Sha256::digest(id)[..16]))
 }
 
-/// `messages` are the log's message events up to this entry. Only a compaction needs them.
-pub fn changes(entry: &Entry, messages: &[RawEvent]) -> Option<Change> {
+/// The other events of an entry's log that its row is made from.
+#[derive(Default)]
+pub struct Related {
+    /// For a compaction, the messages before it. For a reply, the results that arrived before it.
+    pub events: Vec<RawEvent>,
+    /// Some of the events before a compaction were trimmed, or never came.
+    pub incomplete: bool,
+}
+
+pub fn changes(entry: &Entry, related: &Related) -> Option<Change> {
     let Reading { fact, replaces } =
         fact::read(&entry.event).ok().filter(|_| !entry.is_inherited())?;
     let message = |row| Edit::Message(Box::new(row));
@@ -59,15 +67,23 @@ pub fn changes(entry: &Entry, messages: &[RawEvent]) -> Option<Change> {
             if reply.interrupted == Some(true) {
                 row.metadata.insert("interrupted".into(), true.into());
             }
+            for reading in related.events.iter().flat_map(fact::read) {
+                if let Reading { fact: Fact::ToolResult(result), replaces: None } = reading {
+                    row.merge(&result);
+                }
+            }
             let spent = reply.usage.as_ref().map(read_usage);
             (message(MessageRow { tokens: reply.usage, ..row }), spent)
         }
         Fact::Compacted { id } => {
-            let history = snapshot::history(messages);
+            let history = snapshot::history(&related.events);
             let mut row =
                 row(entry, "utility_compressor", id.as_deref(), json!(history).to_string());
             row.metadata.insert("sessionId".into(), stored_session_id(&entry.header.id).into());
             row.metadata.insert("newHistoryLength".into(), history.len().into());
+            if related.incomplete {
+                row.metadata.insert(INCOMPLETE.into(), true.into());
+            }
             (message(MessageRow { model: Some(SNAPSHOT_MODEL.into()), ..row }), None)
         }
         // Pruning sends a shortened result again. The mirror keeps the whole one.

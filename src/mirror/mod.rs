@@ -8,6 +8,6 @@ mod rows;
 mod sheet;
 mod snapshot;
 
-pub use change::{Change, Edit, changes, stored_session_id};
+pub use change::{Change, Edit, Related, changes, stored_session_id};
 pub use rows::{ARCHIVING, BASELINE, MessageRow, Rollup};
 pub use sheet::Sheet;

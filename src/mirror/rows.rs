@@ -4,6 +4,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::a2a::Metadata;
+use crate::journal::fact::ToolResult;
 use crate::time::Timestamp;
 
 /// Keys of a rollup's metadata, as dsh-storage named them.
@@ -11,6 +12,8 @@ pub const LAST_USAGE: &str = "dsh-storage:lastUsage";
 pub const PARENT: &str = "dsh-storage:parentSessionId";
 pub const BASELINE: &str = "dsh-storage:token-baseline";
 pub const ARCHIVING: &str = "dsh-storage:archive-in-progress";
+/// In the metadata of a compaction's row that may lack part of the conversation.
+pub const INCOMPLETE: &str = "incomplete";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MessageRow {
@@ -50,6 +53,14 @@ impl MessageRow {
             && self.calls().iter().any(|call| call["id"] == call_id)
     }
 
+    /// Puts a result into its call, if this row has that.
+    pub fn merge(&mut self, result: &ToolResult) {
+        if let Some(call) = self.call_mut(&result.call_id.as_str().into()) {
+            call.insert("result".into(), result.to_block());
+            call.extend(result.error.clone().map(|error| ("error".to_owned(), error)));
+        }
+    }
+
     pub fn call_mut(&mut self, call_id: &Value) -> Option<&mut Metadata> {
         let calls = self.tool_calls.as_mut()?.as_array_mut()?;
         calls.iter_mut().find(|call| call["id"] == *call_id)?.as_object_mut()
@@ -68,6 +79,11 @@ pub struct Rollup {
 }
 
 impl Rollup {
+    /// The seq of the last event whose spending it counts.
+    pub fn mark(&self) -> Option<u64> {
+        self.metadata.get(LAST_USAGE)?["key"].as_str()?.parse().ok()
+    }
+
     /// Ids are opaque. These have the length and the first letter of the plugin's.
     pub fn new_id() -> String {
         format!("c{}", &uuid::Uuid::new_v4().simple().to_string()[..24])

@@ -1,10 +1,10 @@
 //! One session's rows while a batch is folded into them.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::change::{Change, Edit};
-use super::rows::{BASELINE, LAST_USAGE, MessageRow, PARENT, Rollup};
+use super::rows::{BASELINE, INCOMPLETE, LAST_USAGE, MessageRow, PARENT, Rollup};
 use crate::dsh::event::Usage;
 use crate::journal::fact::ToolResult;
 use crate::time::Timestamp;
@@ -26,6 +26,40 @@ struct Takeover {
     counted_until: Option<Timestamp>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     old_keys: bool,
+    /// Kept until the replay is past it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    closed: Option<Closed>,
+    /// The time of the latest event in this rollup, for a journal that finds it closed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    written_until: Option<Timestamp>,
+}
+
+impl Takeover {
+    fn of(rollup: &Rollup) -> Option<Self> {
+        Self::deserialize(rollup.metadata.get(TAKEOVER)?).ok()
+    }
+}
+
+/// How far someone else's archived or deleted rollup reaches. The plugin's have only the time of
+/// their last message, so their mark and their title stand for what came after that.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Closed {
+    until: Option<Timestamp>,
+    mark: Option<u64>,
+    title: Option<String>,
+}
+
+impl Closed {
+    /// A message is known by its row instead.
+    fn covers(&self, change: &Change) -> bool {
+        let is_old = Some(change.time) <= self.until;
+        match &change.edit {
+            Edit::Title(title) => is_old || self.title.as_ref() == Some(title),
+            Edit::Touch => is_old || change.spent.is_none() || Some(change.seq) <= self.mark,
+            Edit::Message(_) | Edit::ToolResult(_) => false,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,20 +89,17 @@ impl Sheet {
         let rollup_status = if stored.is_some() { Status::Stored } else { Status::New };
         let mut rollup =
             stored.unwrap_or_else(|| Rollup { id: Rollup::new_id(), ..Rollup::default() });
-        let known =
-            rollup.metadata.get(TAKEOVER).and_then(|value| Takeover::deserialize(value).ok());
-        let known = known.filter(|takeover| takeover.journal == journal_id);
+        let known = Takeover::of(&rollup).filter(|takeover| takeover.journal == journal_id);
         let first_visit = known.is_none();
         let takeover = known.unwrap_or_else(|| {
-            let mark =
-                rollup.metadata.get(LAST_USAGE).and_then(|mark| mark["key"].as_str()?.parse().ok());
+            let mark = rollup.mark();
             // The oldest rollups have no mark that can be used, so their last message stands in.
             let counted_until = mark.map(|_| now).or(rollup.last_message_at);
             Takeover {
                 journal: journal_id.to_owned(),
                 counted_seq: mark,
                 counted_until,
-                old_keys: false,
+                ..Takeover::default()
             }
         });
         rollup.metadata.entry(BASELINE).or_insert(rollup.total_tokens.into());
@@ -81,6 +112,25 @@ impl Sheet {
             first_visit,
             rows: Vec::new(),
         }
+    }
+
+    /// Whether this journal has yet to write the session's live rollup.
+    pub fn is_first_visit(&self) -> bool {
+        self.first_visit
+    }
+
+    /// Takes the session's archived and deleted rollups. This journal's own cover nothing that is
+    /// still to come, since it gives each event once.
+    pub fn load_closed(&mut self, rollups: Vec<Rollup>) {
+        let closed = rollups.into_iter().filter_map(|rollup| {
+            let writer = Takeover::of(&rollup).unwrap_or_default();
+            (writer.journal != self.takeover.journal).then(|| Closed {
+                until: writer.written_until.max(rollup.last_message_at),
+                mark: rollup.mark(),
+                title: rollup.title,
+            })
+        });
+        self.takeover.closed = closed.max_by_key(|closed| closed.until);
     }
 
     /// Whether the session may have rows whose key is not the hash. Looking for them is a scan.
@@ -106,7 +156,12 @@ impl Sheet {
     }
 
     /// Returns false for a tool result whose call is in no row.
-    pub fn apply(&mut self, Change { seq, time, edit, spent }: Change) -> bool {
+    pub fn apply(&mut self, change: Change) -> bool {
+        if self.takeover.closed.as_ref().is_some_and(|closed| closed.covers(&change)) {
+            return true;
+        }
+        let Change { seq, time, edit, spent } = change;
+        self.takeover.written_until = self.takeover.written_until.max(Some(time));
         let mut is_new = true;
         match edit {
             Edit::ToolResult(result) => return self.merge(&result),
@@ -117,6 +172,7 @@ impl Sheet {
             Edit::Message(row) => {
                 is_new = self.put(*row);
                 if is_new {
+                    self.takeover.closed.take_if(|closed| closed.until < Some(time));
                     self.rollup.message_count += 1;
                     self.rollup.first_message_at.get_or_insert(time);
                     self.rollup.last_message_at = self.rollup.last_message_at.max(Some(time));
@@ -155,8 +211,12 @@ impl Sheet {
             self.rows.push((row, Status::New));
             return true;
         };
-        if known.deleted {
+        // A snapshot that is stored is no worse than one that lacks something.
+        if known.deleted || row.metadata.contains_key(INCOMPLETE) {
             return false;
+        }
+        if row.kind == "utility_compressor" {
+            known.metadata.shift_remove(INCOMPLETE);
         }
         for call in known.calls() {
             let outcome =
@@ -181,9 +241,7 @@ impl Sheet {
         let Some((row, status)) = holders.max_by_key(|(row, _)| row.recency()) else {
             return false;
         };
-        let Some(call) = row.call_mut(&Value::from(result.call_id.as_str())) else { return false };
-        call.insert("result".into(), result.to_block());
-        call.extend(result.error.clone().map(|error| ("error".to_owned(), error)));
+        row.merge(result);
         status.change();
         true
     }

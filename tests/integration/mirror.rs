@@ -46,6 +46,7 @@ async fn suite(url: &str) {
     suite.a_conversation_becomes_the_plugins_rows().await;
     suite.repeats_and_any_order_give_the_same_rows().await;
     suite.a_reused_seq_is_a_new_event().await;
+    suite.a_result_that_overtakes_its_call_is_kept().await;
     suite.subagents_are_named_and_forks_do_not_count_their_inheritance().await;
     suite.a_compaction_leaves_a_snapshot().await;
     suite.awkward_text_is_made_storable().await;
@@ -53,6 +54,7 @@ async fn suite(url: &str) {
     suite.the_plugins_rows_are_continued().await;
     suite.soft_deleted_rows_are_left_alone().await;
     suite.archiving_closes_a_rollup().await;
+    suite.a_fresh_journal_reopens_no_closed_session().await;
     suite.a_schema_that_takes_no_rows_is_named_and_loses_nothing().await;
 }
 
@@ -187,6 +189,19 @@ impl Suite {
         assert_eq!(self.db.totals("crashed").await, (3, 200));
     }
 
+    async fn a_result_that_overtakes_its_call_is_kept(&mut self) {
+        let mut log = Log::new("overtaken");
+        self.mirror(log.user("u", "hi").says("a", "first").says("b", "life").batch(..)).await;
+        log.events.truncate(1);
+        log.model("c", json!([call_block("c1")])).with("time", json!(START + 60_000));
+        self.mirror(log.result("c1", "early").batch(2..)).await;
+        self.mirror(log.batch(1..2)).await;
+        assert_contains(
+            &self.db.messages("overtaken").await[2]["tool_calls"][0]["result"],
+            "early",
+        );
+    }
+
     async fn subagents_are_named_and_forks_do_not_count_their_inheritance(&mut self) {
         let mut log = Log::new("child");
         log.header = json!({"id": "child", "createdAt": START + 1500, "parentSession": "whole", "origin": "subagent", "isSeeded": true});
@@ -240,6 +255,7 @@ impl Suite {
             (&snapshot["metadata"]["id"], &snapshot["metadata"]["newHistoryLength"]),
             (&json!("k1"), &json!(3))
         );
+        assert!(snapshot["metadata"]["incomplete"].is_null());
         assert_contains(&rows[3]["tool_calls"], "long");
         assert_eq!((rows.len(), self.db.totals("compacted").await), (6, (5, 200)));
     }
@@ -403,6 +419,50 @@ impl Suite {
         counts.sort_unstable();
         assert_eq!(counts, [0, 4]);
         assert!(!format!("{:?}", self.db.rollups("archived").await).contains("in-progress"));
+    }
+
+    async fn a_fresh_journal_reopens_no_closed_session(&mut self) {
+        let other = Setup::without_dsh().set("mirror.url", &self.url).start();
+        for session in ["shelved", "erased", "the-plugins"] {
+            let mut log = conversation(session);
+            log.failed_attempt();
+            if session != "the-plugins" {
+                log.event("session/title", json!({"title": "Renamed"}));
+            }
+            self.mirror(log.batch(..)).await;
+            let set = |table, change| {
+                format!("UPDATE {table} SET {change} WHERE session_id = '{session}'")
+            };
+            if session == "erased" {
+                for table in ["ai_messages", "ai_chat_histories"] {
+                    self.db.run(&set(table, "deleted_at = '2026-02-01 00:00:00'")).await;
+                }
+            } else {
+                self.archive(session).await;
+            }
+            if session == "the-plugins" {
+                let mark = r#"metadata = '{"dsh-storage:lastUsage":{"key":"11"}}'"#;
+                self.db.run(&set("ai_chat_histories", mark)).await;
+            }
+            let before = self.db.outcome(session).await;
+            for batch in [log.batch(..5), log.batch(5..)] {
+                other.deliver(batch).await;
+                other.caught_up("mirror").await;
+            }
+            assert_eq!(self.db.outcome(session).await, before, "{session}");
+
+            log.failed_attempt()
+                .says("a3", "later")
+                .event("session/title", json!({"title": "Files"}));
+            other.deliver(log.batch(..)).await;
+            other.caught_up("mirror").await;
+            let rollups = self.db.rollups(session).await;
+            let live = rollups.iter().find(|row| row["message_count"] == 1).unwrap();
+            assert_eq!(
+                (rollups.len(), text(&live["title"]), &live["total_tokens"]),
+                (2, "Files", &json!(105))
+            );
+        }
     }
 
     async fn a_schema_that_takes_no_rows_is_named_and_loses_nothing(&mut self) {

@@ -1,6 +1,7 @@
 //! `POST /webhooks/dsh`, and the plugin that posts to it.
 
-use std::io::Write;
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
 use std::process::Command;
 
 use flate2::{Compression, write::GzEncoder};
@@ -97,9 +98,7 @@ async fn a_trimmed_session_doubles_nothing_when_it_is_replayed() {
         .user("u", "early")
         .event("assistant/chunk", json!({"text": "never stored"}));
     relay.deliver(log.batch(..)).await;
-    let mut journal =
-        Database::connect(&format!("sqlite:{}", relay.folder().join("data/relay.db").display()))
-            .await;
+    let mut journal = Database::journal_of(&relay).await;
     assert!(
         journal.run("SELECT json FROM journal WHERE json LIKE '%never stored%'").await.is_empty()
     );
@@ -136,6 +135,77 @@ async fn a_nearly_full_journal_refuses_webhooks_and_still_takes_tasks() {
         db.contents(text(&task["contextId"]), "model").await == ["echo: hi", "echo: ho"]
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_journal_that_is_full_of_events_behind_a_gap_recovers() {
+    let config = |timeout| {
+        format!("[journal]\nmax_bytes = 1000000\nretain = '0s'\ngap_timeout = '{timeout}'")
+    };
+    let relay = Setup::without_dsh().config(&config("1h")).start();
+    let words = "x".repeat(2_000_000);
+    relay.deliver(Log::new("s").says("a", "lost").says("b", &words).batch(1..)).await;
+    let probe = Log::new("probe").says("a", "x").batch(..).to_string();
+    let status = async || post(&relay, "identity", probe.clone()).await.status();
+    eventually("it is full", async || status().await == 429).await;
+    relay.reload(&config("1s")).await;
+    eventually("it has room", async || status().await == 200).await;
+    assert!(relay.mirror().await.contents("s", "model").await == [words]);
+}
+
+#[tokio::test]
+async fn a_body_that_breaks_off_is_not_called_a_bad_batch() {
+    let relay = Setup::without_dsh().start();
+    let host = relay.url.trim_start_matches("http://");
+    let mut socket = TcpStream::connect(host).unwrap();
+    write!(socket, "POST /webhooks/dsh HTTP/1.1\r\nHost: {host}\r\nContent-Length: 9\r\n\r\n[")
+        .unwrap();
+    socket.shutdown(Shutdown::Write).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    let mut status = [0; 12];
+    socket.read_exact(&mut status).unwrap();
+    assert_eq!(String::from_utf8_lossy(&status), "HTTP/1.1 408");
+}
+
+#[tokio::test]
+async fn a_trimmed_session_is_asked_for_again_and_a_snapshot_without_it_says_so() {
+    let relay = Setup::without_dsh().config("journal.retain = '0s'").start();
+    let dsh = Dsh::start_with(&["--patch", &patch_for(&relay)]);
+    let mut log = Log::new("s");
+    relay.deliver(log.user("u", "early").batch(..)).await;
+    dsh.converse("ui", "zebra").await;
+    let (mut db, mut journal) = (relay.mirror().await, Database::journal_of(&relay).await);
+    eventually("both are trimmed", async || {
+        db.contents("ui", "model").await.len() == 1
+            && journal.run("SELECT json FROM journal").await.is_empty()
+    })
+    .await;
+    relay.reload("").await;
+
+    log.event("compaction/end", json!({"compactionId": "k"}));
+    let receipt = async |batch: Value| {
+        post(&relay, "identity", batch.to_string()).await.json::<Value>().await.unwrap()
+    };
+    assert_eq!(receipt(log.batch(1..)).await["resend"], json!(["s"]));
+    assert_eq!(relay.mirror().await.messages("s").await[1]["metadata"]["incomplete"], true);
+    assert!(receipt(log.batch(..)).await["resend"].is_null());
+
+    dsh.converse("ui", "again").await;
+    let first_prompt =
+        "SELECT json FROM journal WHERE type = 'user/message' AND json LIKE '%zebra%'";
+    eventually("the plugin has sent it again", async || {
+        !journal.run(first_prompt).await.is_empty() && db.contents("ui", "model").await.len() == 2
+    })
+    .await;
+    assert_eq!(db.totals("ui").await.1, 2 * 127);
+}
+
+#[test]
+#[ignore = "needs Node.js; scripts/test-all runs it"]
+fn the_plugin_copes_with_relays_that_misbehave() {
+    let tests = concat!(env!("CARGO_MANIFEST_DIR"), "/plugin/webhook.test.mjs");
+    let output = Command::new("node").args(["--test", tests]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
 }
 
 fn patch_for(relay: &Relay) -> String {

@@ -139,6 +139,41 @@ impl JournalStore {
         Ok(rows.into_iter().rev().map(raw_event).collect())
     }
 
+    /// Whether every event before `entry` in its log is there to be read.
+    pub async fn holds_all_before(&self, entry: &Entry) -> Result<bool, JournalError> {
+        let query = sqlx::query_scalar(
+            "SELECT count(DISTINCT seq) = ?2 FROM journal
+             WHERE log_id = ?1 AND seq < ?2 AND type NOT LIKE 'relay/%'",
+        );
+        let query = query.bind(entry.log_id).bind(entry.event.seq.cast_signed());
+        Ok(query.fetch_one(&self.db.readers).await?)
+    }
+
+    /// The tool results that follow the reply `entry` in its log, but reached the journal before it.
+    pub async fn early_results(&self, entry: &Entry) -> Result<Vec<RawEvent>, JournalError> {
+        let query = sqlx::query_as(
+            "SELECT seq, time, type, json FROM journal INDEXED BY journal_by_log
+             WHERE log_id = ?1 AND seq > ?2 AND time >= ?3 AND position < ?4 AND type = 'tool/result'
+                 AND seq < coalesce((
+                     SELECT seq FROM journal WHERE log_id = ?1 AND seq > ?2 AND time >= ?3
+                         AND type = 'assistant/message' ORDER BY seq LIMIT 1
+                 ), 1 << 62)
+             ORDER BY time, seq",
+        );
+        let query = query.bind(entry.log_id).bind(entry.event.seq.cast_signed());
+        let query = query.bind(entry.event.time).bind(entry.position);
+        Ok(query.fetch_all(&self.db.readers).await?.into_iter().map(raw_event).collect())
+    }
+
+    /// Whether the start of the log was trimmed, and has not come again.
+    pub async fn was_trimmed(&self, header: &Header) -> Result<bool, JournalError> {
+        let query = sqlx::query_scalar(
+            "SELECT coalesce(max(kept), 1) = 0 FROM logs JOIN seen ON log_id = logs.id
+             WHERE session_id = ? AND created_at = ? AND seq = 0 AND type NOT LIKE 'relay/%'",
+        );
+        Ok(query.bind(&header.id).bind(header.created_at).fetch_one(&self.db.readers).await?)
+    }
+
     /// The header of the log that holds `event` and everything before it, if there is one.
     pub async fn log_through(
         &self,

@@ -4,6 +4,7 @@
 
 mod archive;
 mod dialect;
+mod forget;
 mod schema;
 mod sqlserver;
 mod sqlx_drivers;

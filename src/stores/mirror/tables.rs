@@ -11,12 +11,14 @@ use crate::time::Timestamp;
 /// SQL Server takes 2,100 parameters.
 pub const ROWS_PER_STATEMENT: usize = 128;
 
-/// Which of a session's rollups that are not deleted.
+/// Which of a session's rollups.
 #[derive(Clone, Copy)]
 pub enum Rollups {
     /// No message points at them, so they count what is still going on.
     Active,
     Archived,
+    /// Archived or deleted.
+    Closed,
 }
 
 impl MirrorDb {
@@ -87,14 +89,15 @@ impl MirrorDb {
         which: Rollups,
     ) -> Result<Vec<Rollup>, MirrorError> {
         let columns = self.dialect.as_text(&ROLLUP_COLUMNS.replace("session_id, ", ""));
-        let not = if let Rollups::Active = which { "NOT" } else { "" };
+        let archived = "EXISTS (SELECT 1 FROM ai_messages WHERE ai_messages.history_id = ai_chat_histories.id)";
         let query = self
             .sql(&format!("SELECT {columns} FROM ai_chat_histories WHERE"))
             .of_session(session_id);
-        let query = query.then(&format!(
-            " AND deleted_at IS NULL AND {not} EXISTS \
-             (SELECT 1 FROM ai_messages WHERE ai_messages.history_id = ai_chat_histories.id)"
-        ));
+        let query = query.then(&match which {
+            Rollups::Active => format!(" AND deleted_at IS NULL AND NOT {archived}"),
+            Rollups::Archived => format!(" AND deleted_at IS NULL AND {archived}"),
+            Rollups::Closed => format!(" AND (deleted_at IS NOT NULL OR {archived})"),
+        });
         let rollup = |row| {
             let mut cells = Cells::new(row);
             Rollup {

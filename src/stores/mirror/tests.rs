@@ -1,4 +1,4 @@
-//! No SQL Server runs in the tests, so its statements are recorded and given to a T-SQL parser.
+//! What no route reaches, and SQL Server, whose statements are recorded and given to a T-SQL parser.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::json;
 
 use super::*;
-use crate::mirror::{Change, Edit, MessageRow};
+use crate::mirror::{Change, Edit, MessageRow, Rollup};
 use crate::time::Timestamp;
 
 /// Answers just enough for every statement to be reached.
@@ -57,6 +57,7 @@ async fn every_statement_for_sql_server_parses_as_t_sql() {
     .await
     .unwrap();
     db.archive("s").await.unwrap();
+    db.forget("s").await.unwrap();
     db.end::<()>(Err(MirrorError::Refused(String::new()))).await.unwrap_err();
 
     let script = statements.lock().unwrap().join("\nGO\n");
@@ -66,6 +67,7 @@ async fn every_statement_for_sql_server_parses_as_t_sql() {
         "LIKE",
         "FETCH NEXT",
         "UPDATE ai_chat",
+        "SET deleted_at",
         "ROLLBACK",
     ] {
         assert!(script.contains(kind), "{kind} was not reached");
@@ -82,4 +84,67 @@ fn parses(script: &str) -> bool {
     let mut parser = command.stdin(Stdio::piped()).spawn().unwrap();
     writeln!(parser.stdin.take().unwrap(), "{script}").unwrap();
     parser.wait().unwrap().success()
+}
+
+#[actix::test]
+async fn forgetting_on_sqlite() {
+    forgetting("").await;
+}
+
+#[actix::test]
+#[ignore = "needs PostgreSQL and MariaDB; scripts/test-all runs it"]
+async fn forgetting_on_servers() {
+    for variable in ["RELAY_TEST_POSTGRES_URL", "RELAY_TEST_MARIADB_URL"] {
+        forgetting(&std::env::var(variable).expect(variable)).await;
+    }
+}
+
+async fn forgetting(url: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    let mut db = MirrorDb::connect(&Target::parse(url, folder.path()).unwrap()).await.unwrap();
+    db.prepare().await.unwrap();
+    // Some databases compare these two without case.
+    let gone = Rollup::new_id();
+    let kept = gone.to_uppercase();
+    for session_id in [&gone, &kept] {
+        say(&mut db, session_id).await;
+        db.archive(session_id).await.unwrap().unwrap();
+        say(&mut db, session_id).await;
+    }
+    db.forget(&gone).await.unwrap();
+    let times = deletions(&mut db, &gone).await;
+    assert_eq!(times.iter().flatten().count(), 4, "{times:?}");
+    assert_eq!(deletions(&mut db, &kept).await, [None, None, None, None]);
+
+    // Some of the times keep only whole seconds.
+    tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
+    db.forget(&gone).await.unwrap();
+    db.forget("unknown").await.unwrap();
+    assert_eq!(deletions(&mut db, &gone).await, times);
+}
+
+async fn say(db: &mut MirrorDb, session_id: &str) {
+    let time = Timestamp::now();
+    let row = MessageRow {
+        id: Rollup::new_id(),
+        kind: "user".into(),
+        created_at: time,
+        ..MessageRow::default()
+    };
+    let changes = vec![Change { seq: 0, time, edit: Edit::Message(Box::new(row)), spent: None }];
+    let session = SessionChanges { session_id: session_id.into(), parent: None, changes };
+    let from = db.cursor("journal").await.unwrap();
+    db.commit("journal", (from, from + 1), vec![session]).await.unwrap();
+}
+
+/// The `deleted_at` of the session's messages, and then of its rollups.
+async fn deletions(db: &mut MirrorDb, session_id: &str) -> Vec<Option<String>> {
+    let mut times = Vec::new();
+    for table in ["ai_messages", "ai_chat_histories"] {
+        let select =
+            db.sql(&format!("SELECT {} FROM {table} WHERE", db.dialect.as_text("deleted_at")));
+        let select = select.of_session(session_id).then(" ORDER BY id");
+        times.extend(db.driver.query(select).await.unwrap().concat());
+    }
+    times
 }

@@ -74,6 +74,9 @@ impl MirrorDb {
         let SessionChanges { session_id, parent, changes } = session;
         let rollup = self.rollups(&session_id, Rollups::Active).await?.into_iter().next();
         let mut sheet = Sheet::new(journal_id, rollup, parent, Timestamp::now());
+        if sheet.is_first_visit() {
+            sheet.load_closed(self.rollups(&session_id, Rollups::Closed).await?);
+        }
         self.load_known_rows(&mut sheet, &session_id, &changes).await?;
         for change in changes {
             if let Edit::ToolResult(result) = &change.edit {
