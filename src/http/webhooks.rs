@@ -1,5 +1,6 @@
 //! `POST /webhooks/dsh`
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
 use actix_web::http::StatusCode;
@@ -7,11 +8,14 @@ use actix_web::http::header::{HeaderValue, RETRY_AFTER};
 use actix_web::{HttpRequest, HttpResponse, ResponseError, web};
 use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::body::{self, BodyError};
+use super::forward::Unreached;
 use super::{Shared, header, refusal};
+use crate::actors::cluster::{ClusterError, Peer, Subject};
 use crate::actors::journal::Refusal;
+use crate::auth::Caller;
 use crate::config::{Config, Role};
 use crate::journal::Batch;
 use crate::journal::webhook::{self, BadBatch};
@@ -34,6 +38,12 @@ enum IntakeError {
     Crowded,
     #[error(transparent)]
     Journal(#[from] Refusal),
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
+    #[error(transparent)]
+    Owner(#[from] Unreached),
+    #[error("node {0}, which owns a session of this batch, answered {1}")]
+    NotTaken(String, u16),
 }
 
 impl ResponseError for IntakeError {
@@ -43,20 +53,23 @@ impl ResponseError for IntakeError {
             // Not 400, which tells the sender that the events themselves are bad.
             Self::Body(BodyError::Broken(_)) => StatusCode::REQUEST_TIMEOUT,
             Self::Encoding => StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            Self::Journal(Refusal::Failed(_)) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Journal(Refusal::Failed(_))
+            | Self::Cluster(_)
+            | Self::Owner(_)
+            | Self::NotTaken(..) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Crowded | Self::Journal(_) => StatusCode::TOO_MANY_REQUESTS,
             _ => StatusCode::BAD_REQUEST,
         };
         let mut response = refusal(status, &self.to_string());
-        if matches!(self, Self::Crowded | Self::Journal(_)) {
+        if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
             response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(2));
         }
         response
     }
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct Receipt {
     received: usize,
     new: usize,
@@ -72,10 +85,10 @@ pub async fn post(
     payload: web::Payload,
     shared: web::Data<Shared>,
 ) -> actix_web::Result<HttpResponse> {
-    let only_requests = shared.is_own_dsh(&request);
-    if !only_requests {
-        shared.admit(&request, Role::Webhook)?;
-    }
+    let caller = match shared.is_own_dsh(&request) {
+        true => None,
+        false => Some(shared.admit(&request, Role::Webhook)?),
+    };
     let _slot = shared.webhooks.try_acquire().map_err(|_| IntakeError::Crowded)?;
     let gzipped = match header(&request, "content-encoding").map(str::to_ascii_lowercase).as_deref()
     {
@@ -87,14 +100,55 @@ pub async fn post(
     let bytes = body::read(&request, payload, limit).await.map_err(IntakeError::from)?;
     // A batch can be megabytes, and this thread also writes other callers' streams.
     let settings = shared.settings.borrow().clone();
-    let wants_requests = settings.exports_traces();
-    let mut batches = web::block(move || decode(bytes, gzipped, &settings)).await??;
-    batches.iter_mut().filter(|_| only_requests).for_each(|batch| batch.events.clear());
-    let received = batches.iter().map(|batch| batch.events.len()).sum();
+    let body = bytes.clone();
+    let mut batches = web::block(move || decode(body, gzipped, &settings)).await??;
+    let receipt = match caller {
+        Some(caller) => distribute(&shared, (&request, bytes), &caller, batches).await?,
+        // The launched dsh is followed, so only its requests are wanted.
+        None => {
+            batches.iter_mut().for_each(|batch| batch.events.clear());
+            store(&shared, batches).await?
+        }
+    };
+    Ok(HttpResponse::Ok().json(receipt))
+}
+
+/// In a cluster each owner gets the whole body, and keeps its own sessions of it.
+async fn distribute(
+    shared: &Shared,
+    (request, body): (&HttpRequest, Bytes),
+    caller: &Caller,
+    mut batches: Vec<Batch>,
+) -> Result<Receipt, IntakeError> {
+    let session = |batch: &Batch| Subject::session(&batch.header.id);
+    let owners = match &shared.operations.services.cluster {
+        Some(cluster) => cluster.take_all(batches.iter().map(session)).await?,
+        None => BTreeMap::new(),
+    };
+    let posted = count_events(&batches);
+    batches.retain(|batch| owners.is_empty() || !owners.contains_key(&session(batch)));
+    let mut receipt = store(shared, batches).await?;
+    if shared.visit(request).is_some() {
+        return Ok(receipt);
+    }
+    for peer in owners.into_values().collect::<BTreeSet<Peer>>() {
+        let response = shared.pass_on(&peer, request, caller, body.clone()).await?;
+        let status = response.status();
+        let theirs = response.json::<Receipt>().await.ok().filter(|_| status.is_success());
+        let theirs = theirs.ok_or(IntakeError::NotTaken(peer.id, status.as_u16()))?;
+        receipt.received += theirs.received;
+        receipt.new += theirs.new;
+        receipt.resend.extend(theirs.resend);
+    }
+    if receipt.received == posted { Ok(receipt) } else { Err(Unreached::Moved.into()) }
+}
+
+async fn store(shared: &Shared, batches: Vec<Batch>) -> Result<Receipt, IntakeError> {
+    let received = count_events(&batches);
     let with_events = batches.iter().filter(|batch| !batch.events.is_empty());
     let headers: Vec<_> = with_events.map(|batch| batch.header.clone()).collect();
     let journal = &shared.operations.services.journal;
-    let new = journal.append(batches).await.map_err(IntakeError::from)?;
+    let new = journal.append(batches).await?;
     let mut resend = Vec::new();
     for header in headers {
         // The events are on disk, so a failure here is no reason to refuse them.
@@ -102,7 +156,12 @@ pub async fn post(
             resend.push(header.id);
         }
     }
-    Ok(HttpResponse::Ok().json(Receipt { received, new, wants_requests, resend }))
+    let wants_requests = shared.settings.borrow().exports_traces();
+    Ok(Receipt { received, new, wants_requests, resend })
+}
+
+fn count_events(batches: &[Batch]) -> usize {
+    batches.iter().map(|batch| batch.events.len()).sum()
 }
 
 fn decode(mut bytes: Bytes, gzipped: bool, config: &Config) -> Result<Vec<Batch>, IntakeError> {

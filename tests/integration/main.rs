@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod answers;
+mod archives;
 mod background;
 mod cli;
 mod clients;

@@ -1,10 +1,7 @@
 //! The Redis task store, on a real Redis.
 
 use crate::support::*;
-
-/// Of `["","unknown"]` and `["acme","unknown"]`.
-const USUAL: &str = "02e0ccf225ae6cecbeb47b0f65d377383686b170cac2ff49a3721aea67916ade";
-const ACME: &str = "32431750d69e14dde4e04bbad76e4702523d7cf2589668db18efe7b9e2019479";
+use crate::task_stores::{USUAL, assert_plugin_records_are_served, plugin_records};
 
 fn key(task: &Value) -> String {
     format!("a2a:tasks:{USUAL}:{}", text(&task["id"]))
@@ -38,64 +35,13 @@ async fn a_shell_is_written_under_the_plugins_key_and_expires() {
 #[ignore = "needs Redis; scripts/test-all runs it"]
 async fn the_plugins_records_are_served_in_every_encoding() {
     let redis = Redis::start();
-    let status = |state: Value, second: u8| json!({"state": state, "timestamp": format!("2026-01-02T03:04:0{second}.000Z")});
-    let history =
-        |role: Value, parts: Value| json!([{"messageId": "m", "role": role, "parts": parts}]);
-    let internal = |id: &str, second, bytes: Value| {
-        let parts = json!([
-            {"content": {"$case": "text", "value": "Hi"}, "filename": "", "mediaType": ""},
-            {"content": {"$case": "raw", "value": bytes}, "filename": "a", "mediaType": ""},
-        ]);
-        json!({"id": id, "contextId": "c", "status": status(json!(6), second), "history": history(json!(1), parts), "artifacts": []})
-    };
-    let proto = json!({"id": "proto", "contextId": "c", "status": status(json!("TASK_STATE_INPUT_REQUIRED"), 3),
-        "history": history(json!("ROLE_USER"), json!([{"text": "Hi"}, {"raw": "aGk=", "filename": "a"}]))});
-    let parts = json!([{"kind": "text", "text": "Hi"}, {"kind": "file", "file": {"bytes": "aGk=", "name": "a"}}]);
-    let old = json!({"kind": "task", "id": "old", "contextId": "c", "status": {"state": "input-required"},
-        "history": history(json!("user"), parts), "artifacts": []});
-    let summary = json!({"id": "headed", "contextId": "c", "status": status(json!(6), 5), "history": [], "artifacts": []});
-    let body = internal("headed", 5, json!({"type": "Buffer", "data": [104, 105]})).to_string();
-    for (name, value) in [
-        (format!("{USUAL}:headed"), format!("{{\"_dshTaskList\":{summary},\n{}", &body[1..])),
-        ("headed".to_owned(), internal("headed", 9, json!({})).to_string()),
-        ("early".to_owned(), internal("early", 4, json!({"0": 104, "1": 105})).to_string()),
-        (format!("{USUAL}:proto"), proto.to_string()),
-        ("old".to_owned(), old.to_string()),
-        (format!("{ACME}:theirs"), internal("theirs", 1, json!({})).to_string()),
-        ("broken".to_owned(), "{".to_owned()),
-    ] {
+    for (name, value) in plugin_records() {
         redis.run::<()>(&["SET", &format!("a2a:tasks:{name}"), &value, "EX", "1000"]);
     }
 
     let open = redis.as_store_of(Setup::attached()).set("a2a.style", "plugin").start();
     let guarded = redis.as_store_of(Setup::attached()).with_tokens().start();
-    let ids = ["headed", "early", "proto", "old"].map(Value::from).to_vec();
-    for reader in [A2a::clone(&open), guarded.caller("admin")] {
-        assert_eq!(reader.listed(json!({})).await, (ids.clone(), 4));
-        assert_eq!(reader.listed(json!({"tenant": "acme"})).await, (vec!["theirs".into()], 1));
-        for id in &ids {
-            let task = reader.get(&json!({"id": id})).await;
-            let parts = json!([{"text": "Hi"}, {"raw": "aGk=", "filename": "a"}]);
-            assert_eq!(
-                (state(&task), &task["history"]),
-                ("INPUT_REQUIRED", &history(json!("ROLE_USER"), parts))
-            );
-        }
-        assert_eq!(
-            reader.error("GetTask", json!({"id": format!("{ACME}:theirs")})).await["code"],
-            -32001
-        );
-        assert_contains(reader.error("GetTask", json!({"id": "broken"})).await, "not valid");
-    }
-    assert_eq!(guarded.caller("ann").listed(json!({})).await.1, 0);
-    assert_eq!(guarded.caller("ann").error("GetTask", json!({"id": "old"})).await["code"], -32001);
-    assert_contains(
-        guarded.caller("admin").error("CancelTask", json!({"id": "old"})).await,
-        "only read",
-    );
-
-    assert_eq!(status_text(&open.send(to(&json!({"id": "early"}), "again")).await), "echo: again");
-    assert_eq!(state(&open.cancel(&json!({"id": "old"})).await), "CANCELED");
+    assert_plugin_records_are_served(&open, &guarded).await;
     redis.run::<()>(&["DEL", &format!("a2a:tasks:{USUAL}:proto")]);
     assert_eq!(
         open.listed(json!({})).await,
