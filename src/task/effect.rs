@@ -47,6 +47,8 @@ pub enum Effect {
         start: Start,
     },
     UnfollowChildren,
+    /// Cancel the turn as soon as dsh can be reached. No task is left to ask again.
+    StopAbandonedTurn,
 }
 
 #[derive(Debug)]

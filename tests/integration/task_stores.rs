@@ -12,6 +12,7 @@ fn history(role: Value, parts: Value) -> Value {
 
 /// What the versions of dsh-a2a left in a store, each named `SCOPE:ID` or `ID`.
 pub fn plugin_records() -> [(String, String); 7] {
+    let context = unique();
     let status = |state: Value, second: u8| json!({"state": state, "timestamp": format!("2026-01-02T03:04:0{second}.000Z")});
 
     let internal = |id: &str, second, bytes: Value| {
@@ -19,14 +20,14 @@ pub fn plugin_records() -> [(String, String); 7] {
             {"content": {"$case": "text", "value": "Hi"}, "filename": "", "mediaType": ""},
             {"content": {"$case": "raw", "value": bytes}, "filename": "a", "mediaType": ""},
         ]);
-        json!({"id": id, "contextId": "c", "status": status(json!(6), second), "history": history(json!(1), parts), "artifacts": []})
+        json!({"id": id, "contextId": context, "status": status(json!(6), second), "history": history(json!(1), parts), "artifacts": []})
     };
-    let proto = json!({"id": "proto", "contextId": "c", "status": status(json!("TASK_STATE_INPUT_REQUIRED"), 3),
+    let proto = json!({"id": "proto", "contextId": context, "status": status(json!("TASK_STATE_INPUT_REQUIRED"), 3),
         "history": history(json!("ROLE_USER"), json!([{"text": "Hi"}, {"raw": "aGk=", "filename": "a"}]))});
     let parts = json!([{"kind": "text", "text": "Hi"}, {"kind": "file", "file": {"bytes": "aGk=", "name": "a"}}]);
-    let old = json!({"kind": "task", "id": "old", "contextId": "c", "status": {"state": "input-required"},
+    let old = json!({"kind": "task", "id": "old", "contextId": context, "status": {"state": "input-required"},
         "history": history(json!("user"), parts), "artifacts": []});
-    let summary = json!({"id": "headed", "contextId": "c", "status": status(json!(6), 5), "history": [], "artifacts": []});
+    let summary = json!({"id": "headed", "contextId": context, "status": status(json!(6), 5), "history": [], "artifacts": []});
     let body = internal("headed", 5, json!({"type": "Buffer", "data": [104, 105]})).to_string();
     [
         (format!("{USUAL}:headed"), format!("{{\"_dshTaskList\":{summary},\n{}", &body[1..])),

@@ -85,6 +85,9 @@ impl Session {
                 };
                 Self::await_input(report, ctx);
             }
+            Effect::StopAbandonedTurn => {
+                drop(actix::spawn(stop_turn(self.services.dsh.clone(), self.id.clone())))
+            }
             Effect::Refollow => self.close_feed(REFOLLOW_DELAY, ctx),
             Effect::FollowChild { child_id, address, start } => {
                 let follow = Follow { address, start, deltas: false, journal: None, create: None };
@@ -193,6 +196,16 @@ fn blame(error: DshError, label: &str) -> DshError {
             Refusal { code, message: format!("{label}: {message}") }.into()
         }
         other => other,
+    }
+}
+
+async fn stop_turn(dsh: Dsh, session_id: String) {
+    let mut backoff = Backoff::default();
+    while make_call(&dsh, &session_id, &Call::CancelTurn)
+        .await
+        .is_err_and(|error| error.is_outage())
+    {
+        tokio::time::sleep(backoff.next_wait()).await;
     }
 }
 

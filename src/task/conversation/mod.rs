@@ -246,8 +246,7 @@ impl Conversation {
     pub fn abandon(&mut self) {
         self.entries.clear();
         if self.runner.take().is_some() {
-            self.scene.call(Call::CancelTurn);
-            self.scene.effects.push(Effect::UnfollowChildren);
+            self.scene.effects.extend([Effect::StopAbandonedTurn, Effect::UnfollowChildren]);
         }
     }
 
