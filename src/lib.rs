@@ -13,6 +13,7 @@ mod config;
 mod demo;
 mod dsh;
 mod files;
+mod gateway;
 mod http;
 mod journal;
 mod json;

@@ -25,6 +25,7 @@ pub struct Identity<'a> {
     pub skills: &'a [Skill],
     pub media_types: &'static [&'static str],
     pub endpoint: &'a str,
+    pub rest_endpoint: &'a str,
     pub needs_token: bool,
 }
 
@@ -34,7 +35,7 @@ pub struct Card<'a> {
     name: &'a str,
     description: &'a str,
     version: &'a str,
-    supported_interfaces: [Interface<'a>; 2],
+    supported_interfaces: [Interface<'a>; 3],
     capabilities: Capabilities,
     default_input_modes: &'static [&'static str],
     default_output_modes: &'static [&'static str],
@@ -106,9 +107,9 @@ impl<'a> Card<'a> {
     /// clients cannot read the pure one and a card is often fetched with no version header.
     pub fn new(agent: &Identity<'a>, version: Version) -> Self {
         let both = version == Version::V03;
-        let interface = |protocol_version| Interface {
-            url: agent.endpoint,
-            protocol_binding: "JSONRPC",
+        let interface = |url, protocol_binding, protocol_version| Interface {
+            url,
+            protocol_binding,
             protocol_version,
         };
         let bearer = BearerScheme {
@@ -119,11 +120,15 @@ impl<'a> Card<'a> {
             name: agent.name,
             description: agent.description,
             version: agent.version,
-            supported_interfaces: [interface("1.0"), interface("0.3")],
+            supported_interfaces: [
+                interface(agent.endpoint, "JSONRPC", "1.0"),
+                interface(agent.rest_endpoint, "HTTP+JSON", "1.0"),
+                interface(agent.endpoint, "JSONRPC", "0.3"),
+            ],
             capabilities: Capabilities {
                 streaming: true,
-                push_notifications: false,
-                extended_agent_card: false,
+                push_notifications: true,
+                extended_agent_card: true,
             },
             default_input_modes: agent.media_types,
             default_output_modes: agent.media_types,
@@ -136,7 +141,7 @@ impl<'a> Card<'a> {
                 url: agent.endpoint,
                 preferred_transport: "JSONRPC",
                 protocol_version: "0.3.0",
-                supports_authenticated_extended_card: false,
+                supports_authenticated_extended_card: true,
                 security: agent.needs_token.then(|| [for_bearer([])]),
             }),
         }

@@ -27,11 +27,11 @@ pub enum A2aError {
     TaskNotFound(String),
     #[error("the task is {} and cannot be canceled", .0.label())]
     NotCancelable(TaskState),
-    #[error("this agent does not send push notifications")]
-    PushNotSupported,
+    #[error("the task has no push config {:?}", excerpt(.0, 100))]
+    PushConfigNotFound(String),
     #[error("{0}")]
     Unsupported(String),
-    #[error("A2A version {:?} is not served; send A2A-Version: 1.0 or 0.3", excerpt(.0, 20))]
+    #[error("A2A version {:?} is not served here; send A2A-Version: 1.0, or 0.3 over JSON-RPC", excerpt(.0, 20))]
     VersionNotSupported(String),
 }
 
@@ -62,6 +62,43 @@ pub struct Violation<'a> {
     description: &'a str,
 }
 
+/// An error outside JSON-RPC, in the form of the HTTP+JSON binding.
+#[derive(Serialize)]
+pub struct HttpError<'a> {
+    error: Problem<'a>,
+}
+
+#[derive(Serialize)]
+struct Problem<'a> {
+    code: u16,
+    status: &'static str,
+    message: &'a str,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    details: Vec<Detail<'a>>,
+}
+
+impl<'a> HttpError<'a> {
+    pub fn new(code: u16, message: &'a str, details: Vec<Detail<'a>>) -> Self {
+        let is_about_state = matches!(
+            details.first(),
+            Some(Detail::ErrorInfo {
+                reason: "TASK_NOT_CANCELABLE" | "UNSUPPORTED_OPERATION" | "VERSION_NOT_SUPPORTED",
+                ..
+            })
+        );
+        let status = match code {
+            401 => "UNAUTHENTICATED",
+            403 => "PERMISSION_DENIED",
+            404 => "NOT_FOUND",
+            429 => "RESOURCE_EXHAUSTED",
+            503 => "UNAVAILABLE",
+            _ if is_about_state || matches!(code, 409 | 421) => "FAILED_PRECONDITION",
+            _ => "INVALID_ARGUMENT",
+        };
+        Self { error: Problem { code, status, message, details } }
+    }
+}
+
 impl A2aError {
     pub fn params(field: impl Into<String>, problem: impl Into<String>) -> Self {
         Self::InvalidParams { field: field.into(), problem: problem.into() }
@@ -78,6 +115,17 @@ impl A2aError {
         self.code_and_reason().0
     }
 
+    /// As the HTTP+JSON binding has it.
+    pub fn http_status(&self) -> u16 {
+        match self {
+            Self::TaskNotFound(_) | Self::PushConfigNotFound(_) | Self::MethodNotFound(_) => 404,
+            Self::TooLarge(_) => 413,
+            Self::Busy(_) => 429,
+            Self::Unavailable(_) => 503,
+            _ => 400,
+        }
+    }
+
     fn code_and_reason(&self) -> (i32, &'static str) {
         match self {
             Self::Parse(_) => (-32700, "PARSE_ERROR"),
@@ -86,9 +134,8 @@ impl A2aError {
             Self::InvalidParams { .. } => (-32602, "INVALID_PARAMS"),
             Self::Busy(_) => (-32603, "RESOURCE_EXHAUSTED"),
             Self::Unavailable(_) => (-32603, "UNAVAILABLE"),
-            Self::TaskNotFound(_) => (-32001, "TASK_NOT_FOUND"),
+            Self::TaskNotFound(_) | Self::PushConfigNotFound(_) => (-32001, "TASK_NOT_FOUND"),
             Self::NotCancelable(_) => (-32002, "TASK_NOT_CANCELABLE"),
-            Self::PushNotSupported => (-32003, "PUSH_NOTIFICATION_NOT_SUPPORTED"),
             Self::Unsupported(_) => (-32004, "UNSUPPORTED_OPERATION"),
             Self::VersionNotSupported(_) => (-32009, "VERSION_NOT_SUPPORTED"),
         }

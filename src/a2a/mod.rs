@@ -3,21 +3,34 @@
 pub mod card;
 mod error;
 pub mod jsonrpc;
+mod operation;
 mod part;
 pub mod protojson;
+pub mod push;
 mod requests;
+mod responder;
+pub mod rest;
 mod types;
 pub mod v03;
 
-pub use error::A2aError;
+use serde::{Deserialize, Serialize};
+
+pub use error::{A2aError, HttpError};
+pub use operation::{Method, Operation};
 pub use part::{Content, Part};
 pub use requests::*;
+pub use responder::{Binding, Responder};
 pub use types::*;
 
+pub const MEDIA_TYPE: &str = "application/a2a+json";
+
 /// The protocol version that a request is written in and must be answered in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Version {
+    #[default]
+    #[serde(rename = "1.0")]
     V1,
+    #[serde(rename = "0.3")]
     V03,
 }
 

@@ -2,10 +2,10 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::protojson::{integer, or_default};
+use super::push::PushConfig;
 use super::{A2aError, Message, Role, Task, TaskState};
 use crate::time::Timestamp;
 
@@ -30,7 +30,7 @@ pub struct SendConfiguration {
     #[serde(alias = "return_immediately", deserialize_with = "or_default")]
     pub return_immediately: bool,
     #[serde(alias = "task_push_notification_config")]
-    pub task_push_notification_config: Option<IgnoredAny>,
+    pub task_push_notification_config: Option<PushConfig>,
 }
 
 impl SendRequest {
@@ -60,10 +60,7 @@ impl SendRequest {
         if !(1..=MAX_PARTS).contains(&message.parts.len()) {
             return Err(A2aError::params("message.parts", format!("needs 1 to {MAX_PARTS} parts")));
         }
-        match self.configuration.task_push_notification_config {
-            Some(_) => Err(A2aError::PushNotSupported),
-            None => Ok(()),
-        }
+        Ok(())
     }
 }
 

@@ -75,28 +75,6 @@ impl Handler<Archive> for Mirror {
     }
 }
 
-/// Soft-deletes the session's rows, also those whose events the mirror had yet to read.
-#[derive(Message)]
-#[rtype("Result<(), MirrorError>")]
-pub struct Forget {
-    pub session_id: String,
-}
-
-impl Handler<Forget> for Mirror {
-    type Result = ResponseFuture<Result<(), MirrorError>>;
-
-    fn handle(&mut self, Forget { session_id }: Forget, _: &mut Context<Self>) -> Self::Result {
-        let copier = self.0.clone();
-        Box::pin(async move {
-            let mut copier = copier.lock().await;
-            copier.catch_up().await?;
-            copier
-                .with_link(async |link, _| link.db.forget(&stored_session_id(&session_id)).await)
-                .await
-        })
-    }
-}
-
 struct Copier {
     journal: JournalStore,
     config: Arc<Config>,
@@ -134,6 +112,10 @@ impl Worker for Copier {
                     journal.read(Sink::Mirror, link.cursor, head, Timestamp(i64::MAX)).await?;
                 link.copy(journal, &stretch.entries, stretch.end).await?;
                 journal.save_cursor(Sink::Mirror, link.cursor).await?;
+            }
+            for (session_id, due) in journal.deletions_due(link.cursor).await? {
+                link.db.forget(&stored_session_id(&session_id)).await?;
+                journal.settle_deletion(&session_id, due).await?;
             }
             Ok(link.cursor)
         };

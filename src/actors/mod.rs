@@ -2,8 +2,10 @@
 
 pub mod archiver;
 pub mod cluster;
+pub mod directory;
 pub mod exporter;
 mod feed;
+pub mod gateway;
 pub mod import;
 pub mod journal;
 pub mod launcher;
@@ -11,6 +13,8 @@ pub mod link;
 pub mod mirror;
 mod outbox;
 pub mod publisher;
+pub mod pusher;
+pub mod quota;
 pub mod registry;
 pub mod rpc;
 mod session;
@@ -34,6 +38,7 @@ pub struct Services {
     pub dsh: link::Dsh,
     pub tasks: task_store::Tasks,
     pub journal: journal::Journal,
+    pub directory: directory::Directory,
     /// With a task store in Redis or GCS.
     pub publisher: Option<publisher::Publisher>,
     pub archiver: Option<archiver::Archiver>,

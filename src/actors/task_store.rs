@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::prelude::*;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 use tracing::error;
 
 use crate::metrics::Metrics;
@@ -29,10 +29,21 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    pub fn start(store: Arc<dyn TaskStore>, metrics: Arc<Metrics>) -> Self {
+    /// `saved` gets each task once it is written.
+    pub fn start(
+        store: Arc<dyn TaskStore>,
+        metrics: Arc<Metrics>,
+        saved: mpsc::UnboundedSender<Arc<TaskRecord>>,
+    ) -> Self {
         let (waiting, unsaved) = Default::default();
-        let writer =
-            TaskWriter { store: store.clone(), metrics, waiting, committing: false, unsaved };
+        let writer = TaskWriter {
+            store: store.clone(),
+            metrics,
+            saved,
+            waiting,
+            committing: false,
+            unsaved,
+        };
         Self { writer: writer.start(), store }
     }
 
@@ -79,6 +90,7 @@ fn stopped() -> StoreError {
 struct TaskWriter {
     store: Arc<dyn TaskStore>,
     metrics: Arc<Metrics>,
+    saved: mpsc::UnboundedSender<Arc<TaskRecord>>,
     waiting: Vec<Commit>,
     committing: bool,
     unsaved: HashMap<String, Arc<TaskRecord>>,
@@ -133,6 +145,7 @@ impl TaskWriter {
                 if is_newest {
                     self.unsaved.remove(id);
                 }
+                let _ = self.saved.send(record);
             }
             // A caller's message is refused instead, and the caller keeps it.
             Err(_) if message.is_none() && is_newest => {

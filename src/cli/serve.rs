@@ -17,11 +17,14 @@ use super::storage::{self, Storage};
 use super::{logging, reload};
 use crate::actors::Services;
 use crate::actors::cluster::Keeper;
+use crate::actors::directory::Directory;
 use crate::actors::exporter::Exporter;
+use crate::actors::gateway::Gateway;
 use crate::actors::journal::Journal;
 use crate::actors::launcher::Launcher;
 use crate::actors::link::Dsh;
 use crate::actors::mirror::Mirror;
+use crate::actors::quota::Quota;
 use crate::actors::registry::{Halt, Registry};
 use crate::actors::rpc::Operations;
 use crate::actors::watcher::Watcher;
@@ -32,7 +35,7 @@ use crate::dsh::{Model, install, plugin};
 use crate::metrics::Metrics;
 use crate::net::Fetcher;
 use crate::secret::Secret;
-use crate::stores::{JournalStore, NodeStore, RelayDb};
+use crate::stores::{JournalStore, NodeStore, RelayDb, SessionStore};
 use crate::{demo, http};
 
 /// With the link's backoff, about three seconds for a dsh that is started alongside the relay.
@@ -71,9 +74,10 @@ pub async fn run(file: Option<&Path>, demo: bool) -> Result<(), StartError> {
         None
     };
     let model = await_dsh(&config, &dsh).await?;
-    let Storage { tasks, publisher, archiver, cluster } =
+    let Storage { tasks, pushes, publisher, archiver, cluster } =
         storage::open(&config, &db, &journal.store, &metrics).await?;
     let services = Services {
+        directory: Directory::new(SessionStore(db.clone()), tasks.store.clone()),
         config,
         metrics,
         dsh,
@@ -88,7 +92,15 @@ pub async fn run(file: Option<&Path>, demo: bool) -> Result<(), StartError> {
 
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let server = start_serving(listener, services, registry.clone(), settings, capture_token)?;
+    let operations = Operations {
+        registry: registry.clone(),
+        fetcher: Fetcher::new(services.config.server.allow_private_urls)?,
+        pushes,
+        quota: Quota::new(&services.config.limits),
+        streams: Arc::new(Semaphore::new(services.config.limits.open_streams)),
+        services,
+    };
+    let server = start_serving(listener, operations, settings, capture_token)?;
     let handle = server.handle();
     let mut serving = actix::spawn(server);
     let ended = loop {
@@ -144,25 +156,21 @@ async fn start_sessions(services: &Services, db: &RelayDb) -> Result<Addr<Regist
 
 fn start_serving(
     listener: TcpListener,
-    services: Services,
-    registry: Addr<Registry>,
+    operations: Operations,
     settings: watch::Receiver<Arc<Config>>,
     capture_token: Secret,
 ) -> Result<actix_web::dev::Server, StartError> {
+    let services = &operations.services;
     let (config, address) = (services.config.clone(), listener.local_addr()?);
     let mirror =
         Mirror::start(services.journal.clone(), settings.clone(), services.metrics.clone());
     Exporter::spawn(services.clone(), settings.clone());
-    let operations = Operations {
-        services,
-        registry,
-        fetcher: Fetcher::new(config.server.allow_private_urls)?,
-        streams: Arc::new(Semaphore::new(config.limits.open_streams)),
-    };
     let webhooks = Semaphore::new(config.limits.open_webhooks);
     let server = http::serve(
         listener,
         http::Shared {
+            gateway: Gateway::start(operations.clone()),
+            sockets: Arc::new(Semaphore::new(config.limits.open_sockets)),
             operations,
             mirror,
             settings,

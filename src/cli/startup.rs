@@ -16,6 +16,8 @@ use crate::dsh::{Client, DshError, Model};
 use crate::stores::{JournalError, StoreError, Target};
 
 const ACCEPT_BACKLOG: u32 = 4096;
+#[cfg(target_os = "linux")]
+const STALL_TIMEOUT_MS: u32 = 300_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -75,6 +77,9 @@ pub fn listen(config: &Config) -> Result<TcpListener, StartError> {
     let bind = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
+        // Connections inherit this. Nothing else ends one whose reader never reads again.
+        #[cfg(target_os = "linux")]
+        rustix::net::sockopt::set_tcp_user_timeout(&socket, STALL_TIMEOUT_MS)?;
         socket.bind(address)?;
         socket.listen(ACCEPT_BACKLOG)?.into_std()
     };

@@ -2,21 +2,26 @@
 
 use std::sync::Arc;
 
+use tokio::sync::mpsc;
+
+use super::startup::StartError;
 use crate::actors::archiver::{Archiver, Fence};
 use crate::actors::cluster::Cluster;
 use crate::actors::publisher::Publisher;
+use crate::actors::pusher::Pushes;
 use crate::actors::task_store::Tasks;
 use crate::config::{Config, StoreKind};
 use crate::metrics::Metrics;
+use crate::net::Notifier;
 use crate::stores::gcs::{Bucket, GcsTasks};
+use crate::stores::push::PushStore;
 use crate::stores::redis::RedisTasks;
 use crate::stores::remote::{RemoteTasks, TaskOutbox};
-use crate::stores::{
-    JournalStore, MemoryTasks, NodeStore, RelayDb, SqliteTasks, StoreError, TaskStore,
-};
+use crate::stores::{JournalStore, MemoryTasks, NodeStore, RelayDb, SqliteTasks, TaskStore};
 
 pub struct Storage {
     pub tasks: Tasks,
+    pub pushes: Pushes,
     pub publisher: Option<Publisher>,
     pub archiver: Option<Archiver>,
     pub cluster: Option<Cluster>,
@@ -28,7 +33,7 @@ pub async fn open(
     db: &RelayDb,
     journal: &JournalStore,
     metrics: &Arc<Metrics>,
-) -> Result<Storage, StoreError> {
+) -> Result<Storage, StartError> {
     let settings = &config.tasks;
     let cluster = match config.cluster.is_on() {
         true => Some(Cluster::new(&config.cluster, &journal.id, &NodeStore(db.clone())).await?),
@@ -52,8 +57,13 @@ pub async fn open(
         let (bucket, fence) = (Bucket::new(&settings.gcs)?, fence(cluster.clone()));
         Archiver::start(bucket, config.clone(), journal.clone(), metrics.clone(), fence)
     });
-    let tasks = Tasks::start(store, metrics.clone());
-    Ok(Storage { tasks, publisher, archiver: archiver.transpose()?, cluster })
+    let (on_save, saved) = mpsc::unbounded_channel();
+    let tasks = Tasks::start(store, metrics.clone(), on_save);
+    let notifier = Notifier::new(config.server.allow_private_urls)?;
+    let pushes =
+        Pushes::start(PushStore(db.clone()), notifier, (tasks.clone(), saved), metrics.clone())
+            .await?;
+    Ok(Storage { tasks, pushes, publisher, archiver: archiver.transpose()?, cluster })
 }
 
 /// A node whose contexts were released must not overwrite their archives.

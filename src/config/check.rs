@@ -56,6 +56,10 @@ impl Config {
             ("limits.open_streams", self.limits.open_streams),
             ("limits.open_webhooks", self.limits.open_webhooks),
             ("limits.live_sessions", self.limits.live_sessions),
+            ("limits.requests_per_minute", self.limits.requests_per_minute as usize),
+            ("limits.running_tasks", self.limits.running_tasks),
+            ("limits.open_sockets", self.limits.open_sockets),
+            ("limits.socket_buffer_bytes", self.limits.socket_buffer_bytes),
         ] {
             require((1..=1 << 30).contains(&limit), key, "must be 1 to 1073741824")?;
         }

@@ -4,32 +4,26 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::header::{CONTENT_TYPE, COOKIE, HeaderValue, SET_COOKIE};
+use reqwest::header::{CONTENT_TYPE, COOKIE, HeaderMap, HeaderValue, SET_COOKIE};
 use reqwest::{RequestBuilder, StatusCode};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tokio_tungstenite::tungstenite::client::IntoClientRequest;
-use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
-use tokio_tungstenite::{MaybeTlsStream, WebSocketStream};
 use url::Url;
 
 use super::event::Goal;
 use super::frames::{LogEnd, Page, Record, Summary};
 use super::request::Verdict;
-use super::{Address, DshError, Refusal};
+use super::socket::{self, Socket};
+use super::{Address, DshError, Outcome, Refusal};
 use crate::a2a::protojson::Base64;
 use crate::json::mend_surrogates;
 use crate::secret::Secret;
 use crate::text::root_cause;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub const UPLOAD: &str = "session/uploadFileBinary";
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
-/// One event holds a whole answer with the time of each delta, and a snapshot holds several.
-const MAX_FRAME_BYTES: usize = 256 << 20;
-
-pub type Socket = WebSocketStream<MaybeTlsStream<tokio::net::TcpStream>>;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
@@ -55,12 +49,6 @@ pub struct Model {
 #[derive(Deserialize)]
 struct Reply {
     result: Outcome,
-}
-
-#[derive(Deserialize)]
-struct Outcome {
-    value: Option<Box<RawValue>>,
-    error: Option<Refusal>,
 }
 
 #[derive(Deserialize)]
@@ -123,16 +111,9 @@ impl Client {
     }
 
     pub async fn open_socket(&self) -> Result<Socket, DshError> {
-        let url = format!("{}/api/remote.mux", self.base.replacen("http", "ws", 1));
-        let mut request = url.into_client_request().map_err(|error| self.unreachable(&error))?;
-        request.headers_mut().insert(COOKIE, self.cookie.clone());
-        let limits = WebSocketConfig::default()
-            .max_message_size(Some(MAX_FRAME_BYTES))
-            .max_frame_size(Some(MAX_FRAME_BYTES));
-        let connecting = tokio_tungstenite::connect_async_with_config(request, Some(limits), true);
-        let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await;
-        let connected = connected.map_err(|error| self.unreachable(&error))?;
-        Ok(connected.map_err(|error| self.unreachable(&error))?.0)
+        let dialed =
+            socket::dial(&self.base, HeaderMap::from_iter([(COOKIE, self.cookie.clone())]));
+        dialed.await.map_err(|cause| self.lost(cause))
     }
 
     pub async fn create_session(&self, id: &str, cwd: &Path, preset: &str) -> Result<(), DshError> {
@@ -174,11 +155,20 @@ impl Client {
         struct Receipt {
             receipt_id: String,
         }
-        let method = "session/uploadFileBinary";
-        let request = self.post(method).query(&[("sessionId", session_id), ("name", name)]);
-        let request = request.header(CONTENT_TYPE, "application/octet-stream").body(bytes);
-        let outcome: Outcome = self.read(method, request).await?;
-        outcome.into_value(method).map(|receipt: Receipt| receipt.receipt_id)
+        let outcome: Outcome = self.send_file(session_id, name, bytes).await?;
+        outcome.into_value(UPLOAD).map(|receipt: Receipt| receipt.receipt_id)
+    }
+
+    /// Returns dsh's whole answer, whether it took the file or not.
+    pub async fn send_file<T: DeserializeOwned>(
+        &self,
+        session_id: &str,
+        name: &str,
+        bytes: Bytes,
+    ) -> Result<T, DshError> {
+        let request = self.post(UPLOAD).query(&[("sessionId", session_id), ("name", name)]);
+        self.read(UPLOAD, request.header(CONTENT_TYPE, "application/octet-stream").body(bytes))
+            .await
     }
 
     pub async fn cancel_turn(&self, session_id: &str) -> Result<(), DshError> {
@@ -253,6 +243,15 @@ impl Client {
         self.call("session/list", json!({ "_request": {} })).await.map(|list: List| list.items)
     }
 
+    /// Does not wake the agent.
+    pub async fn has_session(&self, session_id: &str) -> Result<bool, DshError> {
+        let args = json!({ "request": { "sessionId": session_id } });
+        match self.call::<Option<IgnoredAny>>("session/projections", args).await {
+            Err(error) if error.is_not_found() => Ok(false),
+            found => Ok(found?.is_some()),
+        }
+    }
+
     /// `None` for an empty log. Does not wake the agent.
     pub async fn last_seq(&self, session_id: &str) -> Result<Option<u64>, DshError> {
         let args = json!({ "request": { "sessionId": session_id } });
@@ -309,12 +308,20 @@ impl Client {
         self.call::<IgnoredAny>(method, args).await.map(drop)
     }
 
-    async fn call<T: DeserializeOwned>(&self, method: &str, args: Value) -> Result<T, DshError> {
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        args: Value,
+    ) -> Result<T, DshError> {
+        self.exchange(method, args).await?.into_value(method)
+    }
+
+    /// Returns dsh's result as it is, whether that is a value or a refusal.
+    pub async fn exchange(&self, method: &str, args: Value) -> Result<Outcome, DshError> {
         let body = json!({
             "type": "client-request", "rpcId": "relay", "method": method, "payload": { "args": args },
         });
-        let reply: Reply = self.read(method, self.post(method).json(&body)).await?;
-        reply.result.into_value(method)
+        self.read(method, self.post(method).json(&body)).await.map(|reply: Reply| reply.result)
     }
 
     fn post(&self, method: &str) -> RequestBuilder {
@@ -352,15 +359,5 @@ impl Client {
 
     fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> DshError {
         self.lost(root_cause(error))
-    }
-}
-
-impl Outcome {
-    fn into_value<T: DeserializeOwned>(self, method: &str) -> Result<T, DshError> {
-        if let Some(refusal) = self.error {
-            return Err(refusal.into());
-        }
-        serde_json::from_str(self.value.as_deref().map_or("null", RawValue::get))
-            .map_err(|error| DshError::Protocol(format!("{method}: {error}")))
     }
 }

@@ -13,7 +13,8 @@ pub enum ClientFrame<'a, Args> {
     Cancel { stream_id: &'a str },
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(expecting = "an object with args")]
 pub struct Payload<Args> {
     pub args: Args,
 }

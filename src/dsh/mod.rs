@@ -5,14 +5,17 @@ pub mod event;
 pub mod frames;
 pub mod install;
 pub mod log;
+mod outcome;
 pub mod plugin;
 pub mod process;
 pub mod request;
 pub mod sign_in;
+pub mod socket;
 
 use serde::{Deserialize, Serialize};
 
-pub use client::{Client, Model, PromptBlock, PromptMode, Socket};
+pub use client::{Client, Model, PromptBlock, PromptMode, UPLOAD};
+pub use outcome::Outcome;
 
 /// dsh breaks its protocol between releases, so the relay supports exactly one.
 pub const SUPPORTED_VERSION: &str = "0.2.1-rc.2";
@@ -58,6 +61,13 @@ impl DshError {
 pub struct Refusal {
     pub code: String,
     pub message: String,
+}
+
+impl Refusal {
+    /// dsh's clients expect `details`.
+    pub fn on_the_wire(&self) -> serde_json::Value {
+        serde_json::json!({ "code": self.code, "message": self.message, "details": {} })
+    }
 }
 
 /// How a session is named in `session/follow` and `session/page`.

@@ -113,7 +113,7 @@ pub struct Choice {
 }
 
 /// The value that settles a request.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Verdict {
     Approval(Decision),

@@ -1,10 +1,11 @@
 //! Bearer tokens.
 
 use actix_web::http::StatusCode;
-use actix_web::http::header::{HeaderValue, WWW_AUTHENTICATE};
+use actix_web::http::header::{HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
 use actix_web::{HttpRequest, HttpResponse, ResponseError};
 
 use super::{Shared, header, refusal};
+use crate::actors::quota::TooFast;
 use crate::auth::{Caller, identify, same_secret};
 use crate::config::Role;
 
@@ -16,6 +17,8 @@ pub enum Denied {
     Role(Role),
     #[error("this is not the node that was meant, or cluster.secret differs")]
     Stranger,
+    #[error(transparent)]
+    TooFast(#[from] TooFast),
 }
 
 impl ResponseError for Denied {
@@ -24,15 +27,26 @@ impl ResponseError for Denied {
             Self::Unknown => StatusCode::UNAUTHORIZED,
             Self::Role(_) => StatusCode::FORBIDDEN,
             Self::Stranger => StatusCode::MISDIRECTED_REQUEST,
+            Self::TooFast(_) => StatusCode::TOO_MANY_REQUESTS,
         }
     }
 
     fn error_response(&self) -> HttpResponse {
-        let mut response = refusal(self.status_code(), &self.to_string());
-        if let Self::Unknown = self {
-            let challenge = HeaderValue::from_static("Bearer realm=\"dsh-relay\"");
-            response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
-        }
+        self.with_headers(refusal(self.status_code(), &self.to_string()))
+    }
+}
+
+impl Denied {
+    /// Adds what tells a client how to get in.
+    pub fn with_headers(&self, mut response: HttpResponse) -> HttpResponse {
+        let (name, value) = match self {
+            Self::Unknown => {
+                (WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"dsh-relay\""))
+            }
+            Self::TooFast(TooFast { wait }) => (RETRY_AFTER, (wait.as_secs() + 1).into()),
+            Self::Role(_) | Self::Stranger => return response,
+        };
+        response.headers_mut().insert(name, value);
         response
     }
 }
@@ -43,10 +57,24 @@ impl Shared {
     }
 
     pub(super) fn admit(&self, request: &HttpRequest, role: Role) -> Result<Caller, Denied> {
+        self.admit_holder(request, bearer(request), role)
+    }
+
+    /// A request that another node passes on has been counted there.
+    pub(super) fn admit_holder(
+        &self,
+        request: &HttpRequest,
+        token: Option<&str>,
+        role: Role,
+    ) -> Result<Caller, Denied> {
         let caller = match self.visit(request) {
             Some(visit) => visit?.caller,
-            None => identify(&self.settings.borrow().auth.tokens, bearer(request))
-                .ok_or(Denied::Unknown)?,
+            None => {
+                let caller =
+                    identify(&self.settings.borrow().auth.tokens, token).ok_or(Denied::Unknown)?;
+                self.operations.quota.count_request(&caller)?;
+                caller
+            }
         };
         if caller.has(role) { Ok(caller) } else { Err(Denied::Role(role)) }
     }
@@ -58,7 +86,7 @@ impl Shared {
     }
 }
 
-fn bearer(request: &HttpRequest) -> Option<&str> {
+pub fn bearer(request: &HttpRequest) -> Option<&str> {
     let (scheme, token) = header(request, "authorization")?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }

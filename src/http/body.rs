@@ -1,5 +1,6 @@
 //! Reads a request's body, up to a limit.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use actix_web::{HttpRequest, web};
@@ -16,6 +17,8 @@ pub enum BodyError {
     TooLarge(usize),
     #[error("the body could not be read: {0}")]
     Broken(String),
+    #[error("the body is not UTF-8")]
+    NotText,
 }
 
 pub async fn read(
@@ -32,4 +35,8 @@ pub async fn read(
     let read = read.map_err(|_| BodyError::Broken(format!("it took more than {TIMEOUT:?}")))?;
     read.map_err(|_| BodyError::TooLarge(limit))?
         .map_err(|error| BodyError::Broken(error.to_string()))
+}
+
+pub fn as_text(body: &[u8]) -> Result<Cow<'_, str>, BodyError> {
+    crate::text::decode(body).ok_or(BodyError::NotText)
 }

@@ -11,7 +11,7 @@ use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
 use super::access::Denied;
-use super::{Shared, header, origin};
+use super::{Shared, header};
 use crate::a2a::{A2aError, Version};
 use crate::actors::cluster::Peer;
 use crate::actors::rpc::{Claimed, Owner, Place};
@@ -37,7 +37,8 @@ pub struct Visit {
     /// The node that it is meant for. Another may have taken over the address.
     node: String,
     pub caller: Caller,
-    pub host: String,
+    /// Where the caller reached the cluster.
+    pub url: String,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -88,9 +89,9 @@ impl Shared {
         &self,
         peer: &Peer,
         caller: &Caller,
-        host: String,
+        url: String,
     ) -> [(&'static str, String); 2] {
-        let visit = Visit { node: peer.id.clone(), caller: caller.clone(), host };
+        let visit = Visit { node: peer.id.clone(), caller: caller.clone(), url };
         let visit = URL_SAFE_NO_PAD.encode(serde_json::to_vec(&visit).unwrap_or_default());
         [(SECRET_HEADER, self.config().cluster.secret.expose().to_owned()), (VISIT_HEADER, visit)]
     }
@@ -134,7 +135,7 @@ impl Shared {
         let kept = REQUEST_HEADERS
             .into_iter()
             .filter_map(|name| Some((name, header(request, name)?.to_owned())));
-        for (name, value) in kept.chain(self.credentials(peer, caller, origin::host(request))) {
+        for (name, value) in kept.chain(self.credentials(peer, caller, self.own_url(request))) {
             passed = passed.header(name, value);
         }
         self.operations.services.metrics.cluster_forwards.inc();

@@ -8,9 +8,12 @@ mod card;
 mod cluster;
 mod files;
 mod forward;
+mod gateway;
 mod health;
 mod jsonrpc;
 mod origin;
+mod rest;
+mod socket;
 mod spans;
 mod sse;
 mod webhooks;
@@ -25,10 +28,11 @@ use actix_web::http::StatusCode;
 use actix_web::http::header::RETRY_AFTER;
 use actix_web::middleware::from_fn;
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
-use serde::Serialize;
 use tokio::sync::{Semaphore, watch};
 use tracing_actix_web::TracingLogger;
 
+use crate::a2a::HttpError;
+use crate::actors::gateway::Gateway;
 use crate::actors::mirror::Mirror;
 use crate::actors::rpc::{A2aRpc, Operations};
 use crate::config::{Config, Style};
@@ -41,11 +45,14 @@ const SHUTDOWN_SECONDS: u64 = 5;
 /// What the handlers of every worker share.
 pub struct Shared {
     pub operations: Operations,
+    pub gateway: Gateway,
     pub mirror: Addr<Mirror>,
     /// With the tokens and the sinks as last reloaded.
     pub settings: watch::Receiver<Arc<Config>>,
     /// One permit for each webhook in progress.
     pub webhooks: Semaphore,
+    /// One permit for each browser's socket.
+    pub sockets: Arc<Semaphore>,
     /// What the plugin in a launched dsh signs in with.
     pub capture_token: Secret,
     /// For requests to other nodes.
@@ -57,18 +64,17 @@ impl Shared {
         &self.operations.services.config
     }
 
-    /// The URL of the A2A routes as this caller can reach them. It is never a wildcard address.
-    fn a2a_url(&self, request: &HttpRequest) -> String {
-        let Config { a2a, server, .. } = self.config();
-        let host = || {
-            self.visit(request)
-                .and_then(Result::ok)
-                .map_or_else(|| origin::host(request), |visit| visit.host)
-        };
-        match server.public_url.as_str() {
-            "" => format!("http://{}{}", host(), a2a.base_path),
-            public => format!("{public}{}", a2a.base_path),
+    /// The relay's URL as this caller can reach it.
+    fn own_url(&self, request: &HttpRequest) -> String {
+        match (self.config().server.public_url.as_str(), self.visit(request)) {
+            ("", Some(Ok(visit))) => visit.url,
+            ("", _) => origin::url(request),
+            (public, _) => public.to_owned(),
         }
+    }
+
+    fn a2a_url(&self, request: &HttpRequest) -> String {
+        self.own_url(request) + &self.config().a2a.base_path
     }
 }
 
@@ -96,6 +102,13 @@ fn add_routes(routes: &mut web::ServiceConfig, config: &Config) {
         .service(
             web::resource(format!("{base}/files/{{task}}/{{artifact}}/{{name}}")).get(files::get),
         )
+        .service(web::resource(format!("{base}{}/{{operation:.*}}", rest::PATH)).to(rest::any))
+        .service(
+            web::resource(format!("{}/api/remote.mux", gateway::PATH)).get(gateway::streams::get),
+        )
+        .service(
+            web::resource(format!("{}/api/{{method:.*}}", gateway::PATH)).to(gateway::calls::any),
+        )
         .service(web::resource("/webhooks/dsh").post(webhooks::post))
         .service(web::resource("/admin/backfill").post(admin::backfill))
         .service(web::resource("/admin/sessions/{id}/archive").post(admin::archive))
@@ -122,29 +135,8 @@ async fn no_route(request: HttpRequest, shared: web::Data<Shared>) -> HttpRespon
     refusal(StatusCode::NOT_FOUND, &message)
 }
 
-/// An error outside JSON-RPC, in the form that A2A's HTTP binding gives them.
 fn refusal(status: StatusCode, message: &str) -> HttpResponse {
-    #[derive(Serialize)]
-    struct Body<'a> {
-        error: Problem<'a>,
-    }
-    #[derive(Serialize)]
-    struct Problem<'a> {
-        code: u16,
-        status: &'static str,
-        message: &'a str,
-    }
-    let name = match status {
-        StatusCode::UNAUTHORIZED => "UNAUTHENTICATED",
-        StatusCode::FORBIDDEN => "PERMISSION_DENIED",
-        StatusCode::NOT_FOUND => "NOT_FOUND",
-        StatusCode::CONFLICT | StatusCode::MISDIRECTED_REQUEST => "FAILED_PRECONDITION",
-        StatusCode::TOO_MANY_REQUESTS => "RESOURCE_EXHAUSTED",
-        StatusCode::SERVICE_UNAVAILABLE => "UNAVAILABLE",
-        _ => "INVALID_ARGUMENT",
-    };
-    HttpResponse::build(status)
-        .json(Body { error: Problem { code: status.as_u16(), status: name, message } })
+    HttpResponse::build(status).json(HttpError::new(status.as_u16(), message, Vec::new()))
 }
 
 fn unavailable(error: impl ToString) -> HttpResponse {

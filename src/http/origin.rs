@@ -49,9 +49,21 @@ pub async fn guard(
 }
 
 /// The name and port that the caller used. Forwarding headers are not trusted: a page can set them.
-pub fn host(request: &HttpRequest) -> String {
+fn host(request: &HttpRequest) -> String {
     let named = request.uri().authority().map(Authority::as_str).or(header(request, "host"));
     named.map_or_else(|| request.app_config().local_addr().to_string(), str::to_owned)
+}
+
+/// The relay's URL as the caller used it, but never with a wildcard address.
+pub fn url(request: &HttpRequest) -> String {
+    let host = host(request);
+    let reachable = [("0.0.0.0:", "127.0.0.1:"), ("[::]:", "[::1]:")].iter().find_map(
+        |(wildcard, loopback)| Some(format!("{loopback}{}", host.strip_prefix(wildcard)?)),
+    );
+    // Unlike a forwarded host, this cannot send anyone's token elsewhere.
+    let is_secure =
+        header(request, "x-forwarded-proto").is_some_and(|scheme| scheme.starts_with("https"));
+    format!("{}://{}", if is_secure { "https" } else { "http" }, reachable.unwrap_or(host))
 }
 
 fn check(request: &HttpRequest, shared: &Shared) -> Result<(), &'static str> {

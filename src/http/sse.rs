@@ -6,11 +6,11 @@ use actix_web::http::header::CACHE_CONTROL;
 use actix_web::{HttpResponse, HttpResponseBuilder};
 use bytes::Bytes;
 
-use crate::a2a::jsonrpc::Responder;
-use crate::a2a::{Metadata, StreamEvent, Version};
+use crate::a2a::{Binding, Metadata, Responder, StreamEvent, Version};
 use crate::actors::rpc::{OpenStream, cut_off};
 use crate::actors::stream::Frame;
 
+pub const ERROR_EVENT: &str = "event: error\n";
 pub const NO_PROXY_BUFFER: (&str, &str) = ("X-Accel-Buffering", "no");
 
 pub fn respond(stream: OpenStream, responder: Responder) -> HttpResponse {
@@ -43,6 +43,9 @@ pub fn respond(stream: OpenStream, responder: Responder) -> HttpResponse {
                     ends
                 }
                 None => {
+                    if responder.binding == Binding::Rest {
+                        chunk.extend_from_slice(ERROR_EVENT.as_bytes());
+                    }
                     push(&mut chunk, &responder.error(&cut_off(&heading.task_id)));
                     true
                 }

@@ -19,7 +19,6 @@ use crate::auth::Caller;
 use crate::config::{Config, Role};
 use crate::journal::Batch;
 use crate::journal::webhook::{self, BadBatch};
-use crate::text;
 use crate::trace::Masker;
 
 #[derive(Debug, thiserror::Error)]
@@ -30,8 +29,6 @@ enum IntakeError {
     Gzip(std::io::Error),
     #[error("Content-Encoding must be gzip, or absent")]
     Encoding,
-    #[error("the body is not UTF-8")]
-    Text,
     #[error(transparent)]
     Batch(#[from] BadBatch),
     #[error("too many webhooks are in progress (limits.open_webhooks)")]
@@ -178,5 +175,5 @@ fn decode(mut bytes: Bytes, gzipped: bool, config: &Config) -> Result<Vec<Batch>
         return Err(BodyError::TooLarge(limit).into());
     }
     let masker = config.exports_traces().then(|| Masker::new(config).ok()).flatten();
-    Ok(webhook::parse(&text::decode(&bytes).ok_or(IntakeError::Text)?, masker.as_ref())?)
+    Ok(webhook::parse(&body::as_text(&bytes)?, masker.as_ref())?)
 }

@@ -26,6 +26,17 @@ struct Tables {
 }
 
 impl Tables {
+    fn add_context(&mut self, context: &Context) -> bool {
+        let id = (context.owner.clone(), context.id.clone());
+        let is_new = !self.contexts.contains_key(&id)
+            && !self.session_owners.contains_key(&context.session_id);
+        if is_new {
+            self.contexts.insert(id, context.clone());
+            self.session_owners.insert(context.session_id.clone(), context.owner.clone());
+        }
+        is_new
+    }
+
     fn apply(&mut self, Write { record, message }: &Write) -> Written {
         let TaskRecord { context, task, .. } = &**record;
         let stands = |old: &Arc<TaskRecord>| {
@@ -44,12 +55,8 @@ impl Tables {
                 .insert(id, SeenMessage { task_id: task.id.clone(), digest: key.digest.clone() });
         }
         if !is_late {
-            let id = (context.owner.clone(), context.id.clone());
             if message.is_some() {
-                self.contexts.entry(id).or_insert_with(|| context.clone());
-                self.session_owners
-                    .entry(context.session_id.clone())
-                    .or_insert_with(|| context.owner.clone());
+                self.add_context(context);
             }
             self.tasks.insert(task.id.clone(), record.clone());
             let unfinished = self.unfinished.entry(context.session_id.clone()).or_default();
@@ -114,12 +121,28 @@ impl TaskStore for MemoryTasks {
             .collect())
     }
 
+    async fn count_unfinished(&self, owner: &str) -> Result<usize, StoreError> {
+        let tables = self.0.lock().await;
+        let records = tables.unfinished.values().flatten().filter_map(|id| tables.tasks.get(id));
+        Ok(records.filter(|record| record.context.owner == owner).count())
+    }
+
     async fn context(&self, owner: &str, context_id: &str) -> Result<Option<Context>, StoreError> {
         Ok(self.0.lock().await.contexts.get(&(owner.to_owned(), context_id.to_owned())).cloned())
     }
 
     async fn session_owner(&self, session_id: &str) -> Result<Option<String>, StoreError> {
         Ok(self.0.lock().await.session_owners.get(session_id).cloned())
+    }
+
+    async fn sessions_of(&self, owner: &str) -> Result<Vec<String>, StoreError> {
+        let tables = self.0.lock().await;
+        let owned = tables.session_owners.iter().filter(|(_, known)| *known == owner);
+        Ok(owned.map(|(session_id, _)| session_id.clone()).collect())
+    }
+
+    async fn add_context(&self, context: &Context) -> Result<bool, StoreError> {
+        Ok(self.0.lock().await.add_context(context))
     }
 
     async fn message(

@@ -5,9 +5,11 @@ mod journal;
 mod memory;
 mod mirror;
 mod node;
+pub mod push;
 pub mod redis;
 mod relay_db;
 pub mod remote;
+mod sessions;
 mod sqlite;
 #[cfg(test)]
 mod tests;
@@ -24,6 +26,7 @@ pub use memory::MemoryTasks;
 pub use mirror::{MirrorDb, MirrorError, SessionChanges, Target};
 pub use node::NodeStore;
 pub use relay_db::RelayDb;
+pub use sessions::SessionStore;
 pub use sqlite::SqliteTasks;
 
 /// Holds only a description, since one failure is reported to every write of its batch.
@@ -104,9 +107,16 @@ pub trait TaskStore: Send + Sync {
 
     async fn unfinished(&self, session_id: &str) -> Result<Vec<TaskRecord>, StoreError>;
 
+    async fn count_unfinished(&self, owner: &str) -> Result<usize, StoreError>;
+
     async fn context(&self, owner: &str, context_id: &str) -> Result<Option<Context>, StoreError>;
 
     async fn session_owner(&self, session_id: &str) -> Result<Option<String>, StoreError>;
+
+    async fn sessions_of(&self, owner: &str) -> Result<Vec<String>, StoreError>;
+
+    /// Stores a context that has no task. False if its session or its id is taken.
+    async fn add_context(&self, context: &Context) -> Result<bool, StoreError>;
 
     async fn message(
         &self,

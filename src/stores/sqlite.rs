@@ -66,6 +66,14 @@ impl TaskStore for SqliteTasks {
         parse(query.bind(session_id).fetch_all(&self.db.readers).await?)
     }
 
+    async fn count_unfinished(&self, owner: &str) -> Result<usize, StoreError> {
+        let query = sqlx::query_scalar(
+            "SELECT count(*) FROM tasks INDEXED BY tasks_unfinished_by_owner WHERE unfinished = 1 AND owner = ?",
+        );
+        let count: u32 = query.bind(owner).fetch_one(&self.db.readers).await?;
+        Ok(count as usize)
+    }
+
     async fn context(&self, owner: &str, context_id: &str) -> Result<Option<Context>, StoreError> {
         let query = sqlx::query_as(
             "SELECT session_id, workspace FROM contexts WHERE owner = ? AND context_id = ?",
@@ -83,6 +91,15 @@ impl TaskStore for SqliteTasks {
     async fn session_owner(&self, session_id: &str) -> Result<Option<String>, StoreError> {
         let query = sqlx::query_scalar("SELECT owner FROM contexts WHERE session_id = ?");
         Ok(query.bind(session_id).fetch_optional(&self.db.readers).await?)
+    }
+
+    async fn sessions_of(&self, owner: &str) -> Result<Vec<String>, StoreError> {
+        let query = sqlx::query_scalar("SELECT session_id FROM contexts WHERE owner = ?");
+        Ok(query.bind(owner).fetch_all(&self.db.readers).await?)
+    }
+
+    async fn add_context(&self, context: &Context) -> Result<bool, StoreError> {
+        add_context(&self.db.writer, context).await
     }
 
     async fn message(
@@ -114,13 +131,7 @@ async fn apply(db: &mut SqliteConnection, write: &Write) -> Result<Written, Stor
         }
     }
     if write.message.is_some() {
-        sqlx::query("INSERT OR IGNORE INTO contexts VALUES (?, ?, ?, ?)")
-            .bind(&context.session_id)
-            .bind(&context.owner)
-            .bind(&context.id)
-            .bind(context.workspace.to_string_lossy())
-            .execute(&mut *db)
-            .await?;
+        add_context(&mut *db, context).await?;
     }
     // 3, 4, 5 and 7 are the terminal states.
     let upsert = sqlx::query(
@@ -146,6 +157,15 @@ async fn apply(db: &mut SqliteConnection, write: &Write) -> Result<Written, Stor
     let release = sqlx::query("DELETE FROM messages WHERE owner = ? AND message_id = ?");
     release.bind(&context.owner).bind(&key.message_id).execute(db).await?;
     Ok(Written::Overtaken)
+}
+
+async fn add_context(
+    db: impl sqlx::SqliteExecutor<'_>,
+    context: &Context,
+) -> Result<bool, StoreError> {
+    let insert = sqlx::query("INSERT OR IGNORE INTO contexts VALUES (?, ?, ?, ?)");
+    let insert = insert.bind(&context.session_id).bind(&context.owner).bind(&context.id);
+    Ok(insert.bind(context.workspace.to_string_lossy()).execute(db).await?.rows_affected() > 0)
 }
 
 fn filtered(select: &'static str, query: &Query) -> QueryBuilder<Sqlite> {

@@ -9,6 +9,7 @@ mod conversation;
 mod effect;
 mod entry;
 mod fold;
+mod news;
 mod outcome;
 pub mod prompt;
 mod record;
@@ -22,5 +23,8 @@ mod update;
 pub use backlog::Backlog;
 pub use conversation::{Conversation, Incoming, Opening, Origin};
 pub use effect::{Admission, Call, Effect, Presentation, Prompt, Restored, Start};
-pub use record::{ANSWER_ID, Context, MessageKey, TaskRecord, task_of_request};
+pub use news::Told;
+pub use record::{
+    ANSWER_ID, Context, MessageKey, REQUEST_PREFIX, TaskRecord, is_plain_id, task_of_request,
+};
 pub use update::{Heading, Update};

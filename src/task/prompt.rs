@@ -74,20 +74,17 @@ impl Piece {
         }
         Ok(Self::File { label, name: text::file_name(name), data: Base64(bytes) })
     }
+}
 
-    /// The sessions that dsh would paste into the conversation, unasked, on seeing this text.
-    pub fn session_references(&self) -> Vec<String> {
-        let Self::Text(text) = self else { return Vec::new() };
-        let decode = |after_scheme: &str| {
-            let mut runs =
-                after_scheme.split(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_');
-            serde_json::from_slice(&URL_SAFE_NO_PAD.decode(runs.next()?).ok()?).ok()
-        };
-        const SCHEME: &str = "dsh-session:";
-        text.match_indices(SCHEME)
-            .filter_map(|(at, _)| decode(&text[at + SCHEME.len()..]))
-            .collect()
-    }
+/// The sessions that dsh would paste into the conversation, unasked, on seeing this text.
+pub fn session_references(text: &str) -> Vec<String> {
+    let decode = |after_scheme: &str| {
+        let mut runs =
+            after_scheme.split(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_');
+        serde_json::from_slice(&URL_SAFE_NO_PAD.decode(runs.next()?).ok()?).ok()
+    };
+    const SCHEME: &str = "dsh-session:";
+    text.match_indices(SCHEME).filter_map(|(at, _)| decode(&text[at + SCHEME.len()..])).collect()
 }
 
 #[cfg(test)]
@@ -97,7 +94,7 @@ mod tests {
     #[test]
     fn references_are_found_bare_and_in_links() {
         let text = "see dsh-session:ImEi, @[x](dsh-session:ImJjIg) and dsh-session:nonsense";
-        assert_eq!(Piece::Text(text.into()).session_references(), ["a", "bc"]);
+        assert_eq!(session_references(text), ["a", "bc"]);
     }
 
     #[test]

@@ -15,7 +15,7 @@ use crate::time::Timestamp;
 /// The id and name of the artifact that holds the answer's text.
 pub const ANSWER_ID: &str = "answer";
 /// Begins every `requestId` that the relay makes. The task's id follows.
-pub(super) const REQUEST_PREFIX: &str = "relay:";
+pub const REQUEST_PREFIX: &str = "relay:";
 
 /// The task that a `requestId` of the relay's was made for.
 pub fn task_of_request(request_id: &str) -> Option<&str> {
@@ -135,4 +135,10 @@ impl MessageKey {
         let digest = hex::encode(Sha256::digest(content.to_string()));
         Self { message_id: message.message_id.clone(), digest }
     }
+}
+
+/// Whether a caller may choose `id` as the id of a dsh session, and so as the name of a folder.
+pub fn is_plain_id(id: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
+    (1..=100).contains(&id.len()) && id.bytes().all(is_plain)
 }

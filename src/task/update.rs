@@ -194,7 +194,12 @@ impl Heading {
         )
     }
 
-    fn artifact(&self, artifact: Artifact, append: bool, last_chunk: bool) -> StreamEvent {
+    pub(super) fn artifact(
+        &self,
+        artifact: Artifact,
+        append: bool,
+        last_chunk: bool,
+    ) -> StreamEvent {
         let (task_id, context_id) = (self.task_id.clone(), self.context_id.clone());
         StreamEvent::ArtifactUpdate(ArtifactUpdate {
             task_id,

@@ -151,7 +151,10 @@ impl Fold<'_> {
                     .map_or_else(|| derive_id(16, &turn.opened.id), |(trace, _)| trace.to_owned()),
                 session_id,
                 task_id: task.map(|task| task.id.clone()),
-                user: task.map(|task| task.owner.clone()).filter(|owner| !owner.is_empty()),
+                user: task
+                    .map(|task| task.owner.clone())
+                    .or(self.state.owner.clone())
+                    .filter(|owner| !owner.is_empty()),
                 joined: caller.is_some(),
             };
             let under = turn.under.as_ref();

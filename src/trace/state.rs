@@ -18,6 +18,8 @@ pub struct State {
     pub(super) recent: VecDeque<(i64, i64, Place)>,
     /// The task of the latest turn, which a turn that dsh opens by itself continues.
     pub(super) task: Option<TaskInfo>,
+    /// The caller who owns the session, for turns that are no task's.
+    pub owner: Option<String>,
     /// The model settings of the latest `request/header`, and how many tools it offered.
     pub(super) settings: Value,
     pub(super) tool_count: usize,

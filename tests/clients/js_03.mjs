@@ -1,4 +1,4 @@
-// The official JavaScript client for A2A 0.3, with its default settings. Usage: js_03.mjs URL
+// The official JavaScript client for A2A 0.3, with its default settings. Usage: js_03.mjs URL PUSH_URL
 
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
@@ -23,6 +23,10 @@ assert.equal(chunks.map((chunk) => chunk.artifact.parts[0].text).join(''), 'w0 w
 assert.deepEqual([events.at(-1).status.state, events.at(-1).final], ['completed', true]);
 assert.equal((await client.getTask({ id: events[0].id })).artifacts[0].parts[0].text, 'w0 w1 w2 ');
 assert.equal((await client.sendMessage(request('hi'))).artifacts[0].parts[0].text, 'echo: hi');
+
+const config = { taskId: events[0].id, pushNotificationConfig: { id: 'p', url: process.argv[3] } };
+assert.deepEqual(await client.setTaskPushNotificationConfig(config), config);
+assert.deepEqual(await client.listTaskPushNotificationConfig({ id: events[0].id }), [config]);
 
 const stream = client.sendMessageStream(request('@stream 100000 50'));
 const running = (await stream.next()).value;

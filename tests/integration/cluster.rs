@@ -246,3 +246,38 @@ async fn a_sessions_webhooks_reach_one_journal_through_any_node() {
     let post = b.caller("hook").request(Method::POST, "/webhooks/dsh").json(&one.batch(..));
     assert_eq!(post.send().await.unwrap().status(), 503);
 }
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+async fn a_browser_and_a_push_config_reach_the_owner_through_any_node() {
+    let mut pair =
+        Pair::start(|setup| setup.with_tokens().set("server.allow_private_urls", "true"));
+    let (a, b) = (pair.a.caller("ann"), pair.b.caller("ann"));
+    let (far, near) = (&a.create().await, b.create().await);
+    assert_eq!(b.sessions().await, [&*near, far]);
+    let bob = pair.b.caller("bob");
+    assert_eq!(bob.sessions().await, [""; 0]);
+    let adopted = bob.try_call("session/create", json!({"request": {"sessionId": far}})).await;
+    assert_eq!(adopted["error"]["code"], "session/conflict");
+
+    let (mut socket, path) = (b.socket().await.watch().await, pair.a.folder().join("guarded"));
+    socket.follow(far).await;
+    assert_eq!(b.upload(far, "alpha").await.json::<Value>().await.unwrap()["ok"], true);
+    b.prompt(far, &guarded_write(&path)).await;
+    let approval = socket.request().await;
+    assert_eq!(bob.reply(&approval, allow()).await["ok"], false);
+    assert_eq!(b.reply(&approval, allow()).await["ok"], true);
+    assert_eq!((socket.turn(far).await.1, path.exists()), ("completed".into(), true));
+
+    let (task, inbox) = (a.send(message(&colour_question())).await, Inbox::start());
+    let config = json!({"taskId": task["id"], "url": inbox.url});
+    b.result("CreateTaskPushNotificationConfig", config).await;
+    a.cancel(&task).await;
+    inbox.until("/", "CANCELED").await;
+
+    pair.a.kill();
+    while socket.frame(far).await["error"]["code"] != "gateway/unavailable" {}
+    let refused =
+        b.post_call("session/prompt", json!({"request": prompt_request(far, "hi")})).await;
+    assert_eq!((refused.status().as_u16(), b.sessions().await), (503, vec![near]));
+}

@@ -94,3 +94,48 @@ async fn streams_sessions_and_queues_have_limits_that_free_up() {
         assert_eq!(answer(&relay.send(message).await), "prompts seen: 1");
     }
 }
+
+#[tokio::test]
+async fn a_token_that_asks_too_often_is_told_when_to_come_back() {
+    let relay = Setup::attached().with_tokens().set("limits.requests_per_minute", "1").start();
+    let ann = relay.caller("ann");
+    ann.listed(json!({})).await;
+    for response in [
+        ann.post("ListTasks", json!({})).await,
+        ann.fetch("/a2a/rest/tasks").await,
+        ann.post_call("session/list", json!({})).await,
+    ] {
+        let wait: u32 = response.headers()["retry-after"].to_str().unwrap().parse().unwrap();
+        assert_eq!((response.status().as_u16(), (1..=60).contains(&wait)), (429, true));
+        assert_contains(response.text().await.unwrap(), "limits.requests_per_minute");
+    }
+    assert_eq!(relay.caller("bob").listed(json!({})).await.1, 0);
+}
+
+#[tokio::test]
+async fn a_tokens_tasks_and_turns_count_against_one_limit() {
+    let relay = Setup::attached().with_tokens().set("limits.running_tasks", "2").start();
+    let ann = relay.caller("ann");
+    let (busy, idle, mut socket) =
+        (ann.create().await, ann.create().await, ann.socket().await.watch().await);
+    ann.prompt(&busy, &colour_question()).await;
+    socket.request().await;
+    let waiting = ann.send(message(&colour_question())).await;
+    for response in [
+        ann.post("SendMessage", json!({"message": message("hi")})).await,
+        ann.post_call("session/prompt", json!({"request": prompt_request(&idle, "hi")})).await,
+    ] {
+        assert_eq!(
+            (response.status().as_u16(), response.headers().contains_key("retry-after")),
+            (429, true)
+        );
+        assert_contains(response.text().await.unwrap(), "limits.running_tasks");
+    }
+    assert_eq!(state(&relay.caller("bob").send(message("hi")).await), "COMPLETED");
+    assert_eq!(state(&ann.send(to(&waiting, "red")).await), "COMPLETED");
+
+    let racing =
+        (0..6).map(|_| ann.post("SendMessage", json!({"message": message(&colour_question())})));
+    let responses = futures_util::future::join_all(racing).await;
+    assert_eq!(responses.iter().filter(|response| response.status() == 200).count(), 1);
+}

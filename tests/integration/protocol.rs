@@ -141,7 +141,7 @@ async fn each_mistake_gets_its_error() {
         message[key] = value;
         json!({"message": message})
     };
-    let push = json!({"message": message("x"), "configuration": {"taskPushNotificationConfig": {"url": "http://127.0.0.1:9"}}});
+
     for (method, params, code, says) in [
         ("GetTask", json!({"id": "t9"}), -32001, "t9"),
         ("CancelTask", json!({"id": "t9"}), -32001, "t9"),
@@ -150,8 +150,6 @@ async fn each_mistake_gets_its_error() {
         ("CancelTask", json!({"id": done["id"]}), -32002, "completed"),
         ("SubscribeToTask", json!({"id": done["id"]}), -32004, "completed"),
         ("SendMessage", json!({"message": to(&done, "x")}), -32004, "completed"),
-        ("GetExtendedAgentCard", Value::Null, -32004, "extended"),
-        ("SendMessage", push, -32003, "push"),
         ("SendMessage", changed("contextId", json!("other")), -32602, "message.contextId"),
         ("SendMessage", changed("messageId", json!("")), -32602, "message.messageId"),
         ("SendMessage", changed("role", json!("ROLE_AGENT")), -32602, "message.role"),

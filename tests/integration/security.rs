@@ -32,6 +32,11 @@ async fn each_route_needs_its_role() {
         (Method::POST, "/admin/backfill?traces=true", [401, 401, 403, 403, 400]),
         (Method::POST, "/admin/sessions/s/archive", [401, 401, 403, 403, 200]),
         (Method::GET, "/admin/set-aside", [401, 401, 403, 403, 200]),
+        (Method::GET, "/.well-known/agent.json", [200; 5]),
+        (Method::GET, "/admin/cluster", [401, 401, 403, 403, 404]),
+        (Method::POST, "/admin/cluster/n/release", [401, 401, 403, 403, 404]),
+        (Method::POST, "/dsh/api/session/list", [401, 401, 403, 200, 200]),
+        (Method::GET, "/dsh/api/remote.mux", [401, 401, 403, 400, 400]),
         (Method::POST, "/a2a", [401, 401, 403, 200, 200]),
         (Method::GET, "/a2a/files/t/a/name", [401, 401, 403, 404, 404]),
     ] {
@@ -48,16 +53,58 @@ async fn each_route_needs_its_role() {
 }
 
 #[tokio::test]
+async fn each_operation_needs_the_tasks_owner_in_both_bindings() {
+    let relay = Setup::attached().with_tokens().set("server.allow_private_urls", "true").start();
+    let task = relay.caller("ann").send(message(&colour_question())).await;
+    let (id, steer) =
+        (text(&task["id"]), json!({"message": to(&task, json!({"requestId": "wrong"}))}));
+    let config = json!({"taskId": id, "id": "p", "url": Inbox::start().url});
+    let (of_task, configs) = (json!({"id": id}), format!("tasks/{id}/pushNotificationConfigs"));
+    // The statuses over HTTP+JSON are for another caller, and for the owner.
+    for (name, verb, path, params, statuses) in [
+        ("SendMessage", "POST", "message:send", &steer, [404, 400]),
+        ("SendStreamingMessage", "POST", "message:stream", &steer, [404, 400]),
+        ("GetTask", "GET", &format!("tasks/{id}"), &of_task, [404, 200]),
+        ("ListTasks", "GET", "tasks", &json!({}), [200, 200]),
+        ("SubscribeToTask", "POST", &format!("tasks/{id}:subscribe"), &of_task, [404, 200]),
+        ("CreateTaskPushNotificationConfig", "POST", &configs, &config, [404, 200]),
+        ("GetTaskPushNotificationConfig", "GET", &format!("{configs}/p"), &config, [404, 200]),
+        ("ListTaskPushNotificationConfigs", "GET", &configs, &config, [404, 200]),
+        (
+            "DeleteTaskPushNotificationConfig",
+            "DELETE",
+            &format!("{configs}/p"),
+            &config,
+            [404, 200],
+        ),
+        ("GetExtendedAgentCard", "GET", "extendedAgentCard", &json!({}), [200, 200]),
+        ("CancelTask", "POST", &format!("tasks/{id}:cancel"), &of_task, [404, 200]),
+    ] {
+        for (caller, status) in [
+            (relay.clone(), 401),
+            (relay.caller("hook"), 403),
+            (relay.caller("bob"), statuses[0]),
+            (relay.caller("admin"), statuses[0]),
+            (relay.caller("ann"), statuses[1]),
+        ] {
+            let request = caller.request(verb.parse().unwrap(), &format!("/a2a/rest/{path}"));
+            assert_eq!(request.json(params).send().await.unwrap().status(), status, "{name}");
+            match status {
+                401 | 403 => assert_eq!(caller.post(name, params.clone()).await.status(), status),
+                404 => assert_eq!(caller.error(name, params.clone()).await["code"], -32001),
+                _ => {}
+            }
+        }
+    }
+}
+
+#[tokio::test]
 async fn another_callers_task_looks_missing_and_their_context_is_another() {
     let relay = Setup::attached().with_tokens().start();
     let (ann, bob) = (relay.caller("ann"), relay.caller("bob"));
     let first = message("@count");
     let task = ann.send(first.clone()).await;
     let waiting = ann.send(after(&task, &colour_question())).await;
-    for method in ["GetTask", "CancelTask", "SubscribeToTask"] {
-        assert_eq!(bob.error(method, json!({"id": waiting["id"]})).await["code"], -32001);
-    }
-    assert_eq!(bob.refused(to(&waiting, "blue")).await["code"], -32001);
     assert_eq!(
         bob.result("ListTasks", json!({"contextId": task["contextId"]})).await["totalSize"],
         0

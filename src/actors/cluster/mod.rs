@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use crate::a2a::A2aError;
 use crate::config;
+use crate::gateway::GatewayError;
 use crate::stores::redis::{Claim, Claims, Node, Order, Refusal, View};
 use crate::stores::{NodeStore, StoreError};
 pub use keeper::Keeper;
@@ -36,6 +37,12 @@ pub enum ClusterError {
 }
 
 impl From<ClusterError> for A2aError {
+    fn from(error: ClusterError) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}
+
+impl From<ClusterError> for GatewayError {
     fn from(error: ClusterError) -> Self {
         Self::Unavailable(error.to_string())
     }
@@ -129,6 +136,12 @@ impl Cluster {
         let node = state.view.nodes.get(id).filter(|node| id != self.id() && !node.released)?;
         let is_silent = state.outage.is_none() && state.now - node.seen >= SILENCE_MS;
         Some(Peer { id: id.to_owned(), url: node.url.clone(), is_silent })
+    }
+
+    /// The other nodes that are beating.
+    pub fn live_peers(&self) -> Vec<Peer> {
+        let ids: Vec<_> = self.state().view.nodes.keys().cloned().collect();
+        ids.iter().filter_map(|id| self.peer(id)).filter(|peer| !peer.is_silent).collect()
     }
 
     /// Every node as last seen, and whether it was up.

@@ -117,6 +117,10 @@ impl<'a> Pass<'a> {
         }
         let (journal, header) = (&self.services.journal.store, &*entry.header);
         let state = log.state.for_event(&entry.event);
+        if entry.event.kind == "turn/start" && state.owner.is_none() {
+            let owner = self.services.tasks.store.session_owner(&header.id).await;
+            state.owner = owner.map_err(|error| JournalError(error.0))?;
+        }
         let input = match state.need(header, &entry.event) {
             Need::Nothing => Input::Nothing,
             Need::Delegation => match self.delegation(header, entry.event.time).await? {

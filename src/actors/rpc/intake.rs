@@ -6,7 +6,7 @@ use url::Url;
 use super::Operations;
 use crate::a2a::{A2aError, Content, Message, Part};
 use crate::auth::Caller;
-use crate::config::{Role, Style};
+use crate::config::Style;
 use crate::net::without_secrets;
 use crate::task::prompt::{Piece, label};
 
@@ -27,7 +27,14 @@ impl Operations {
                 Err(problem) => return Err(A2aError::params(label, problem)),
             };
             if let Some(piece) = piece {
-                self.check_references(caller, &label, &piece).await?;
+                if let Piece::Text(text) = &piece
+                    && !self.services.directory.may_refer(caller, text).await?
+                {
+                    return Err(A2aError::params(
+                        label,
+                        "refers to a dsh session that is not yours",
+                    ));
+                }
                 pieces.push(piece);
             }
         }
@@ -65,25 +72,6 @@ impl Operations {
                 )
             }
         }
-    }
-
-    /// dsh pastes a referenced session into the conversation with no tool call and no approval.
-    async fn check_references(
-        &self,
-        caller: &Caller,
-        label: &str,
-        piece: &Piece,
-    ) -> Result<(), A2aError> {
-        if caller.has(Role::Admin) {
-            return Ok(());
-        }
-        for session_id in piece.session_references() {
-            let owner = self.services.tasks.store.session_owner(&session_id).await?;
-            if owner.as_ref() != Some(&caller.name) {
-                return Err(A2aError::params(label, "refers to a dsh session that is not yours"));
-            }
-        }
-        Ok(())
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod intake;
 mod placement;
+mod push;
 mod records;
 mod send;
 
@@ -18,11 +19,13 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use super::Services;
 use super::outbox::{Listener, Rejection, Sink, Until};
+use super::pusher::Pushes;
+use super::quota::Quota;
 use super::registry::{Registry, Route};
 use super::session::{Ask, Command};
 use super::stream::{self, Frame};
-use crate::a2a::jsonrpc::Operation;
-use crate::a2a::{A2aError, Task, TaskList, TaskRequest, TaskState};
+use crate::a2a::push::{PushConfig, PushConfigList};
+use crate::a2a::{A2aError, Operation, Task, TaskList, TaskRequest, TaskState};
 use crate::auth::Caller;
 use crate::config::Style;
 use crate::net::Fetcher;
@@ -40,6 +43,8 @@ pub struct Operations {
     pub services: Services,
     pub registry: Addr<Registry>,
     pub fetcher: Fetcher,
+    pub pushes: Pushes,
+    pub quota: Quota,
     /// One permit for each open stream or blocking call.
     pub streams: Arc<Semaphore>,
 }
@@ -64,7 +69,11 @@ pub enum Performed {
     Task(BoxFuture<'static, Result<Task, A2aError>>),
     List(TaskList),
     Stream(Box<OpenStream>),
-    /// Plugin style: a get by context that found no task.
+    PushConfig(PushConfig),
+    PushConfigs(PushConfigList),
+    /// The binding makes it, since its URLs depend on the request.
+    ExtendedCard,
+    /// A delete, or in the plugin style a get by context that found no task.
     Nothing,
 }
 
@@ -76,10 +85,18 @@ pub struct OpenStream {
     pub slot: Slot,
 }
 
-/// A place among the open streams, given back on drop.
+/// A place among the open streams or sockets, given back on drop.
 pub struct Slot {
     _permit: OwnedSemaphorePermit,
     gauge: Gauge,
+}
+
+impl Slot {
+    pub fn take(places: &Arc<Semaphore>, gauge: &Gauge) -> Option<Self> {
+        let permit = places.clone().try_acquire_owned().ok()?;
+        gauge.inc();
+        Some(Self { _permit: permit, gauge: gauge.clone() })
+    }
 }
 
 impl Drop for Slot {
@@ -126,6 +143,20 @@ impl Handler<Perform> for A2aRpc {
                 }
                 Operation::Cancel(request) => operations.cancel(&caller, &request.id).await,
                 Operation::Subscribe(request) => operations.subscribe(&caller, &request.id).await,
+                Operation::SetPush(config) => operations
+                    .set_push(&caller, config, origin.version)
+                    .await
+                    .map(Performed::PushConfig),
+                Operation::GetPush(request) => {
+                    operations.get_push(&caller, request).await.map(Performed::PushConfig)
+                }
+                Operation::ListPush(request) => {
+                    operations.list_push(&caller, request).await.map(Performed::PushConfigs)
+                }
+                Operation::DeletePush(request) => {
+                    operations.delete_push(&caller, request).await.map(|()| Performed::Nothing)
+                }
+                Operation::ExtendedCard => Ok(Performed::ExtendedCard),
             }
         })
     }
@@ -241,15 +272,12 @@ impl Operations {
     }
 
     fn slot(&self) -> Result<Slot, A2aError> {
-        let permit = self.streams.clone().try_acquire_owned().map_err(|_| {
+        Slot::take(&self.streams, &self.services.metrics.open_streams).ok_or_else(|| {
             let limit = self.services.config.limits.open_streams;
             A2aError::Busy(format!(
                 "{limit} streams and blocking calls are open (limits.open_streams)"
             ))
-        })?;
-        let gauge = self.services.metrics.open_streams.clone();
-        gauge.inc();
-        Ok(Slot { _permit: permit, gauge })
+        })
     }
 
     fn respond(

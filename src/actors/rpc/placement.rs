@@ -1,8 +1,8 @@
 //! In a cluster, finds the node that an operation must be carried out on.
 
 use super::Operations;
-use crate::a2a::jsonrpc::Operation;
-use crate::a2a::{A2aError, Message};
+use crate::a2a::push::{PushConfig, PushRequest};
+use crate::a2a::{A2aError, Message, Operation};
 use crate::actors::cluster::{Cluster, ClusterError, Peer, Subject};
 use crate::auth::Caller;
 use crate::stores::SeenMessage;
@@ -55,7 +55,13 @@ impl Operations {
             Operation::Cancel(request) | Operation::Subscribe(request) => {
                 self.place_task(caller, &request.id, true).await
             }
-            Operation::List(_) => Ok(Place::on(None, false)),
+            Operation::SetPush(PushConfig { task_id, .. })
+            | Operation::GetPush(PushRequest { task_id, .. })
+            | Operation::ListPush(PushRequest { task_id, .. })
+            | Operation::DeletePush(PushRequest { task_id, .. }) => {
+                self.place_task(caller, task_id, true).await.map(Place::without_fallback)
+            }
+            Operation::List(_) | Operation::ExtendedCard => Ok(Place::on(None, false)),
         }
     }
 

@@ -6,7 +6,8 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::{ATTEMPTS, Claimed, Mode, Operations, Outlet, Performed, changing};
-use crate::a2a::{A2aError, Message, SendRequest};
+use crate::a2a::push::PushConfig;
+use crate::a2a::{A2aError, Message, SendRequest, Version};
 use crate::actors::cluster::{Cluster, Subject};
 use crate::actors::link::Status;
 use crate::actors::outbox::{Rejection, Until};
@@ -14,7 +15,7 @@ use crate::actors::session::Ask;
 use crate::auth::Caller;
 use crate::dsh::DshError;
 use crate::stores::StoreError;
-use crate::task::{Context, Incoming, MessageKey, Opening, Origin, TaskRecord};
+use crate::task::{Context, Incoming, MessageKey, Opening, Origin, TaskRecord, is_plain_id};
 
 /// A new task waits this far into an outage, which covers a restart of dsh, and is then refused.
 const RESTART_GRACE: Duration = Duration::from_secs(15);
@@ -36,7 +37,8 @@ impl Operations {
             (false, false) => Mode::Wait(Until::Interrupted),
         };
         let key = MessageKey::of(&message);
-        let submitted = self.submit(caller, (message, &key), mode, origin, claimed).await;
+        let push = configuration.task_push_notification_config;
+        let submitted = self.submit(caller, (message, &key, push), mode, origin, claimed).await;
         self.settle_claim(caller, key, submitted.as_ref().map(|(record, _)| &*record.task.id))
             .await;
         let (record, outlet) = submitted?;
@@ -46,11 +48,14 @@ impl Operations {
     async fn submit(
         &self,
         caller: &Caller,
-        (message, key): (Message, &MessageKey),
+        (message, key, push): (Message, &MessageKey, Option<PushConfig>),
         mode: Mode,
         origin: Origin,
         claimed: Claimed,
     ) -> Result<(TaskRecord, Outlet), A2aError> {
+        if let Some(push) = &push {
+            self.check_push(push, "configuration.taskPushNotificationConfig.").await?;
+        }
         let mut pieces = None;
         for _ in 0..ATTEMPTS {
             let seen = self.services.tasks.store.message(&caller.name, &key.message_id).await?;
@@ -59,6 +64,9 @@ impl Operations {
                     return Err(key.reused());
                 }
                 let (record, outlet) = self.watch(caller, &seen.task_id, mode).await?;
+                if let Some(push) = push {
+                    self.set_push(caller, push.for_task(&record.task.id), origin.version).await?;
+                }
                 let is_waiting = !record.task.status.state.is_active();
                 return Ok((record, if is_waiting { Outlet::None } else { outlet }));
             }
@@ -73,17 +81,28 @@ impl Operations {
                 pieces: pieces.clone(),
                 origin: origin.clone(),
             };
-            let (session_id, ask) = match target {
+            // A message to an unfinished task adds nothing to what is running.
+            let adds_work = target.as_ref().is_none_or(|record| record.run.is_none());
+            let _entering = match adds_work {
+                true => self.quota.enter(caller, &self.services).await?,
+                false => None,
+            };
+            let (task_id, session_id, ask) = match target {
                 Some(record) => {
-                    (record.context.session_id.clone(), Ask::Continue(record, Box::new(incoming)))
+                    let (task_id, session_id) =
+                        (record.task.id.clone(), record.context.session_id.clone());
+                    (task_id, session_id, Ask::Continue(record, Box::new(incoming)))
                 }
                 None => {
                     self.await_dsh().await?;
                     let opening = self.opening(caller, &message.context_id, claimed.moved).await?;
-                    (opening.context.session_id.clone(), Ask::Start(opening, incoming))
+                    let (task_id, session_id) =
+                        (opening.task_id.clone(), opening.context.session_id.clone());
+                    (task_id, session_id, Ask::Start(opening, incoming))
                 }
             };
-            match self.ask(session_id, ask, mode).await {
+            let push = push.clone().map(|push| (push.for_task(&task_id), origin.version));
+            match self.ask_with_push(session_id, ask, mode, push).await {
                 Ok(opened) => return Ok(opened),
                 Err(Rejection::Error(error)) => {
                     // A twin of this message may have got in just before it.
@@ -97,6 +116,25 @@ impl Operations {
             }
         }
         Err(changing())
+    }
+
+    /// The config is stored first, so that it hears of every state. A refusal takes a new one back.
+    async fn ask_with_push(
+        &self,
+        session_id: String,
+        ask: Ask,
+        mode: Mode,
+        push: Option<(PushConfig, Version)>,
+    ) -> Result<(TaskRecord, Outlet), Rejection> {
+        let Some((config, version)) = push else { return self.ask(session_id, ask, mode).await };
+        let known = self.pushes.store.configs(&config.task_id).await;
+        let known = known.map_err(|error| Rejection::Error(error.into()))?;
+        self.pushes.set(&config, version).await.map_err(Rejection::Error)?;
+        let asked = self.ask(session_id, ask, mode).await;
+        if asked.is_err() && !known.iter().any(|known| known.id == config.id) {
+            let _ = self.pushes.store.delete(&config.task_id, &config.id).await;
+        }
+        asked
     }
 
     /// The task that the message names, if it names one.
@@ -144,6 +182,10 @@ impl Operations {
             }
             id => self.context(&caller.name, id, moved).await?,
         };
+        if is_known && self.services.directory.store.is_deleted(&context.session_id).await? {
+            let problem = "this conversation was deleted; send a message without its contextId";
+            return Err(A2aError::Unsupported(problem.to_owned()));
+        }
         let cluster = self.services.cluster.as_ref();
         if let Some(cluster) = cluster.filter(|_| !is_known) {
             let session = Subject::session(&context.session_id);
@@ -169,10 +211,8 @@ impl Operations {
         if let Some(known) = store.context(owner, id).await? {
             return Ok((known, true));
         }
-        let plain = (1..=100).contains(&id.len())
-            && id.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_');
         let mut session_id = if owner.is_empty()
-            && plain
+            && is_plain_id(id)
             && store.session_owner(id).await?.is_none_or(|known| known == owner)
         {
             id.to_owned()
@@ -194,7 +234,7 @@ impl Operations {
         Ok((self.new_context(owner, id, session_id), false))
     }
 
-    fn new_context(&self, owner: &str, id: &str, session_id: String) -> Context {
+    pub fn new_context(&self, owner: &str, id: &str, session_id: String) -> Context {
         let workspace = self.services.config.workspace_of(&session_id);
         Context { owner: owner.to_owned(), id: id.to_owned(), session_id, workspace }
     }

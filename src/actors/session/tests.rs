@@ -7,6 +7,7 @@ use tokio::sync::{oneshot, watch};
 
 use super::*;
 use crate::a2a::{A2aError, TaskState};
+use crate::actors::directory::Directory;
 use crate::actors::journal::Journal;
 use crate::actors::link::Dsh;
 use crate::actors::outbox::{Sink, Until};
@@ -14,7 +15,8 @@ use crate::actors::registry::Route;
 use crate::actors::task_store::Tasks;
 use crate::metrics::Metrics;
 use crate::stores::{
-    JournalStore, Listing, MemoryTasks, Query, RelayDb, SeenMessage, TaskStore, Write, Written,
+    JournalStore, Listing, MemoryTasks, Query, RelayDb, SeenMessage, SessionStore, TaskStore,
+    Write, Written,
 };
 use crate::task::tests::{context, incoming};
 
@@ -31,15 +33,16 @@ impl Rig {
         let (metrics, folder) = (Arc::new(Metrics::default()), tempfile::tempdir().unwrap());
         let db = RelayDb::open(&folder.path().join("relay.db")).await.unwrap();
         let (journal, settings) =
-            (JournalStore::open(db).await.unwrap(), watch::channel(Arc::default()).1);
+            (JournalStore::open(db.clone()).await.unwrap(), watch::channel(Arc::default()).1);
         let services = Services {
             config: Arc::default(),
+            directory: Directory::new(SessionStore(db), store.clone()),
             publisher: None,
             archiver: None,
             cluster: None,
             dsh: Dsh::start(&Arbiter::current(), true, metrics.clone()),
             journal: Journal::start(journal, settings, metrics.clone()).await.unwrap(),
-            tasks: Tasks::start(store, metrics.clone()),
+            tasks: Tasks::start(store, metrics.clone(), tokio::sync::mpsc::unbounded_channel().0),
             metrics,
             model: None,
         };
@@ -144,6 +147,18 @@ impl TaskStore for Faulty {
 
     async fn session_owner(&self, session_id: &str) -> Result<Option<String>, StoreError> {
         self.store.session_owner(session_id).await
+    }
+
+    async fn count_unfinished(&self, owner: &str) -> Result<usize, StoreError> {
+        self.store.count_unfinished(owner).await
+    }
+
+    async fn sessions_of(&self, owner: &str) -> Result<Vec<String>, StoreError> {
+        self.store.sessions_of(owner).await
+    }
+
+    async fn add_context(&self, context: &crate::task::Context) -> Result<bool, StoreError> {
+        self.store.add_context(context).await
     }
 
     async fn message(

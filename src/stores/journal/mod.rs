@@ -209,6 +209,22 @@ impl JournalStore {
         Ok(query.bind(session_id).fetch_optional(&self.db.readers).await?)
     }
 
+    /// The deleted sessions whose events lie at or before `position`, each with where they end.
+    pub async fn deletions_due(&self, position: i64) -> Result<Vec<(String, i64)>, JournalError> {
+        let query = sqlx::query_as(
+            "SELECT DISTINCT session_id, due FROM deleted_sessions WHERE due <= ? LIMIT 100",
+        );
+        Ok(query.bind(position).fetch_all(&self.db.readers).await?)
+    }
+
+    /// The deletion stays due if the session has had events since.
+    pub async fn settle_deletion(&self, session_id: &str, due: i64) -> Result<(), JournalError> {
+        let update =
+            sqlx::query("UPDATE deleted_sessions SET due = NULL WHERE session_id = ? AND due = ?");
+        update.bind(session_id).bind(due).execute(&self.db.writer).await?;
+        Ok(())
+    }
+
     pub async fn cursor(&self, sink: Sink) -> Result<i64, JournalError> {
         let query = sqlx::query_scalar("SELECT position FROM sink_cursors WHERE sink = ?");
         Ok(query.bind(sink.name()).fetch_optional(&self.db.readers).await?.unwrap_or(0))

@@ -1,7 +1,7 @@
 //! What callers can do to a conversation: send a message, and cancel a task.
 
 use super::Conversation;
-use crate::a2a::{A2aError, Message, Task, TaskState};
+use crate::a2a::{A2aError, Message, Task, TaskState, Version};
 use crate::config::Style;
 use crate::task::effect::{Admission, Effect};
 use crate::task::entry::{Entry, Yield};
@@ -36,6 +36,8 @@ pub struct Origin {
     /// Where the caller reaches the A2A routes.
     pub base_url: String,
     pub traceparent: Option<String>,
+    /// Push notifications are written in it.
+    pub version: Version,
 }
 
 impl Conversation {

@@ -10,7 +10,7 @@ use super::*;
 pub struct A2a {
     pub url: String,
     http: reqwest::Client,
-    token: Option<String>,
+    pub token: Option<String>,
     version: Option<&'static str>,
 }
 

@@ -1,6 +1,7 @@
 //! A2A 0.3, as its JSON-RPC binding writes it, converted to and from the 1.0 types.
 
-use serde::de::IgnoredAny;
+mod push;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -8,6 +9,8 @@ use super::protojson::{Base64, or_default};
 use super::requests::history_length;
 use super::{self as v1, Content, Metadata};
 use crate::time::Timestamp;
+use push::PushConfig;
+pub use push::{PushRequest, TaskPushConfig};
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object with a message")]
@@ -23,7 +26,7 @@ struct SendConfiguration {
     #[serde(deserialize_with = "history_length")]
     history_length: Option<usize>,
     blocking: Option<bool>,
-    push_notification_config: Option<IgnoredAny>,
+    push_notification_config: Option<PushConfig>,
 }
 
 impl From<SendRequest> for v1::SendRequest {
@@ -31,7 +34,7 @@ impl From<SendRequest> for v1::SendRequest {
         let configuration = v1::SendConfiguration {
             history_length: configuration.history_length,
             return_immediately: configuration.blocking == Some(false),
-            task_push_notification_config: configuration.push_notification_config,
+            task_push_notification_config: configuration.push_notification_config.map(Into::into),
         };
         Self { message: message.into(), configuration, tenant: String::new() }
     }

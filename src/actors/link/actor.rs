@@ -1,8 +1,4 @@
-//! The one WebSocket to dsh, which every session shares.
-//!
-//! dsh drops a socket that misses two pings, so the link never stops reading. Each stream has a
-//! queue of [`STREAM_CAPACITY`] items. A stream whose reader lets that fill up is closed, and the
-//! reader opens it again and catches up from a snapshot.
+//! Holds the socket, reconnects it, and routes its frames.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,128 +13,23 @@ use tokio::sync::{mpsc, watch};
 use tokio_tungstenite::tungstenite::{self, Message as WsMessage};
 use tracing::{debug, info, warn};
 
+use super::{Connection, HostNews, RequestNotice, STREAM_CAPACITY, Standing, Status, Subscription};
 use crate::backoff::Backoff;
 use crate::dsh::frames::{ClientFrame, Payload, ServerFrame};
 use crate::dsh::request::{Activity, HostItem, Request};
 use crate::dsh::sign_in::{Endpoint, sign_in};
-use crate::dsh::{Client, DshError, Refusal, Socket};
+use crate::dsh::socket::Socket;
+use crate::dsh::{Client, DshError, Refusal};
 use crate::json::mend_surrogates;
 use crate::metrics::Metrics;
 use crate::text::root_cause;
 
-const STREAM_CAPACITY: usize = 8192;
 /// dsh pings every 2 s, but not while its one thread is busy.
 const SILENCE: Duration = Duration::from_secs(20);
 /// The id of the `$events` stream.
 const EVENTS: u64 = 0;
 
-#[derive(Debug)]
-pub struct Connection {
-    pub client: Client,
-    /// What dsh knows this socket by when it takes an answer.
-    pub client_id: String,
-}
-
-#[derive(Clone, Debug)]
-pub enum Status {
-    Up(Arc<Connection>),
-    Down { since: Instant, failures: u32, cause: DshError },
-}
-
-#[derive(Debug)]
-pub enum RequestNotice {
-    Asked(Request),
-    Withdrawn(String),
-    LinkDown,
-}
-
-/// The other actors' handle on the link.
-#[derive(Clone)]
-pub struct Dsh {
-    link: Addr<Link>,
-    pub status: watch::Receiver<Status>,
-}
-
-impl Dsh {
-    /// The link stays down until it is given an endpoint.
-    pub fn start(arbiter: &ArbiterHandle, enabled: bool, metrics: Arc<Metrics>) -> Self {
-        let cause = if enabled { DshError::NotRunning } else { DshError::Disabled };
-        let (sender, status) =
-            watch::channel(Status::Down { since: Instant::now(), failures: 0, cause });
-        let link = Link::start_in_arbiter(arbiter, |_| Link {
-            status: sender,
-            metrics,
-            endpoint: None,
-            backoff: Backoff::default(),
-            pending: None,
-            wire: None,
-            next_stream: EVENTS + 1,
-            watchers: HashMap::new(),
-            activity: None,
-        });
-        Self { link, status }
-    }
-
-    pub fn set_endpoint(&self, endpoint: Option<Endpoint>) {
-        self.link.do_send(Order::SetEndpoint(endpoint));
-    }
-
-    pub fn connection(&self) -> Result<Arc<Connection>, DshError> {
-        match &*self.status.borrow() {
-            Status::Up(connection) => Ok(connection.clone()),
-            Status::Down { cause, .. } => Err(cause.clone()),
-        }
-    }
-
-    /// Waits for the link to be up, or for `give_up` to say that its being down is final.
-    pub async fn connected(
-        &self,
-        give_up: impl Fn(u32, &DshError) -> bool,
-    ) -> Result<Arc<Connection>, DshError> {
-        let settled = |status: &Status| match status {
-            Status::Up(_) => true,
-            Status::Down { failures, cause, .. } => give_up(*failures, cause),
-        };
-        drop(self.status.clone().wait_for(settled).await);
-        self.connection()
-    }
-
-    /// `None` while the link is down.
-    pub async fn open(&self, endpoint: &'static str, args: Value) -> Option<Subscription> {
-        self.link.send(Open { endpoint, args }).await.ok()?
-    }
-
-    /// The requests of one session: those that stand now, and then every change.
-    pub fn watch_requests(&self, session_id: &str) -> mpsc::UnboundedReceiver<RequestNotice> {
-        let (notices, receiver) = mpsc::unbounded_channel();
-        self.link.do_send(Order::Watch { session_id: session_id.to_owned(), notices });
-        receiver
-    }
-
-    pub fn watch_activity(&self, watcher: mpsc::UnboundedSender<Activity>) {
-        self.link.do_send(Order::WatchActivity(watcher));
-    }
-
-    /// dsh does not tell the client that answered a request that it is settled.
-    pub fn forget_request(&self, request_id: &str) {
-        self.link.do_send(Order::Forget(request_id.to_owned()));
-    }
-}
-
-/// An open stream, whose items are JSON text. Dropping it cancels the stream.
-pub struct Subscription {
-    pub items: mpsc::Receiver<Result<String, Refusal>>,
-    id: u64,
-    link: Addr<Link>,
-}
-
-impl Drop for Subscription {
-    fn drop(&mut self) {
-        self.link.do_send(Order::Close(self.id));
-    }
-}
-
-struct Link {
+pub struct Link {
     status: watch::Sender<Status>,
     metrics: Arc<Metrics>,
     endpoint: Option<Endpoint>,
@@ -149,6 +40,7 @@ struct Link {
     next_stream: u64,
     watchers: HashMap<String, mpsc::UnboundedSender<RequestNotice>>,
     activity: Option<mpsc::UnboundedSender<Activity>>,
+    host: Option<mpsc::UnboundedSender<HostNews>>,
 }
 
 /// What lasts as long as one socket.
@@ -159,8 +51,8 @@ struct Wire {
     tasks: [SpawnHandle; 2],
     heard: bool,
     streams: HashMap<u64, mpsc::Sender<Result<String, Refusal>>>,
-    /// Each with its session's id, oldest first. Those that nobody watches are left alone.
-    requests: Vec<(String, Request)>,
+    /// Oldest first. Those that nobody watches are left alone.
+    requests: Vec<Standing>,
 }
 
 impl Wire {
@@ -181,12 +73,6 @@ impl Wire {
             self.send::<()>(&ClientFrame::Cancel { stream_id: &id.to_string() });
         }
     }
-
-    fn take_request(&mut self, request_id: &str) -> Option<String> {
-        let index =
-            self.requests.iter().position(|(_, request)| request.request_id == request_id)?;
-        Some(self.requests.remove(index).0)
-    }
 }
 
 impl Actor for Link {
@@ -203,6 +89,21 @@ impl Actor for Link {
 }
 
 impl Link {
+    pub fn new(status: watch::Sender<Status>, metrics: Arc<Metrics>) -> Self {
+        Self {
+            status,
+            metrics,
+            endpoint: None,
+            backoff: Backoff::default(),
+            pending: None,
+            wire: None,
+            next_stream: EVENTS + 1,
+            watchers: HashMap::new(),
+            activity: None,
+            host: None,
+        }
+    }
+
     fn connect(&mut self, ctx: &mut Context<Self>) {
         let Some(endpoint) = self.endpoint.clone() else { return };
         let attempt = async move {
@@ -254,6 +155,7 @@ impl Link {
             *status = Status::Down { since, failures, cause };
         });
         self.metrics.dsh_up.set(0);
+        self.tell_host(HostNews::Down);
         let wire = self.wire.take();
         for task in wire.iter().flat_map(|wire| wire.tasks).chain(self.pending.take()) {
             ctx.cancel_future(task);
@@ -269,8 +171,8 @@ impl Link {
         let frame: ServerFrame = serde_json::from_str(&text).map_err(unreadable)?;
         let Ok(id) = frame.stream_id.parse() else { return Ok(()) };
         match (id, frame.value, frame.error) {
-            (EVENTS, Some(item), _) => match serde_json::from_str(item.get()) {
-                Ok(item) => self.host_item(item),
+            (EVENTS, Some(json), _) => match serde_json::from_str(json.get()) {
+                Ok(item) => self.host_item(item, json.get().into()),
                 Err(error) => debug!(%error, "skipping an item of $events"),
             },
             (EVENTS, None, Some(refusal)) => return Err(DshError::Protocol(refusal.to_string())),
@@ -292,7 +194,7 @@ impl Link {
         Ok(())
     }
 
-    fn host_item(&mut self, item: HostItem) {
+    fn host_item(&mut self, item: HostItem, json: Arc<str>) {
         let Some(wire) = &mut self.wire else { return };
         match item {
             HostItem::Ready { client_id } => {
@@ -300,28 +202,51 @@ impl Link {
                 self.backoff.reset();
                 self.metrics.dsh_up.set(1);
                 self.metrics.dsh_connects.inc();
-                let connection = Connection { client: wire.client.clone(), client_id };
-                self.status.send_replace(Status::Up(Arc::new(connection)));
+                let connection = Arc::new(Connection { client: wire.client.clone(), client_id });
+                self.status.send_replace(Status::Up(connection.clone()));
+                self.tell_host(HostNews::Up(connection));
             }
             HostItem::Waterfall { event, event_id, agent_id, request } => {
                 if let Some(request) = Request::new(&event, event_id, request) {
-                    wire.requests.push((agent_id.clone(), request.clone()));
-                    self.notify(&agent_id, RequestNotice::Asked(request));
+                    let standing =
+                        Standing { session_id: agent_id, request: request.clone(), json };
+                    wire.requests.push(standing.clone());
+                    self.notify(&standing.session_id, RequestNotice::Asked(request));
+                    self.tell_host(HostNews::Asked(standing));
                 }
             }
-            HostItem::Cancel { event_id } => {
-                if let Some(session_id) = wire.take_request(&event_id) {
-                    self.notify(&session_id, RequestNotice::Withdrawn(event_id));
-                }
-            }
+            HostItem::Cancel { event_id } => self.withdraw(event_id),
             HostItem::Emit { event, args } => {
                 if let Some((watcher, activity)) =
                     self.activity.as_ref().zip(Activity::new(&event, &args))
                 {
                     let _ = watcher.send(activity);
                 }
+                self.tell_host(HostNews::Emitted { event, args, json });
             }
             HostItem::Other => {}
+        }
+    }
+
+    /// Returns the request's session.
+    fn settle(&mut self, request_id: &str) -> Option<String> {
+        let requests = &mut self.wire.as_mut()?.requests;
+        let index =
+            requests.iter().position(|standing| standing.request.request_id == request_id)?;
+        let session_id = requests.remove(index).session_id;
+        self.tell_host(HostNews::Settled(request_id.to_owned()));
+        Some(session_id)
+    }
+
+    fn withdraw(&mut self, request_id: String) {
+        if let Some(session_id) = self.settle(&request_id) {
+            self.notify(&session_id, RequestNotice::Withdrawn(request_id));
+        }
+    }
+
+    fn tell_host(&self, news: HostNews) {
+        if let Some(watcher) = &self.host {
+            let _ = watcher.send(news);
         }
     }
 
@@ -356,9 +281,9 @@ impl StreamHandler<Result<WsMessage, tungstenite::Error>> for Link {
 
 #[derive(Message)]
 #[rtype("Option<Subscription>")]
-struct Open {
-    endpoint: &'static str,
-    args: Value,
+pub struct Open {
+    pub endpoint: &'static str,
+    pub args: Value,
 }
 
 impl Handler<Open> for Link {
@@ -377,11 +302,13 @@ impl Handler<Open> for Link {
 
 #[derive(Message)]
 #[rtype("()")]
-enum Order {
+pub enum Order {
     SetEndpoint(Option<Endpoint>),
     Close(u64),
     Watch { session_id: String, notices: mpsc::UnboundedSender<RequestNotice> },
     Forget(String),
+    Withdraw(String),
+    WatchHost(mpsc::UnboundedSender<HostNews>),
     WatchActivity(mpsc::UnboundedSender<Activity>),
 }
 
@@ -398,15 +325,25 @@ impl Handler<Order> for Link {
             }
             (Order::Watch { session_id, notices }, wire) => {
                 let standing = wire.iter().flat_map(|wire| &wire.requests);
-                for (_, request) in standing.filter(|(id, _)| *id == session_id) {
-                    let _ = notices.send(RequestNotice::Asked(request.clone()));
+                for standing in standing.filter(|standing| standing.session_id == session_id) {
+                    let _ = notices.send(RequestNotice::Asked(standing.request.clone()));
                 }
                 self.watchers.insert(session_id, notices);
             }
             (Order::WatchActivity(watcher), _) => self.activity = Some(watcher),
             (Order::Close(id), Some(wire)) => wire.close(id),
-            (Order::Forget(request_id), Some(wire)) => drop(wire.take_request(&request_id)),
-            (Order::Close(_) | Order::Forget(_), None) => {}
+            (Order::Close(_), None) => {}
+            (Order::Forget(request_id), _) => drop(self.settle(&request_id)),
+            (Order::Withdraw(request_id), _) => self.withdraw(request_id),
+            (Order::WatchHost(watcher), wire) => {
+                if let Status::Up(connection) = &*self.status.borrow() {
+                    let _ = watcher.send(HostNews::Up(connection.clone()));
+                }
+                for standing in wire.iter().flat_map(|wire| &wire.requests) {
+                    let _ = watcher.send(HostNews::Asked(standing.clone()));
+                }
+                self.host = Some(watcher);
+            }
         }
     }
 }

@@ -1,0 +1,103 @@
+//! The eleven operations, whatever the binding.
+
+use serde::de::DeserializeOwned;
+
+use super::push::{PushConfig, PushRequest};
+use super::{A2aError, ListRequest, SendRequest, TaskRequest, Version, v03};
+use crate::json::{self, ShapeError};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    Send,
+    SendStreaming,
+    Get,
+    List,
+    Cancel,
+    Subscribe,
+    SetPush,
+    GetPush,
+    ListPush,
+    DeletePush,
+    ExtendedCard,
+}
+
+#[derive(Debug)]
+pub enum Operation {
+    Send(SendRequest),
+    SendStreaming(SendRequest),
+    Get(TaskRequest),
+    List(ListRequest),
+    Cancel(TaskRequest),
+    Subscribe(TaskRequest),
+    SetPush(PushConfig),
+    GetPush(PushRequest),
+    ListPush(PushRequest),
+    DeletePush(PushRequest),
+    ExtendedCard,
+}
+
+impl Operation {
+    pub fn decode<'de>(
+        method: Method,
+        version: Version,
+        params: impl serde::Deserializer<'de, Error = serde_json::Error>,
+    ) -> Result<Self, A2aError> {
+        Ok(match method {
+            Method::Send => Self::Send(either::<_, v03::SendRequest>(version, params)?),
+            Method::SendStreaming => {
+                Self::SendStreaming(either::<_, v03::SendRequest>(version, params)?)
+            }
+            Method::Get => Self::Get(typed(params)?),
+            Method::List => Self::List(typed(params)?),
+            Method::Cancel => Self::Cancel(typed(params)?),
+            Method::Subscribe => Self::Subscribe(typed(params)?),
+            Method::SetPush => Self::SetPush(either::<_, v03::TaskPushConfig>(version, params)?),
+            Method::GetPush => Self::GetPush(either::<_, v03::PushRequest>(version, params)?),
+            Method::ListPush => Self::ListPush(either::<_, v03::PushRequest>(version, params)?),
+            Method::DeletePush => Self::DeletePush(either::<_, v03::PushRequest>(version, params)?),
+            Method::ExtendedCard => Self::ExtendedCard,
+        })
+    }
+
+    pub fn tenant(&self) -> &str {
+        match self {
+            Self::Send(request) | Self::SendStreaming(request) => &request.tenant,
+            Self::Get(request) | Self::Cancel(request) | Self::Subscribe(request) => {
+                &request.tenant
+            }
+            Self::List(request) => &request.tenant,
+            Self::SetPush(config) => &config.tenant,
+            Self::GetPush(request) | Self::ListPush(request) | Self::DeletePush(request) => {
+                &request.tenant
+            }
+            Self::ExtendedCard => "",
+        }
+    }
+}
+
+/// Refuses a body that is not JSON, or is over the limits on its shape.
+pub(super) fn check_shape(body: &str) -> Result<(), A2aError> {
+    json::check_shape(body).map_err(|error| match error {
+        ShapeError::Syntax(_) => A2aError::Parse(error.to_string()),
+        ShapeError::OverLimit(_) => A2aError::InvalidRequest(error.to_string()),
+    })
+}
+
+fn either<'de, New: DeserializeOwned, Old: DeserializeOwned + Into<New>>(
+    version: Version,
+    params: impl serde::Deserializer<'de, Error = serde_json::Error>,
+) -> Result<New, A2aError> {
+    match version {
+        Version::V1 => typed(params),
+        Version::V03 => typed::<Old>(params).map(Into::into),
+    }
+}
+
+fn typed<'de, T: DeserializeOwned>(
+    params: impl serde::Deserializer<'de, Error = serde_json::Error>,
+) -> Result<T, A2aError> {
+    serde_path_to_error::deserialize(params).map_err(|error| {
+        let (path, problem) = json::describe(&error);
+        A2aError::params(path.as_deref().unwrap_or("params"), problem)
+    })
+}

@@ -1,0 +1,27 @@
+//! Opens the multiplexed WebSocket of a dsh, or of another relay's gateway.
+
+use reqwest::header::HeaderMap;
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::{MaybeTlsStream, WebSocketStream};
+
+use super::client::CONNECT_TIMEOUT;
+use crate::text::root_cause;
+
+/// One event holds a whole answer with the time of each delta, and a snapshot holds several.
+const MAX_FRAME_BYTES: usize = 256 << 20;
+
+pub type Socket = WebSocketStream<MaybeTlsStream<tokio::net::TcpStream>>;
+
+/// `base` is an http or https URL. An error is the cause, in words.
+pub async fn dial(base: &str, headers: HeaderMap) -> Result<Socket, String> {
+    let url = format!("{}/api/remote.mux", base.replacen("http", "ws", 1));
+    let mut request = url.into_client_request().map_err(|error| root_cause(&error))?;
+    request.headers_mut().extend(headers);
+    let limits = WebSocketConfig::default()
+        .max_message_size(Some(MAX_FRAME_BYTES))
+        .max_frame_size(Some(MAX_FRAME_BYTES));
+    let connecting = tokio_tungstenite::connect_async_with_config(request, Some(limits), true);
+    let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await;
+    Ok(connected.map_err(|error| error.to_string())?.map_err(|error| root_cause(&error))?.0)
+}

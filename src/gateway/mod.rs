@@ -1,0 +1,77 @@
+//! The rules of the gateway: which of dsh's methods pass, and what each is about. No I/O.
+
+mod call;
+
+use crate::a2a::A2aError;
+use crate::dsh::{DshError, Refusal};
+use crate::stores::StoreError;
+use crate::text::excerpt;
+pub use call::{Answer, Call, Envelope, NewSession, Reply, addressed_session, strings_in};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum GatewayError {
+    #[error("{0}")]
+    BadRequest(String),
+    #[error("{0}")]
+    TooLarge(String),
+    #[error("{0}")]
+    Forbidden(String),
+    /// Also for someone else's session.
+    #[error("session {:?} not found", excerpt(.0, 100))]
+    NotFound(String),
+    #[error("the session id {0:?} is taken")]
+    Taken(String),
+    #[error("{0}; try again shortly")]
+    Busy(String),
+    #[error("{0}; try again shortly")]
+    Unavailable(String),
+    #[error(transparent)]
+    Dsh(Refusal),
+}
+
+impl GatewayError {
+    pub fn not_offered(name: &str) -> Self {
+        Self::Forbidden(format!("{:?} is not offered by this gateway", excerpt(name, 100)))
+    }
+
+    /// In dsh's error shape.
+    pub fn refusal(&self) -> Refusal {
+        let code = match self {
+            Self::BadRequest(_) | Self::TooLarge(_) => "gateway/bad-request",
+            Self::Forbidden(_) => "gateway/forbidden",
+            Self::NotFound(_) => "session/not-found",
+            Self::Taken(_) => "session/conflict",
+            Self::Busy(_) => "gateway/rate-limited",
+            Self::Unavailable(_) => "gateway/unavailable",
+            Self::Dsh(refusal) => return refusal.clone(),
+        };
+        Refusal { code: code.to_owned(), message: self.to_string() }
+    }
+}
+
+impl From<DshError> for GatewayError {
+    fn from(error: DshError) -> Self {
+        match error {
+            DshError::Refused(refusal) => Self::Dsh(refusal),
+            DshError::Disabled => Self::Forbidden(error.to_string()),
+            _ => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
+impl From<StoreError> for GatewayError {
+    fn from(error: StoreError) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}
+
+impl From<A2aError> for GatewayError {
+    fn from(error: A2aError) -> Self {
+        match error {
+            A2aError::Busy(problem) => Self::Busy(problem),
+            A2aError::Unavailable(problem) => Self::Unavailable(problem),
+            A2aError::TooLarge(problem) => Self::TooLarge(problem),
+            other => Self::BadRequest(other.to_string()),
+        }
+    }
+}

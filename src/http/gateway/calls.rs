@@ -1,0 +1,116 @@
+//! `POST /dsh/api/METHOD`
+
+use std::cmp::Reverse;
+
+use actix_web::http::{Method, StatusCode};
+use actix_web::{HttpRequest, HttpResponse, web};
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Failure, Form, peers};
+use crate::actors::gateway::SessionList;
+use crate::auth::Caller;
+use crate::config::Role;
+use crate::dsh::frames::Summary;
+use crate::dsh::{Outcome, UPLOAD};
+use crate::gateway::{Call, Envelope, GatewayError};
+use crate::http::forward::relayed;
+use crate::http::{Shared, body};
+
+pub async fn any(
+    request: HttpRequest,
+    method: web::Path<String>,
+    payload: web::Payload,
+    shared: web::Data<Shared>,
+) -> HttpResponse {
+    let mut form = if *method == UPLOAD { Form::Bare } else { Form::Reply { rpc_id: Value::Null } };
+    let answering = async {
+        let caller = shared.admit(&request, Role::Client)?;
+        if request.method() != Method::POST {
+            let refusal =
+                GatewayError::not_offered(&format!("{} {method}", request.method())).refusal();
+            return Ok(form.respond(StatusCode::NOT_FOUND, Outcome::refused(&refusal)));
+        }
+        let body = body::read(&request, payload, shared.config().limits.body_bytes).await?;
+        if *method == UPLOAD {
+            return Ok(upload(&shared, (&request, body), &caller).await?);
+        }
+        let mut envelope = Envelope::parse(&body::as_text(&body)?)?;
+        form = Form::Reply { rpc_id: envelope.rpc_id.take() };
+        if envelope.method.is_some_and(|named| named != *method) {
+            return Err(GatewayError::BadRequest(
+                "the body's method is not that of the path".into(),
+            )
+            .into());
+        }
+        Ok::<_, Failure>(
+            call(&shared, (&request, body), &caller, (&method, envelope.payload.args), &form)
+                .await?,
+        )
+    };
+    let answered = answering.await;
+    answered.unwrap_or_else(|failure| form.refuse(&failure))
+}
+
+async fn call(
+    shared: &Shared,
+    (request, body): (&HttpRequest, Bytes),
+    caller: &Caller,
+    (method, args): (&str, Value),
+    form: &Form,
+) -> Result<HttpResponse, GatewayError> {
+    let call = Call::read(method, &args)?;
+    if let Some(session_id) = call.session_id()
+        && let Some(owner) = peers::owner_of(shared, session_id).await?
+    {
+        return Ok(relayed(shared.pass_on(&owner, request, caller, body).await?));
+    }
+    let ask_all = || peers::ask_all(shared, (request, body), caller);
+    let outcome = match &call {
+        Call::List => Outcome::of(merged(shared.gateway.list(caller).await?, ask_all().await)),
+        // Only the node that has the request does anything with it.
+        Call::Answer(answer) if shared.gateway.switchboard.find(&answer.event_id)?.is_none() => {
+            let outcomes = ask_all().await.into_iter().collect::<Result<Vec<_>, _>>()?;
+            outcomes.into_iter().find(|outcome| !outcome.ok).unwrap_or(Outcome::DONE)
+        }
+        _ => shared.gateway.call(caller, call, method, args).await?,
+    };
+    Ok(form.respond(StatusCode::OK, outcome))
+}
+
+/// Most recently used first. A node that is down is left out.
+fn merged(mut list: SessionList, from_peers: Vec<Result<Outcome, GatewayError>>) -> SessionList {
+    let lists =
+        from_peers.into_iter().flatten().flat_map(|outcome| outcome.into_value("session/list"));
+    for SessionList { items } in lists {
+        list.items.extend(items);
+        list.items.sort_by_cached_key(|json| {
+            Reverse(
+                serde_json::from_str(json.get()).map_or(0, |session: Summary| session.updated_at),
+            )
+        });
+    }
+    list
+}
+
+async fn upload(
+    shared: &Shared,
+    (request, body): (&HttpRequest, Bytes),
+    caller: &Caller,
+) -> Result<HttpResponse, GatewayError> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct File {
+        session_id: String,
+        #[serde(default)]
+        name: String,
+    }
+    let file = web::Query::<File>::from_query(request.query_string());
+    let file = file.map_err(|error| GatewayError::BadRequest(error.to_string()))?;
+    if let Some(owner) = peers::owner_of(shared, &file.session_id).await? {
+        return Ok(relayed(shared.pass_on(&owner, request, caller, body).await?));
+    }
+    let outcome = shared.gateway.upload(caller, &file.session_id, &file.name, body).await?;
+    Ok(Form::Bare.respond(StatusCode::OK, outcome))
+}

@@ -1,0 +1,140 @@
+//! Push configs and their undelivered notifications, in `relay.db`.
+
+use super::{RelayDb, StoreError};
+use crate::a2a::Version;
+use crate::a2a::push::PushConfig;
+use crate::task::{TaskRecord, Told};
+use crate::time::Timestamp;
+
+/// Names a config among those of all tasks.
+pub type ConfigKey = i64;
+
+#[derive(Clone)]
+pub struct PushStore(pub RelayDb);
+
+pub struct Push {
+    pub position: i64,
+    pub config: PushConfig,
+    pub version: Version,
+    pub body: String,
+}
+
+impl PushStore {
+    /// A config of the same id is replaced, and what waited for it goes to the new one. Returns
+    /// false if the task has `limit` others.
+    pub async fn set(
+        &self,
+        config: &PushConfig,
+        version: Version,
+        limit: u32,
+    ) -> Result<bool, StoreError> {
+        let upsert = sqlx::query(
+            "INSERT INTO push_configs (task_id, id, version, config) SELECT ?1, ?2, ?3, ?4
+             WHERE (SELECT count(*) FROM push_configs WHERE task_id = ?1 AND id != ?2) < ?5
+             ON CONFLICT DO UPDATE SET version = excluded.version, config = excluded.config",
+        );
+        let upsert =
+            upsert.bind(&config.task_id).bind(&config.id).bind(serde_json::to_string(&version)?);
+        let upsert = upsert.bind(serde_json::to_string(config)?).bind(limit);
+        Ok(upsert.execute(&self.0.writer).await?.rows_affected() > 0)
+    }
+
+    /// Oldest first.
+    pub async fn configs(&self, task_id: &str) -> Result<Vec<PushConfig>, StoreError> {
+        let query =
+            sqlx::query_scalar("SELECT config FROM push_configs WHERE task_id = ? ORDER BY key");
+        let rows: Vec<String> = query.bind(task_id).fetch_all(&self.0.readers).await?;
+        rows.iter().map(|json| Ok(serde_json::from_str(json)?)).collect()
+    }
+
+    pub async fn delete(&self, task_id: &str, id: &str) -> Result<(), StoreError> {
+        let delete = sqlx::query("DELETE FROM push_configs WHERE task_id = ? AND id = ?");
+        delete.bind(task_id).bind(id).execute(&self.0.writer).await?;
+        Ok(())
+    }
+
+    /// Queues what each config has yet to hear of the task, and returns those that got something.
+    pub async fn tell(&self, record: &TaskRecord) -> Result<Vec<ConfigKey>, StoreError> {
+        let mut db = self.0.writer.begin_with("BEGIN IMMEDIATE").await?;
+        let query = sqlx::query_as("SELECT key, version, told FROM push_configs WHERE task_id = ?");
+        let configs: Vec<(ConfigKey, String, String)> =
+            query.bind(&record.task.id).fetch_all(&mut *db).await?;
+        let mut with_news = Vec::new();
+        for (key, version, told) in configs {
+            let mut told: Told = serde_json::from_str(&told)?;
+            let bodies = told.catch_up(record, serde_json::from_str(&version)?)?;
+            if bodies.is_empty() {
+                continue;
+            }
+            for body in bodies {
+                let insert = sqlx::query("INSERT INTO pushes (config, body) VALUES (?, ?)");
+                insert.bind(key).bind(body).execute(&mut *db).await?;
+            }
+            let update =
+                sqlx::query("UPDATE push_configs SET told = ?, ended_at = ? WHERE key = ?");
+            let ended_at = record.run.is_none().then(|| Timestamp::now().0);
+            update
+                .bind(serde_json::to_string(&told)?)
+                .bind(ended_at)
+                .bind(key)
+                .execute(&mut *db)
+                .await?;
+            with_news.push(key);
+        }
+        db.commit().await?;
+        Ok(with_news)
+    }
+
+    pub async fn next(&self, key: ConfigKey) -> Result<Option<Push>, StoreError> {
+        let query = sqlx::query_as(
+            "SELECT position, push_configs.config, version, body FROM pushes
+             JOIN push_configs ON key = pushes.config WHERE key = ? ORDER BY position LIMIT 1",
+        );
+        let row: Option<(i64, String, String, String)> =
+            query.bind(key).fetch_optional(&self.0.readers).await?;
+        let Some((position, config, version, body)) = row else { return Ok(None) };
+        let (config, version) = (serde_json::from_str(&config)?, serde_json::from_str(&version)?);
+        Ok(Some(Push { position, config, version, body }))
+    }
+
+    pub async fn remove(&self, position: i64) -> Result<(), StoreError> {
+        sqlx::query("DELETE FROM pushes WHERE position = ?")
+            .bind(position)
+            .execute(&self.0.writer)
+            .await?;
+        Ok(())
+    }
+
+    /// Each config's task, and whether its end has been told.
+    pub async fn tasks(&self) -> Result<Vec<(String, bool)>, StoreError> {
+        let query = sqlx::query_as(
+            "SELECT task_id, min(ended_at IS NOT NULL) FROM push_configs GROUP BY task_id",
+        );
+        Ok(query.fetch_all(&self.0.readers).await?)
+    }
+
+    pub async fn configs_with_pushes(&self) -> Result<Vec<ConfigKey>, StoreError> {
+        Ok(sqlx::query_scalar("SELECT DISTINCT config FROM pushes")
+            .fetch_all(&self.0.readers)
+            .await?)
+    }
+
+    /// Starts the time for which the configs of a task that is gone are kept.
+    pub async fn end(&self, task_id: &str) -> Result<(), StoreError> {
+        let update = sqlx::query("UPDATE push_configs SET ended_at = ? WHERE task_id = ?");
+        update.bind(Timestamp::now().0).bind(task_id).execute(&self.0.writer).await?;
+        Ok(())
+    }
+
+    /// Drops the configs of tasks that ended before that time. Returns each task that has none left.
+    pub async fn expire(&self, before: Timestamp) -> Result<Vec<String>, StoreError> {
+        let delete = sqlx::query_scalar(
+            "DELETE FROM push_configs WHERE task_id IN (
+                 SELECT task_id FROM push_configs AS old WHERE ended_at < ?1 AND NOT EXISTS (
+                     SELECT 1 FROM push_configs WHERE task_id = old.task_id AND coalesce(ended_at, ?1) >= ?1
+                 )
+             ) RETURNING task_id",
+        );
+        Ok(delete.bind(before.0).fetch_all(&self.0.writer).await?)
+    }
+}
