@@ -10,3 +10,10 @@ CREATE TABLE cluster_nodes (
     id   INTEGER PRIMARY KEY CHECK (id = 1),
     json TEXT NOT NULL
 ) STRICT;
+
+-- One row: how many rounds of writes the remote store has taken. If it knows of fewer, it has lost some.
+CREATE TABLE remote_rounds (
+    rounds INTEGER NOT NULL
+) STRICT;
+
+INSERT INTO remote_rounds VALUES (0);

@@ -21,4 +21,4 @@ CREATE TABLE pushes (
 CREATE INDEX pushes_by_config ON pushes (config, position);
 
 -- For limits.running_tasks.
-CREATE INDEX tasks_unfinished_by_owner ON tasks (owner) WHERE unfinished = 1;
+CREATE INDEX tasks_unfinished_by_owner ON tasks (owner, id) WHERE unfinished = 1;

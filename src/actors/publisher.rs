@@ -108,16 +108,17 @@ impl Publisher {
         self.last_error().filter(|_| newest > 0).map_or(Ok(()), Err)
     }
 
-    /// Writes every task again if the store is new to this relay, or has been emptied.
-    pub async fn refill_if_emptied(&self) -> Result<(), StoreError> {
+    /// Writes every task again if the store is new to this relay, or has lost data.
+    pub async fn refill_if_lost(&self) -> Result<(), StoreError> {
         let Shared { store, outbox, relay_id, config, .. } = &*self.0;
-        if store.remembers(relay_id).await? {
+        let rounds = outbox.rounds().await?;
+        if store.remembers(relay_id, rounds).await? {
             return Ok(());
         }
         let ttl = Duration::from_secs(config.tasks.redis.ttl_seconds.into());
         let since = (config.tasks.store == StoreKind::Redis).then(|| Timestamp::now().minus(ttl));
         outbox.add_all_since(since.unwrap_or_default()).await?;
-        store.remember(relay_id).await
+        store.remember(relay_id, rounds).await
     }
 
     async fn run(self, cluster: Option<Cluster>) {
@@ -127,7 +128,7 @@ impl Publisher {
         loop {
             let round = async {
                 if is_doubtful {
-                    self.refill_if_emptied().await?;
+                    self.refill_if_lost().await?;
                 }
                 self.round(cluster.as_ref()).await
             };
@@ -156,7 +157,7 @@ impl Publisher {
 
     /// Writes the oldest tasks that are due. Returns how long it is until there is more to do.
     async fn round(&self, cluster: Option<&Cluster>) -> Result<Duration, StoreError> {
-        let Shared { outbox, sent_before, .. } = &*self.0;
+        let Shared { store, outbox, relay_id, sent_before, .. } = &*self.0;
         let unsent = outbox.oldest(TASKS_PER_ROUND).await?;
         let waits: Vec<_> = unsent.iter().map(|task| self.wait_for(&task.task_id)).collect();
         let due = unsent.iter().zip(&waits).filter(|(_, wait)| wait.is_zero());
@@ -165,6 +166,8 @@ impl Publisher {
             if let Some(cluster) = cluster {
                 cluster.confirm().await.map_err(|error| StoreError(error.to_string()))?;
             }
+            // This round would hide a loss.
+            self.refill_if_lost().await?;
             let writes: Vec<_> = due.iter().map(|task| self.send(task)).collect();
             let mut writes = stream::iter(writes).buffer_unordered(CONCURRENT_WRITES);
             let (mut sent, mut failures) = (Vec::new(), Vec::new());
@@ -177,7 +180,10 @@ impl Publisher {
                     Err(error) => failures.push(error),
                 }
             }
-            outbox.mark_sent(&sent).await?;
+            if !sent.is_empty() {
+                store.remember(relay_id, outbox.rounds().await? + 1).await?;
+                outbox.mark_sent(&sent).await?;
+            }
             failures.pop().map_or(Ok(()), Err)?;
         }
         let first_left = unsent.iter().zip(&waits).find(|(_, wait)| !wait.is_zero());

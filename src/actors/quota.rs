@@ -1,6 +1,5 @@
 //! What one token may use. Each node of a cluster counts for itself.
 
-use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -22,12 +21,18 @@ pub struct TooFast {
 #[derive(Clone)]
 pub struct Quota {
     rate: Arc<DefaultKeyedRateLimiter<String>>,
-    /// For each caller, the work that has been let in and cannot be counted elsewhere yet.
-    entering: Arc<Mutex<HashMap<String, usize>>>,
+    /// The tasks and sessions whose work has been let in, and may not be counted elsewhere yet.
+    entering: Arc<Mutex<Vec<Work>>>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Work {
+    caller: String,
+    id: String,
 }
 
 /// Hold it until the task is stored, or the turn is noted.
-pub struct Entering(Quota, String);
+pub struct Entering(Quota, Work);
 
 impl Quota {
     pub fn new(limits: &Limits) -> Self {
@@ -44,24 +49,28 @@ impl Quota {
         checked.map_err(|until| TooFast { wait: until.wait_time_from(self.rate.clock().now()) })
     }
 
-    /// Lets one more task or turn of the caller's begin.
+    /// Lets one more task, or a turn of one more session, begin.
     pub async fn enter(
         &self,
         caller: &Caller,
+        id: &str,
         services: &Services,
     ) -> Result<Option<Entering>, A2aError> {
         if caller.is_anonymous() {
             return Ok(None);
         }
-        let entering = *self
-            .entering()
-            .entry(caller.name.clone())
-            .and_modify(|count| *count += 1)
-            .or_insert(1);
-        let place = Entering(self.clone(), caller.name.clone());
-        let tasks = services.tasks.store.count_unfinished(&caller.name).await?;
+        let place = Entering(self.clone(), Work { caller: caller.name.clone(), id: id.to_owned() });
+        let entering: Vec<_> = {
+            let mut all = self.entering();
+            all.push(place.1.clone());
+            all.iter()
+                .filter(|work| work.caller == caller.name)
+                .map(|work| work.id.clone())
+                .collect()
+        };
+        let tasks = services.tasks.store.count_unfinished(&caller.name, &entering).await?;
         let limit = services.config.limits.running_tasks;
-        if entering + tasks + services.directory.turns_of(&caller.name) > limit {
+        if entering.len() + tasks + services.directory.turns_of(&caller.name) > limit {
             return Err(A2aError::Busy(format!(
                 "this token has {limit} tasks running (limits.running_tasks)"
             )));
@@ -69,13 +78,13 @@ impl Quota {
         Ok(Some(place))
     }
 
-    fn entering(&self) -> MutexGuard<'_, HashMap<String, usize>> {
+    fn entering(&self) -> MutexGuard<'_, Vec<Work>> {
         self.entering.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Drop for Entering {
     fn drop(&mut self) {
-        self.0.entering().entry(std::mem::take(&mut self.1)).and_modify(|count| *count -= 1);
+        self.0.entering().retain(|work| *work != self.1);
     }
 }

@@ -24,6 +24,7 @@ use crate::actors::journal::Journal;
 use crate::actors::launcher::Launcher;
 use crate::actors::link::Dsh;
 use crate::actors::mirror::Mirror;
+use crate::actors::pusher::Pushes;
 use crate::actors::quota::Quota;
 use crate::actors::registry::{Halt, Registry};
 use crate::actors::rpc::Operations;
@@ -88,7 +89,7 @@ pub async fn run(file: Option<&Path>, demo: bool) -> Result<(), StartError> {
         cluster,
         model,
     };
-    let registry = start_sessions(&services, &db).await?;
+    let registry = start_sessions(&services, &db, pushes.clone()).await?;
 
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -137,12 +138,18 @@ async fn await_dsh(config: &Config, dsh: &Dsh) -> Result<Option<Model>, StartErr
     startup::check_agent(&config.agent, &connection.client).await
 }
 
-async fn start_sessions(services: &Services, db: &RelayDb) -> Result<Addr<Registry>, StartError> {
+async fn start_sessions(
+    services: &Services,
+    db: &RelayDb,
+    pushes: Pushes,
+) -> Result<Addr<Registry>, StartError> {
     let threads =
         std::thread::available_parallelism().map_or(1, usize::from).min(MAX_SESSION_THREADS);
     let arbiters = (0..threads).map(|_| Arbiter::new().handle()).collect();
     let keeper = match services.cluster.clone() {
-        Some(cluster) => Some(Keeper::join(cluster, NodeStore(db.clone()), services.clone()).await),
+        Some(cluster) => {
+            Some(Keeper::join(cluster, NodeStore(db.clone()), services.clone(), pushes).await)
+        }
         None => None,
     };
     let unfinished = services.tasks.store.sessions_with_unfinished_tasks().await?;

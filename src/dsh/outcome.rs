@@ -32,6 +32,10 @@ impl Outcome {
         Self { ok: false, value: None, error: to_raw_value(&refusal.on_the_wire()).ok() }
     }
 
+    pub fn refusal(&self) -> Option<Refusal> {
+        serde_json::from_str(self.error.as_ref()?.get()).ok()
+    }
+
     pub fn into_value<T: DeserializeOwned>(self, method: &str) -> Result<T, DshError> {
         let unreadable = |error| DshError::Protocol(format!("{method}: {error}"));
         match self.error {

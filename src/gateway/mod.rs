@@ -8,6 +8,9 @@ use crate::stores::StoreError;
 use crate::text::excerpt;
 pub use call::{Answer, Call, Envelope, NewSession, Reply, addressed_session, strings_in};
 
+pub const NO_SUCH_REQUEST: &str = "gateway/no-such-request";
+pub const UNAVAILABLE: &str = "gateway/unavailable";
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum GatewayError {
     #[error("{0}")]
@@ -19,6 +22,9 @@ pub enum GatewayError {
     /// Also for someone else's session.
     #[error("session {:?} not found", excerpt(.0, 100))]
     NotFound(String),
+    /// Only other nodes hear this.
+    #[error("no such request waits here")]
+    NoSuchRequest,
     #[error("the session id {0:?} is taken")]
     Taken(String),
     #[error("{0}; try again shortly")]
@@ -42,7 +48,8 @@ impl GatewayError {
             Self::NotFound(_) => "session/not-found",
             Self::Taken(_) => "session/conflict",
             Self::Busy(_) => "gateway/rate-limited",
-            Self::Unavailable(_) => "gateway/unavailable",
+            Self::Unavailable(_) => UNAVAILABLE,
+            Self::NoSuchRequest => NO_SUCH_REQUEST,
             Self::Dsh(refusal) => return refusal.clone(),
         };
         Refusal { code: code.to_owned(), message: self.to_string() }

@@ -121,10 +121,12 @@ impl TaskStore for MemoryTasks {
             .collect())
     }
 
-    async fn count_unfinished(&self, owner: &str) -> Result<usize, StoreError> {
+    async fn count_unfinished(&self, owner: &str, except: &[String]) -> Result<usize, StoreError> {
         let tables = self.0.lock().await;
         let records = tables.unfinished.values().flatten().filter_map(|id| tables.tasks.get(id));
-        Ok(records.filter(|record| record.context.owner == owner).count())
+        Ok(records
+            .filter(|record| record.context.owner == owner && !except.contains(&record.task.id))
+            .count())
     }
 
     async fn context(&self, owner: &str, context_id: &str) -> Result<Option<Context>, StoreError> {

@@ -107,7 +107,7 @@ pub trait TaskStore: Send + Sync {
 
     async fn unfinished(&self, session_id: &str) -> Result<Vec<TaskRecord>, StoreError>;
 
-    async fn count_unfinished(&self, owner: &str) -> Result<usize, StoreError>;
+    async fn count_unfinished(&self, owner: &str, except: &[String]) -> Result<usize, StoreError>;
 
     async fn context(&self, owner: &str, context_id: &str) -> Result<Option<Context>, StoreError>;
 

@@ -20,23 +20,35 @@ pub struct Push {
 }
 
 impl PushStore {
-    /// A config of the same id is replaced, and what waited for it goes to the new one. Returns
-    /// false if the task has `limit` others.
+    /// A config of the same id is replaced, and with another URL or version starts over. Returns false if
+    /// the task has `limit` others.
     pub async fn set(
         &self,
         config: &PushConfig,
         version: Version,
         limit: u32,
     ) -> Result<bool, StoreError> {
+        let (mut db, version) = (self.0.writer.begin().await?, serde_json::to_string(&version)?);
+        let restart = sqlx::query(
+            "DELETE FROM push_configs WHERE task_id = ? AND id = ? AND (version != ? OR config ->> 'url' != ?)",
+        );
+        restart
+            .bind(&config.task_id)
+            .bind(&config.id)
+            .bind(&version)
+            .bind(config.url.expose())
+            .execute(&mut *db)
+            .await?;
         let upsert = sqlx::query(
             "INSERT INTO push_configs (task_id, id, version, config) SELECT ?1, ?2, ?3, ?4
              WHERE (SELECT count(*) FROM push_configs WHERE task_id = ?1 AND id != ?2) < ?5
-             ON CONFLICT DO UPDATE SET version = excluded.version, config = excluded.config",
+             ON CONFLICT DO UPDATE SET config = excluded.config",
         );
-        let upsert =
-            upsert.bind(&config.task_id).bind(&config.id).bind(serde_json::to_string(&version)?);
+        let upsert = upsert.bind(&config.task_id).bind(&config.id).bind(version);
         let upsert = upsert.bind(serde_json::to_string(config)?).bind(limit);
-        Ok(upsert.execute(&self.0.writer).await?.rows_affected() > 0)
+        let is_set = upsert.execute(&mut *db).await?.rows_affected() > 0;
+        db.commit().await?;
+        Ok(is_set)
     }
 
     /// Oldest first.

@@ -66,11 +66,16 @@ impl TaskStore for SqliteTasks {
         parse(query.bind(session_id).fetch_all(&self.db.readers).await?)
     }
 
-    async fn count_unfinished(&self, owner: &str) -> Result<usize, StoreError> {
+    async fn count_unfinished(&self, owner: &str, except: &[String]) -> Result<usize, StoreError> {
         let query = sqlx::query_scalar(
-            "SELECT count(*) FROM tasks INDEXED BY tasks_unfinished_by_owner WHERE unfinished = 1 AND owner = ?",
+            "SELECT count(*) FROM tasks INDEXED BY tasks_unfinished_by_owner
+             WHERE unfinished = 1 AND owner = ? AND id NOT IN (SELECT value FROM json_each(?))",
         );
-        let count: u32 = query.bind(owner).fetch_one(&self.db.readers).await?;
+        let count: u32 = query
+            .bind(owner)
+            .bind(serde_json::to_string(except)?)
+            .fetch_one(&self.db.readers)
+            .await?;
         Ok(count as usize)
     }
 

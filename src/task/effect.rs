@@ -34,7 +34,6 @@ pub enum Effect {
     Restore {
         task_id: Arc<str>,
         context: Context,
-        continues: bool,
     },
     /// Archive the workspace, before the save that follows.
     Archive(Box<TaskRecord>),
@@ -55,8 +54,8 @@ pub enum Effect {
 pub enum Restored {
     Nothing,
     FromTask(String),
-    /// The archives could not be asked, but none was expected.
-    Unchecked(String),
+    /// There was an archive, and it has been deleted.
+    Gone(String),
     Failed(String),
 }
 

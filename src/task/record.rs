@@ -58,6 +58,8 @@ pub struct Run {
     pub(super) base_url: String,
     /// The context has had tasks, so its session and its workspace are expected to be there.
     pub(super) continues: bool,
+    /// The relay has just made the context's id, so there can be no archive of it.
+    pub(super) is_fresh: bool,
     /// The first prompt, then those that steer it.
     pub(super) inputs: Vec<Input>,
     /// Plugin style: prompts that each get a turn of their own afterwards.

@@ -81,7 +81,12 @@ async fn on_a_new_host_the_files_come_back_and_the_conversation_starts_fresh() {
 
     let dsh = Dsh::start();
     let new = start(Setup::attached_to(&dsh.url()));
-    let task = new.send(in_context(&context, "@count")).await;
+    gcs.set_outage(true);
+    let task = new.submit(in_context(&context, "@count")).await;
+    assert_eq!(state(&new.send(message("a new context does not wait")).await), "COMPLETED");
+    assert_eq!(state(&new.get(&task).await), "SUBMITTED");
+    gcs.set_outage(false);
+    let task = new.settled(&task).await;
     assert_eq!(answer(&task), "prompts seen: 1");
     assert_eq!(task["metadata"]["conversationRestarted"], true);
     let names: Vec<_> = contents(&new.workspace(&task)).into_iter().map(|entry| entry.0).collect();

@@ -194,13 +194,22 @@ async fn claims_come_back_after_redis_has_lost_them() {
 #[ignore = "needs Redis; scripts/test-all runs it"]
 async fn a_released_nodes_context_moves_with_its_workspace_and_the_node_stops_writing() {
     let gcs = MockGcs::start();
-    let Pair { a, b, dsh, .. } =
-        &Pair::start(|setup| gcs.serve(setup).set("tasks.gcs.archive_workspace", "true"));
+    let Pair { a, b, dsh, .. } = &Pair::start(|setup| {
+        gcs.serve(setup)
+            .set("tasks.gcs.archive_workspace", "true")
+            .set("server.allow_private_urls", "true")
+    });
     let first =
         a.send(message(&tool("write", json!({"file_path": "a.txt", "content": "alpha"})))).await;
     let untouched = a.send(message("@count")).await;
     let running = a.submit(after(&first, "@stream 100000 50")).await;
     a.when(&running, |task| !answer(task).is_empty()).await;
+    let inbox = Inbox::start();
+    a.result(
+        "CreateTaskPushNotificationConfig",
+        json!({"taskId": running["id"], "url": inbox.url}),
+    )
+    .await;
     a.published().await;
     eventually("the archives are up", async || a.metric("archives_waiting").await == 0.0).await;
 
@@ -218,6 +227,7 @@ async fn a_released_nodes_context_moves_with_its_workspace_and_the_node_stops_wr
     assert_eq!(notes, (&first["id"], &json!(true)));
 
     a.process.signal(Signal::CONT);
+    inbox.until("/", "TASK_STATE_FAILED").await;
     eventually("its turn is stopped", async || !dsh[0].is_busy(text(&first["contextId"])).await)
         .await;
     assert_eq!(answer(&insist(a, after(&first, "@count")).await), "prompts seen: 1");
@@ -275,9 +285,16 @@ async fn a_browser_and_a_push_config_reach_the_owner_through_any_node() {
     a.cancel(&task).await;
     inbox.until("/", "CANCELED").await;
 
+    let node = members(&pair.a).await["thisNode"].clone();
     pair.a.kill();
     while socket.frame(far).await["error"]["code"] != "gateway/unavailable" {}
     let refused =
         b.post_call("session/prompt", json!({"request": prompt_request(far, "hi")})).await;
     assert_eq!((refused.status().as_u16(), b.sessions().await), (503, vec![near]));
+    // Only the node that is down knows whether the request still waits.
+    assert_eq!(b.reply(&approval, allow()).await["error"]["code"], "gateway/unavailable");
+    eventually("it is released", async || release(&pair.b, &node).await == 200).await;
+    assert_eq!(b.reply(&approval, allow()).await["ok"], true);
+    let adopted = bob.try_call("session/create", json!({"request": {"sessionId": far}})).await;
+    assert_eq!(adopted["error"]["code"], "session/conflict");
 }

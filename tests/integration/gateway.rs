@@ -138,6 +138,12 @@ async fn the_policy_on_approvals_holds_for_browsers() {
         socket.follow(id).await;
         ann.prompt(id, &guarded_write(&path)).await;
         assert_eq!((socket.turn(id).await.1, path.exists()), ("completed".into(), is_written));
+
+        let (task, path) = (ann.send(message("hi")).await, relay.folder().join("in-a-context"));
+        let id = text(&task["contextId"]);
+        socket.follow(id).await;
+        ann.prompt(id, &guarded_write(&path)).await;
+        assert_eq!((socket.turn(id).await.1, path.exists()), ("completed".into(), is_written));
     }
 }
 
@@ -178,6 +184,24 @@ async fn a_session_is_mirrored_and_traced_and_a_delete_hides_and_stops_it() {
     })
     .await;
     assert_eq!(count(&mut mirror, "ai_messages", "NOT NULL AND type = 'model'").await, 2);
+}
+
+#[tokio::test]
+async fn a_deleted_session_cancels_its_tasks_and_gets_no_more_turns() {
+    let relay = Setup::attached().start();
+    let running = relay.submit(message("@stream 100000 20")).await;
+    let queued = relay.submit(after(&running, "never")).await;
+    let id = text(&running["contextId"]);
+    relay.when(&running, |task| !answer(task).is_empty()).await;
+    relay.call("session/delete", json!({"sessionId": id})).await;
+    for task in [&running, &queued] {
+        assert_eq!(state(&relay.settled(task).await), "CANCELED");
+    }
+    Dsh::shared().prompt(id, "@stream 100000 20").await;
+    eventually("that turn is stopped too", async || {
+        Dsh::shared().events(id, "turn/end").await.len() == 2
+    })
+    .await;
 }
 
 #[tokio::test]

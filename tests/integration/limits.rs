@@ -139,3 +139,13 @@ async fn a_tokens_tasks_and_turns_count_against_one_limit() {
     let responses = futures_util::future::join_all(racing).await;
     assert_eq!(responses.iter().filter(|response| response.status() == 200).count(), 1);
 }
+
+#[tokio::test]
+async fn as_many_tasks_as_the_limit_can_be_sent_at_once() {
+    let relay = Setup::attached().with_tokens().set("limits.running_tasks", "6").start();
+    let ann = relay.caller("ann");
+    for _ in 0..4 {
+        let tasks = futures_util::future::join_all((0..6).map(|_| ann.send(message("hi")))).await;
+        assert!(tasks.iter().all(|task| state(task) == "COMPLETED"));
+    }
+}

@@ -125,6 +125,10 @@ async fn configs_are_made_read_listed_and_deleted_by_the_tasks_owner_alone() {
     inbox.until("/two", "CANCELED").await;
     assert!(!outline(&inbox.taken("/one")).contains(&"CANCELED"));
 
+    let mut mistaken = config("late");
+    mistaken["url"] = inbox.url.clone().into();
+    ann.result(CREATE, mistaken).await;
+    inbox.until("/", "CANCELED").await;
     ann.result(CREATE, config("late")).await;
     assert_eq!(outline(&inbox.until("/late", "CANCELED").await), ["CANCELED"]);
     for n in 2..16 {

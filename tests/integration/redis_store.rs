@@ -117,6 +117,26 @@ async fn an_outage_disturbs_no_task_and_the_states_arrive_after_a_restart() {
 
 #[tokio::test]
 #[ignore = "needs Redis; scripts/test-all runs it"]
+async fn what_an_old_snapshot_lacks_is_written_again() {
+    let mut redis = Redis::start();
+    let relay = redis.as_store_of(Setup::attached()).start();
+    let first = relay.send(message(&colour_question())).await;
+    relay.published().await;
+    redis.run::<()>(&["SAVE"]);
+    relay.send(to(&first, "red")).await;
+    let second = relay.send(message("hi")).await;
+    relay.published().await;
+    redis.kill();
+    redis.start_again();
+
+    let third = relay.send(message("hi")).await;
+    for task in [first, second, third] {
+        stored_in_state(&redis, &task, 3).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
 async fn keep_content_outlasts_the_disk_and_refuses_new_tasks_in_an_outage() {
     let mut redis = Redis::start();
     let setup = redis.as_store_of(Setup::attached()).set("tasks.keep_content", "true");

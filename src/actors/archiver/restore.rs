@@ -6,7 +6,6 @@ use std::io::{self, ErrorKind, Seek};
 use std::path::Path;
 
 use tokio::task::spawn_blocking;
-use tracing::warn;
 
 use super::Shared;
 use crate::archive::{self, ArchiveError, Limits};
@@ -18,6 +17,8 @@ pub enum RestoreError {
     Bucket(#[from] GcsError),
     #[error("the archive of task {task_id} cannot be unpacked: {problem}")]
     Unpack { task_id: String, problem: ArchiveError },
+    #[error("the archive of task {0} is no longer in the bucket")]
+    Gone(String),
     #[error("the workspace cannot be written: {0}")]
     Disk(#[from] io::Error),
 }
@@ -77,8 +78,7 @@ async fn newest(
     let Some(id) = shared.archives.newest(context).await? else { return Ok(None) };
     let mut file = tokio::fs::File::from_std(shared.spool.draft()?.into_file());
     if !shared.archives.download(&id, shared.limits.largest_archive(), &mut file).await? {
-        warn!(task = id.task_id, "a context's newest archive is no longer in the bucket");
-        return Ok(None);
+        return Err(RestoreError::Gone(id.task_id));
     }
     Ok(Some((id.task_id, file.into_std().await)))
 }

@@ -9,6 +9,7 @@ use tracing::{error, info, warn};
 
 use super::{Cluster, ClusterError, Subject};
 use crate::actors::Services;
+use crate::actors::pusher::Pushes;
 use crate::actors::registry::{Abandon, Registry};
 use crate::stores::NodeStore;
 use crate::stores::redis::{Claim, Claims, Node, Nodes, Order};
@@ -22,6 +23,7 @@ pub struct Keeper {
     cluster: Cluster,
     store: NodeStore,
     services: Services,
+    pushes: Pushes,
     /// Absent until sessions are started.
     registry: Option<Addr<Registry>>,
     saved: Nodes,
@@ -36,9 +38,14 @@ impl Actor for Heart {
 
 impl Keeper {
     /// Beats once, so that no task is picked up whose context has gone to another node.
-    pub async fn join(cluster: Cluster, store: NodeStore, services: Services) -> Self {
+    pub async fn join(
+        cluster: Cluster,
+        store: NodeStore,
+        services: Services,
+        pushes: Pushes,
+    ) -> Self {
         let (registry, saved, last_problem) = Default::default();
-        let mut keeper = Self { cluster, store, services, registry, saved, last_problem };
+        let mut keeper = Self { cluster, store, services, pushes, registry, saved, last_problem };
         keeper.beat().await;
         keeper
     }
@@ -93,7 +100,7 @@ impl Keeper {
             self.cluster.state().rejoining = false;
             info!(node = self.cluster.id(), "joined the cluster");
             if let Some(publisher) = &self.services.publisher {
-                publisher.refill_if_emptied().await?;
+                publisher.refill_if_lost().await?;
             }
         }
         Ok(())
@@ -139,6 +146,10 @@ impl Keeper {
         }
         if let Some(archiver) = &self.services.archiver {
             archiver.forget(context).await;
+        }
+        // The new owner fails these tasks, but their push configs are here.
+        for record in self.services.tasks.store.unfinished(&context.session_id).await? {
+            self.pushes.tell(record.abandoned(Timestamp::now()));
         }
         Ok(self.store.give_up(context).await?)
     }

@@ -138,10 +138,10 @@ impl Cluster {
         Some(Peer { id: id.to_owned(), url: node.url.clone(), is_silent })
     }
 
-    /// The other nodes that are beating.
-    pub fn live_peers(&self) -> Vec<Peer> {
+    /// The other nodes that are not released.
+    pub fn peers(&self) -> Vec<Peer> {
         let ids: Vec<_> = self.state().view.nodes.keys().cloned().collect();
-        ids.iter().filter_map(|id| self.peer(id)).filter(|peer| !peer.is_silent).collect()
+        ids.iter().filter_map(|id| self.peer(id)).collect()
     }
 
     /// Every node as last seen, and whether it was up.

@@ -1,5 +1,7 @@
 //! Making and deleting a session.
 
+use std::cmp::Reverse;
+
 use serde_json::json;
 use tracing::debug;
 use uuid::Uuid;
@@ -63,7 +65,10 @@ impl Gateway {
             length.map_err(|error| GatewayError::Unavailable(error.to_string()))?.is_none();
         if let Some(cluster) = cluster.as_ref().filter(|_| is_free) {
             let subjects = [Subject::session(id), Subject::context(&context.owner, id)];
-            is_free = cluster.take_all(subjects).await?.is_empty();
+            // A released node's session keeps its id, and comes back with the node.
+            let was_released =
+                cluster.look(Subject::session(id)).await?.is_some_and(|claim| claim.moved);
+            is_free = !was_released && cluster.take_all(subjects).await?.is_empty();
         }
         if !is_free || !tasks.store.add_context(context).await? {
             return Err(GatewayError::Taken(id.clone()));
@@ -77,7 +82,7 @@ impl Gateway {
         caller: &Caller,
         session_id: &str,
     ) -> Result<Outcome, GatewayError> {
-        let Services { directory, dsh, .. } = self.services();
+        let Services { directory, dsh, tasks, .. } = self.services();
         let audience = self.require(caller, session_id).await?;
         if directory.root_of(session_id) != session_id {
             return Err(GatewayError::BadRequest("a subagent is deleted with its session".into()));
@@ -92,6 +97,13 @@ impl Gateway {
             audience.owner.iter().chain([&caller.name]).map(String::as_str).collect();
         directory.store.delete(&family.collect::<Vec<_>>(), &callers).await?;
         self.switchboard.announce_removal(session_id, audience);
+        // The last first, or cancelling the running one would start the next.
+        let mut unfinished = tasks.unfinished(session_id).await?;
+        unfinished.sort_by_key(|record| Reverse(record.created_at));
+        for record in unfinished {
+            let owner = Caller { name: record.context.owner, ..caller.clone() };
+            drop(self.operations.cancel(&owner, &record.task.id).await);
+        }
         self.stop(client, session_id, &children).await;
         Ok(Outcome::of(json!({ "accepted": true })))
     }

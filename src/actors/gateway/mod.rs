@@ -59,7 +59,7 @@ impl Gateway {
         for text in strings_in(&args) {
             if !directory.may_refer(caller, text).await? {
                 return Err(GatewayError::Forbidden(
-                    "the text refers to a session that is not yours".into(),
+                    "the text refers to a session that is not yours, or not on this node".into(),
                 ));
             }
         }
@@ -139,7 +139,7 @@ impl Gateway {
         let connection = dsh.connection()?;
         let is_new_turn = !directory.is_running(session_id);
         if is_new_turn && !directory.has_browser_turn(session_id) {
-            let _entering = self.operations.quota.enter(caller, services).await?;
+            let _entering = self.operations.quota.enter(caller, session_id, services).await?;
             directory.note_turn(session_id, caller);
         }
         let outcome = connection.client.exchange("session/prompt", args).await?;
@@ -149,7 +149,6 @@ impl Gateway {
         Ok(outcome)
     }
 
-    /// Like dsh, it says yes to an answer that comes too late.
     async fn answer(
         &self,
         caller: &Caller,
@@ -157,9 +156,7 @@ impl Gateway {
         outcome: &Value,
     ) -> Result<Outcome, GatewayError> {
         let Services { config, dsh, .. } = self.services();
-        let Some(offer) = self.switchboard.find(&answer.event_id)? else {
-            return Ok(Outcome::DONE);
-        };
+        let offer = self.switchboard.find(&answer.event_id)?.ok_or(GatewayError::NoSuchRequest)?;
         if !offer.audience.includes(caller) {
             return Err(GatewayError::Forbidden(
                 "the request is of a session that is not yours".into(),

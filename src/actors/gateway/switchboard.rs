@@ -141,6 +141,11 @@ impl Switchboard {
             }
             HostNews::Emitted { event, args, json } => {
                 let session_id = self.note(&event, &args);
+                if let Some(session_id) =
+                    session_id.as_ref().filter(|_| event == "api-session/status")
+                {
+                    self.stop_if_deleted(session_id).await;
+                }
                 if let Some(session_id) = session_id.filter(|_| self.0.news.receiver_count() > 0) {
                     let audience = self.audience(&session_id).await;
                     self.send(News::Item { json, audience, except: String::new() });
@@ -192,7 +197,18 @@ impl Switchboard {
         Some(session_id.to_owned())
     }
 
-    /// Applies `agent.approvals` in the sessions that browsers have made. Tasks see to their own.
+    /// dsh opens turns by itself, as when a job ends or a subagent is stopped.
+    async fn stop_if_deleted(&self, session_id: &str) {
+        let Services { directory, dsh, .. } = &self.0.services;
+        if directory.is_running(session_id)
+            && directory.store.is_deleted(session_id).await.unwrap_or(false)
+            && let Ok(link) = dsh.connection()
+        {
+            drop(link.client.cancel_turn(session_id).await);
+        }
+    }
+
+    /// Applies `agent.approvals` to the sessions and turns of browsers. Tasks see to their own.
     async fn decides(&self, Standing { session_id, request, .. }: &Standing) -> bool {
         let Services { config, directory, dsh, .. } = &self.0.services;
         let decision = match (config.agent.approvals, &request.ask) {
@@ -200,10 +216,10 @@ impl Switchboard {
             (Approvals::Reject, Ask::Approval(_)) => Decision::Rejected,
             _ => return false,
         };
-        let is_ours = directory.store.is_gateways(&directory.root_of(session_id)).await;
-        let Some(link) = dsh.connection().ok().filter(|_| is_ours.unwrap_or(false)) else {
-            return false;
-        };
+        let root = directory.root_of(session_id);
+        let is_ours = directory.has_browser_turn(&root)
+            || directory.store.is_gateways(&root).await.unwrap_or(false);
+        let Some(link) = dsh.connection().ok().filter(|_| is_ours) else { return false };
         let verdict = Verdict::Approval(decision);
         let answered = link.client.answer(&link.client_id, &request.request_id, &verdict).await;
         answered.inspect(|()| dsh.withdraw_request(&request.request_id)).is_ok()

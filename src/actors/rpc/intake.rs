@@ -32,7 +32,7 @@ impl Operations {
                 {
                     return Err(A2aError::params(
                         label,
-                        "refers to a dsh session that is not yours",
+                        "refers to a dsh session that is not yours, or not on this node",
                     ));
                 }
                 pieces.push(piece);

@@ -213,7 +213,7 @@ impl Operations {
         Err(changing())
     }
 
-    async fn cancel(&self, caller: &Caller, task_id: &str) -> Result<Performed, A2aError> {
+    pub async fn cancel(&self, caller: &Caller, task_id: &str) -> Result<Performed, A2aError> {
         let mode = Mode::Wait(Until::Terminal);
         for _ in 0..ATTEMPTS {
             let record = self.load_own(caller, task_id).await?;

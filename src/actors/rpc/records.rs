@@ -169,7 +169,7 @@ impl Operations {
         caller: &Caller,
         query: &Query,
     ) -> Result<(Vec<Task>, u64), StoreError> {
-        publisher.refill_if_emptied().await?;
+        publisher.refill_if_lost().await?;
         publisher.flush().await?;
         let (mut tasks, mut total) = (Vec::new(), 0);
         for owner in self.readable_owners(caller) {

@@ -83,10 +83,6 @@ impl Operations {
             };
             // A message to an unfinished task adds nothing to what is running.
             let adds_work = target.as_ref().is_none_or(|record| record.run.is_none());
-            let _entering = match adds_work {
-                true => self.quota.enter(caller, &self.services).await?,
-                false => None,
-            };
             let (task_id, session_id, ask) = match target {
                 Some(record) => {
                     let (task_id, session_id) =
@@ -100,6 +96,10 @@ impl Operations {
                         (opening.task_id.clone(), opening.context.session_id.clone());
                     (task_id, session_id, Ask::Start(opening, incoming))
                 }
+            };
+            let _entering = match adds_work {
+                true => self.quota.enter(caller, &task_id, &self.services).await?,
+                false => None,
             };
             let push = push.clone().map(|push| (push.for_task(&task_id), origin.version));
             match self.ask_with_push(session_id, ask, mode, push).await {

@@ -10,6 +10,7 @@ use tracing::debug;
 
 use super::{Input, Session};
 use crate::actors::Services;
+use crate::actors::archiver::RestoreError;
 use crate::actors::feed::{self, FeedItem, Follow};
 use crate::actors::link::Dsh;
 use crate::actors::outbox::Step;
@@ -76,11 +77,11 @@ impl Session {
                 Self::await_input(present(self.services.clone(), presented), ctx)
             }
             Effect::Archive(record) => self.outbox.push(Step::Archive(record)),
-            Effect::Restore { task_id, context, continues } => {
+            Effect::Restore { task_id, context } => {
                 let (services, packed) = (self.services.clone(), self.outbox.flushed());
                 let report = async move {
                     let _ = packed.await;
-                    let restored = restore(&services, &context, continues).await;
+                    let restored = restore(&services, &context).await;
                     Input::report(move |conversation| conversation.restored(&task_id, restored))
                 };
                 Self::await_input(report, ctx);
@@ -124,15 +125,15 @@ fn child_input(child_id: String, item: Option<Result<FeedItem, DshError>>) -> In
     })
 }
 
-/// Only a context that is known to have been used waits for archives that are out of reach.
-async fn restore(services: &Services, context: &task::Context, continues: bool) -> Restored {
+/// It waits for a bucket that is out of reach: a task in an empty workspace would replace the archive.
+async fn restore(services: &Services, context: &task::Context) -> Restored {
     let Some(archiver) = &services.archiver else { return Restored::Nothing };
     let (started, mut backoff) = (Instant::now(), Backoff::default());
     loop {
         match archiver.restore(context).await {
             Ok(source) => return source.map_or(Restored::Nothing, Restored::FromTask),
-            Err(error) if error.is_outage() && !continues => {
-                return Restored::Unchecked(error.to_string());
+            Err(error @ RestoreError::Gone(_)) => {
+                return Restored::Gone(error.to_string());
             }
             Err(error)
                 if error.is_outage() && started.elapsed() < services.config.dsh.outage_timeout =>

@@ -149,8 +149,8 @@ impl TaskStore for Faulty {
         self.store.session_owner(session_id).await
     }
 
-    async fn count_unfinished(&self, owner: &str) -> Result<usize, StoreError> {
-        self.store.count_unfinished(owner).await
+    async fn count_unfinished(&self, owner: &str, except: &[String]) -> Result<usize, StoreError> {
+        self.store.count_unfinished(owner, except).await
     }
 
     async fn sessions_of(&self, owner: &str) -> Result<Vec<String>, StoreError> {

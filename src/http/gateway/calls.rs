@@ -14,7 +14,7 @@ use crate::auth::Caller;
 use crate::config::Role;
 use crate::dsh::frames::Summary;
 use crate::dsh::{Outcome, UPLOAD};
-use crate::gateway::{Call, Envelope, GatewayError};
+use crate::gateway::{Call, Envelope, GatewayError, NO_SUCH_REQUEST, UNAVAILABLE};
 use crate::http::forward::relayed;
 use crate::http::{Shared, body};
 
@@ -66,32 +66,46 @@ async fn call(
     {
         return Ok(relayed(shared.pass_on(&owner, request, caller, body).await?));
     }
-    let ask_all = || peers::ask_all(shared, (request, body), caller);
-    let outcome = match &call {
-        Call::List => Outcome::of(merged(shared.gateway.list(caller).await?, ask_all().await)),
-        // Only the node that has the request does anything with it.
-        Call::Answer(answer) if shared.gateway.switchboard.find(&answer.event_id)?.is_none() => {
-            let outcomes = ask_all().await.into_iter().collect::<Result<Vec<_>, _>>()?;
-            outcomes.into_iter().find(|outcome| !outcome.ok).unwrap_or(Outcome::DONE)
-        }
-        _ => shared.gateway.call(caller, call, method, args).await?,
+    let (is_list, is_answer) = (matches!(call, Call::List), matches!(call, Call::Answer(_)));
+    let own = shared.gateway.call(caller, call, method, args).await;
+    let is_elsewhere =
+        matches!(own, Err(GatewayError::NoSuchRequest | GatewayError::Unavailable(_)));
+    let outcome = if shared.visit(request).is_none() && (is_list || (is_answer && is_elsewhere)) {
+        let mut all = vec![own];
+        all.extend(peers::ask_all(shared, (request, body), caller).await);
+        if is_list { merged_lists(all)? } else { fate_of_answer(all)? }
+    } else {
+        own?
     };
     Ok(form.respond(StatusCode::OK, outcome))
 }
 
-/// Most recently used first. A node that is down is left out.
-fn merged(mut list: SessionList, from_peers: Vec<Result<Outcome, GatewayError>>) -> SessionList {
-    let lists =
-        from_peers.into_iter().flatten().flat_map(|outcome| outcome.into_value("session/list"));
-    for SessionList { items } in lists {
-        list.items.extend(items);
-        list.items.sort_by_cached_key(|json| {
-            Reverse(
-                serde_json::from_str(json.get()).map_or(0, |session: Summary| session.updated_at),
-            )
-        });
+/// Most recently used first. A node that is down is left out, unless all are.
+fn merged_lists(mut all: Vec<Result<Outcome, GatewayError>>) -> Result<Outcome, GatewayError> {
+    if all.len() == 1 || !all.iter().flatten().any(|outcome| outcome.ok) {
+        return all.swap_remove(0);
     }
-    list
+    let lists = all.into_iter().flatten().flat_map(|outcome| outcome.into_value("session/list"));
+    let mut items: Vec<_> = lists.flat_map(|list: SessionList| list.items).collect();
+    items.sort_by_cached_key(|json| {
+        Reverse(serde_json::from_str(json.get()).map_or(0, |session: Summary| session.updated_at))
+    });
+    Ok(Outcome::of(SessionList { items }))
+}
+
+/// What the node with the request said. If surely none has it, the answer came too late, and as with dsh
+/// that is no error.
+fn fate_of_answer(all: Vec<Result<Outcome, GatewayError>>) -> Result<Outcome, GatewayError> {
+    let mut fate = Ok(Outcome::DONE);
+    for said in all {
+        let refusal = said.as_ref().map_or_else(|error| Some(error.refusal()), Outcome::refusal);
+        match refusal.map(|refusal| refusal.code).as_deref() {
+            Some(NO_SUCH_REQUEST) => {}
+            Some(UNAVAILABLE) => fate = said,
+            _ => return said,
+        }
+    }
+    fate
 }
 
 async fn upload(

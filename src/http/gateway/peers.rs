@@ -64,7 +64,7 @@ pub async fn ask_all(
         };
         Ok(timeout(CALL_TIMEOUT, asking).await.map_err(|error| down(error.to_string()))??.result)
     };
-    join_all(cluster.iter().flat_map(|cluster| cluster.live_peers()).map(ask)).await
+    join_all(cluster.iter().flat_map(|cluster| cluster.peers()).map(ask)).await
 }
 
 /// One stream of another node's, on a socket of its own.
@@ -113,7 +113,7 @@ pub fn streams_of_all(
             let (node, item): (String, Option<String>) = tokio::select! {
                 Some(next) = streams.next() => next,
                 _ = rejoin.tick() => {
-                    for peer in cluster.live_peers().into_iter().filter(|peer| open.insert(peer.id.clone())) {
+                    for peer in cluster.peers().into_iter().filter(|peer| !peer.is_silent && open.insert(peer.id.clone())) {
                         let node = peer.id.clone();
                         let items = self::stream(visitor.clone(), peer, endpoint.to_owned(), args.clone());
                         let items = items.filter_map(|item| std::future::ready(item.ok())).map(Some);

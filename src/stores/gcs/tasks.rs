@@ -143,7 +143,8 @@ impl RemoteTasks for GcsTasks {
         Ok(listing::page(self, scope, query).await?)
     }
 
-    async fn remembers(&self, relay_id: &str) -> Result<bool, StoreError> {
+    /// A bucket never goes back in time, so the rounds do not matter.
+    async fn remembers(&self, relay_id: &str, _: u64) -> Result<bool, StoreError> {
         if self.remembered.get().is_some_and(|id| id == relay_id) {
             return Ok(true);
         }
@@ -154,7 +155,10 @@ impl RemoteTasks for GcsTasks {
         Ok(is_marked)
     }
 
-    async fn remember(&self, relay_id: &str) -> Result<(), StoreError> {
+    async fn remember(&self, relay_id: &str, rounds: u64) -> Result<(), StoreError> {
+        if self.remembers(relay_id, rounds).await? {
+            return Ok(());
+        }
         let name = self.bucket.names.marker(relay_id);
         let marker = NewObject { name: &name, content_type: JSON, metadata: None };
         match self.bucket.put(&marker, b"{}", Some(&Generation::absent())).await {

@@ -90,7 +90,7 @@ async fn a_listing_merges_both_folders_and_downloads_old_records_once() {
             store.put(&scope, &task(id, 3, revision)).await.unwrap();
         }
         store.put(&Scope::of("", "ann"), &task("anns", 3, 9)).await.unwrap();
-        store.remember("metadata.json.gz").await.unwrap();
+        store.remember("metadata.json.gz", 0).await.unwrap();
         for (id, revision) in [("old", 4), ("both", 7)] {
             let json = task(id, 6, revision).encode();
             mock.insert(&format!("{root}{id}/metadata.json.gz"), zipped(json.as_bytes()), None);
@@ -135,13 +135,13 @@ async fn a_summary_that_is_too_long_is_left_out_and_the_task_is_still_listed() {
 async fn a_relay_is_remembered_by_the_bucket() {
     let mock = unpaced_mock();
     let (first, second) = (store(&mock, "tasks"), store(&mock, "tasks"));
-    assert!(!second.remembers("r").await.unwrap());
-    first.remember("r").await.unwrap();
-    first.remember("r").await.unwrap();
-    assert!(second.remembers("r").await.unwrap());
-    assert!(!second.remembers("other").await.unwrap());
+    assert!(!second.remembers("r", 0).await.unwrap());
+    first.remember("r", 0).await.unwrap();
+    first.remember("r", 0).await.unwrap();
+    assert!(second.remembers("r", 0).await.unwrap());
+    assert!(!second.remembers("other", 0).await.unwrap());
     mock.set_outage(true);
-    assert!(second.remembers("r").await.unwrap());
+    assert!(second.remembers("r", 0).await.unwrap());
 }
 
 #[tokio::test]

@@ -82,6 +82,8 @@ for subject, wanted in pairs(order.subjects) do
     redis.call('SET', lead .. subject, cjson.encode(wanted))
     if wanted.digest then redis.call('EXPIRE', lead .. subject, ARGV[4]) end
     claims[subject] = wanted
+  elseif held then
+    claims[subject] = { node = '', moved = true }
   end
 end
 if asserting and order.last then

@@ -63,6 +63,7 @@ pub struct View {
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum Order {
     Beat,
+    /// A void claim is reported with an empty node.
     Look {
         subjects: BTreeMap<String, Claim>,
     },

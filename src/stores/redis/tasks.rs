@@ -178,12 +178,14 @@ impl RemoteTasks for RedisTasks {
         }
     }
 
-    async fn remembers(&self, relay_id: &str) -> Result<bool, StoreError> {
-        Ok(self.redis.connection().await?.exists(self.relay_key(relay_id)).await?)
+    async fn remembers(&self, relay_id: &str, rounds: u64) -> Result<bool, StoreError> {
+        let known: Option<u64> =
+            self.redis.connection().await?.hget(self.relay_key(relay_id), "rounds").await?;
+        Ok(known >= Some(rounds))
     }
 
-    async fn remember(&self, relay_id: &str) -> Result<(), StoreError> {
-        Ok(self.redis.connection().await?.set(self.relay_key(relay_id), 1).await?)
+    async fn remember(&self, relay_id: &str, rounds: u64) -> Result<(), StoreError> {
+        Ok(self.redis.connection().await?.hset(self.relay_key(relay_id), "rounds", rounds).await?)
     }
 
     fn pace(&self) -> Duration {

@@ -81,10 +81,10 @@ pub trait RemoteTasks: Send + Sync {
     /// The scope stands in for the query's owner. A record that cannot be read is logged and left out.
     async fn list(&self, scope: &Scope, query: &Query) -> Result<RemotePage, StoreError>;
 
-    /// Whether [`Self::remember`] was called with this id, and the store has not been emptied since.
-    async fn remembers(&self, relay_id: &str) -> Result<bool, StoreError>;
+    /// Whether the store still has all that it had when [`Self::remember`] was told that many rounds.
+    async fn remembers(&self, relay_id: &str, rounds: u64) -> Result<bool, StoreError>;
 
-    async fn remember(&self, relay_id: &str) -> Result<(), StoreError>;
+    async fn remember(&self, relay_id: &str, rounds: u64) -> Result<(), StoreError>;
 
     /// How long a caller must leave between two writes of one task.
     fn pace(&self) -> Duration;

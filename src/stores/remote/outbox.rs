@@ -71,9 +71,16 @@ impl TaskOutbox {
         crate::stores::sqlite::get(&self.db, &unsent.task_id).await
     }
 
-    /// A task that has changed since it was read goes to the back.
+    pub async fn rounds(&self) -> Result<u64, StoreError> {
+        Ok(sqlx::query_scalar("SELECT rounds FROM remote_rounds")
+            .fetch_one(&self.db.readers)
+            .await?)
+    }
+
+    /// Counts a round. A task that has changed since it was read goes to the back.
     pub async fn mark_sent(&self, sent: &[&Unsent]) -> Result<(), StoreError> {
         let mut db = self.db.writer.begin().await?;
+        sqlx::query("UPDATE remote_rounds SET rounds = rounds + 1").execute(&mut *db).await?;
         for Unsent { position, task_id, changes } in sent {
             let delete =
                 sqlx::query_scalar("DELETE FROM task_outbox WHERE position = ? RETURNING changes");

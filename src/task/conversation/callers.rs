@@ -103,7 +103,8 @@ impl Conversation {
             Entry::new(TaskRecord { traceparent: incoming.origin.traceparent, ..record });
         entry.set_status(state, None, &self.scene);
         (entry.run.queued_at, entry.run.base_url) = (self.scene.now, incoming.origin.base_url);
-        entry.run.continues = continues;
+        (entry.run.continues, entry.run.is_fresh) =
+            (continues, !continues && incoming.message.context_id.is_empty());
         entry.run.inputs = vec![entry.hear(incoming.message, incoming.pieces)];
         let admission = Admission { record: entry.revise(), key: incoming.key, turns_ahead: 0 };
         self.entries.push_back(entry);

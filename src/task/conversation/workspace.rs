@@ -15,15 +15,17 @@ impl Conversation {
     pub(super) fn awaits_workspace(&self) -> bool {
         self.scene.config.tasks.gcs.archive_workspace
             && self.runner.is_none()
-            && self.entries.front().is_some_and(|first| first.workspace != Readiness::Ready)
+            && self
+                .entries
+                .front()
+                .is_some_and(|first| !first.run.is_fresh && first.workspace != Readiness::Ready)
     }
 
     pub(super) fn restore_workspace(&mut self) {
         let first = &mut self.entries[0];
         if std::mem::replace(&mut first.workspace, Readiness::Restoring) == Readiness::Unknown {
             let (task_id, context) = (first.id.clone(), first.stored().context.clone());
-            let continues = first.run.continues;
-            self.scene.effects.push(Effect::Restore { task_id, context, continues });
+            self.scene.effects.push(Effect::Restore { task_id, context });
         }
     }
 
@@ -38,7 +40,7 @@ impl Conversation {
                 first.run.continues = true;
                 first.note("workspaceRestoredFrom", source);
             }
-            Restored::Unchecked(why) => first.note("workspaceNotRestored", why),
+            Restored::Gone(why) => first.note("workspaceNotRestored", why),
             Restored::Failed(why) => {
                 let problem = format!("The workspace is missing, and cannot be restored: {why}");
                 self.finish(0, &Outcome::failed(&problem));
