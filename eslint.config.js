@@ -4,5 +4,6 @@ import globals from 'globals';
 export default [
   { ignores: ['target/'] },
   js.configs.recommended,
-  { languageOptions: { globals: globals.node } },
+  { ignores: ['console/'], languageOptions: { globals: globals.node } },
+  { files: ['console/*.js', 'tests/browser/*'], languageOptions: { globals: globals.browser } },
 ];

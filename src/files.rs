@@ -68,7 +68,7 @@ pub fn to_artifact(config: &Config, presented: &Presentation) -> Result<Artifact
     })
 }
 
-fn open_inside(workspace: &Path, path: &Path) -> Result<File, FileError> {
+pub fn open_inside(workspace: &Path, path: &Path) -> Result<File, FileError> {
     let resolved = workspace.join(path).canonicalize()?;
     if !resolved.starts_with(workspace.canonicalize()?) {
         return Err(FileError::Outside);

@@ -10,6 +10,7 @@ mod auth;
 mod backoff;
 mod cli;
 mod config;
+mod console;
 mod demo;
 mod dsh;
 mod files;

@@ -1,4 +1,7 @@
-//! What `/metrics` reports.
+//! What `/metrics` and the console report.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
 
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
@@ -7,12 +10,14 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use crate::journal::Sink;
+use crate::time::Timestamp;
 
 /// Declares each metric once: its field, its exported name and its help text.
 macro_rules! metrics {
     ($($name:ident: $kind:ty = $help:literal,)*) => {
         pub struct Metrics {
             registry: Registry,
+            pub troubles: Troubles,
             $(#[doc = $help] pub $name: $kind,)*
         }
 
@@ -23,7 +28,7 @@ macro_rules! metrics {
                     let $name = <$kind>::default();
                     registry.register(stringify!($name), $help, $name.clone());
                 )*
-                Self { registry, $($name,)* }
+                Self { registry, troubles: Troubles::default(), $($name,)* }
             }
         }
     };
@@ -56,6 +61,7 @@ metrics! {
     open_sockets: Gauge = "Open WebSockets of browsers",
     stalled_sockets: Counter = "WebSockets that were closed because their reader fell behind",
     journal_events: Counter = "Events that were new to the journal",
+    journal_tokens: Counter = "Tokens of the answered model calls among those events",
     journal_refusals: Counter = "Batches that the journal could not take",
     journal_bytes: Gauge = "The space in use in relay.db",
     journal_gaps: Gauge = "Sessions that are held back by missing events",
@@ -82,5 +88,26 @@ impl Metrics {
         let mut text = String::new();
         encode(&mut text, &self.registry).expect("writing to a String cannot fail");
         text
+    }
+}
+
+/// The last error of each part.
+#[derive(Default)]
+pub struct Troubles(Mutex<HashMap<&'static str, Trouble>>);
+
+#[derive(Clone, serde::Serialize)]
+pub struct Trouble {
+    pub at: Timestamp,
+    pub message: String,
+}
+
+impl Troubles {
+    pub fn note(&self, part: &'static str, error: impl ToString) {
+        let trouble = Trouble { at: Timestamp::now(), message: error.to_string() };
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(part, trouble);
+    }
+
+    pub fn last(&self, part: &str) -> Option<Trouble> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(part).cloned()
     }
 }

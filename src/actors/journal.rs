@@ -158,12 +158,20 @@ impl JournalWriter {
         let store = self.store.clone();
         let writing = async move {
             let batches: Vec<_> = group.iter().flat_map(|append| &append.batches).collect();
-            let counts = store.append(&batches, Timestamp::now()).await;
-            (group, counts, store.head().await)
+            let appended = store.append(&batches, Timestamp::now()).await;
+            (group, appended, store.head().await)
         };
-        ctx.spawn(writing.into_actor(self).map(|(group, counts, head), writer, ctx| {
+        ctx.spawn(writing.into_actor(self).map(|(group, appended, head), writer, ctx| {
             writer.announce(head);
-            let mut counts = counts.inspect_err(|error| error!("{error}")).map(Vec::into_iter);
+            let appended = appended.inspect_err(|error| {
+                error!("{error}");
+                writer.metrics.troubles.note("journal", error);
+            });
+            writer
+                .metrics
+                .journal_tokens
+                .inc_by(appended.as_ref().map_or(0, |appended| appended.tokens));
+            let mut counts = appended.map(|appended| appended.counts.into_iter());
             for append in group {
                 writer.waiting_bytes -= append.bytes;
                 let new = counts.as_mut().map(|counts| counts.take(append.batches.len()).sum());
@@ -219,9 +227,7 @@ impl JournalWriter {
             match result {
                 Ok((measures, head)) => {
                     writer.announce(head);
-                    // The last tenth is for tasks, which share the file.
-                    writer.full = measures.bytes as u64
-                        >= writer.settings.borrow().journal.max_bytes / 10 * 9;
+                    writer.full = writer.settings.borrow().journal.is_full(measures.bytes as u64);
                     writer.metrics.journal_bytes.set(measures.bytes);
                     writer.metrics.journal_gaps.set(measures.sessions_with_gaps);
                     writer.metrics.set_aside.set(measures.set_aside);

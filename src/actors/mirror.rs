@@ -17,7 +17,7 @@ use super::sink::{self, Worker};
 use crate::config::Config;
 use crate::journal::{Entry, SetAside, Sink};
 use crate::metrics::Metrics;
-use crate::mirror::{Edit, Related, changes, stored_session_id};
+use crate::mirror::{Edit, MessageRow, Related, changes, stored_session_id};
 use crate::stores::{JournalError, JournalStore, MirrorDb, MirrorError, SessionChanges, Target};
 use crate::time::Timestamp;
 
@@ -71,6 +71,29 @@ impl Handler<Archive> for Mirror {
             copier
                 .with_link(async |link, _| link.db.archive(&stored_session_id(&session_id)).await)
                 .await
+        })
+    }
+}
+
+/// Answered with nothing while the mirror is off.
+#[derive(Message)]
+#[rtype("Result<Vec<MessageRow>, MirrorError>")]
+pub struct Recall {
+    pub session_id: String,
+}
+
+impl Handler<Recall> for Mirror {
+    type Result = ResponseFuture<Result<Vec<MessageRow>, MirrorError>>;
+
+    fn handle(&mut self, Recall { session_id }: Recall, _: &mut Context<Self>) -> Self::Result {
+        let (copier, session_id) = (self.0.clone(), stored_session_id(&session_id));
+        Box::pin(async move {
+            match &mut *copier.lock().await {
+                copier if copier.is_enabled() => {
+                    copier.with_link(async |link, _| link.db.conversation(&session_id).await).await
+                }
+                _ => Ok(Vec::new()),
+            }
         })
     }
 }

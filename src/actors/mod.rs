@@ -2,6 +2,7 @@
 
 pub mod archiver;
 pub mod cluster;
+pub mod console;
 pub mod directory;
 pub mod exporter;
 mod feed;

@@ -148,6 +148,7 @@ impl Publisher {
                     let wait = backoff.next_wait().min(LONGEST_WAIT);
                     error!(retry_in = ?wait, "{problem}");
                     metrics.remote_store_errors.inc();
+                    metrics.troubles.note("tasks", &problem);
                     sent_before.send_modify(|sent| *sent = Err(problem));
                     sleep(wait).await;
                 }

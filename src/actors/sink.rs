@@ -73,6 +73,7 @@ pub async fn run<W: Worker>(
             None => return,
         };
         errors.inc();
+        metrics.troubles.note(sink, &problem);
         let wait = backoff.next_wait();
         error!(sink, retry_in = ?wait, "{problem}");
         tokio::select! {

@@ -71,8 +71,13 @@ impl Tasks {
         }
     }
 
+    /// How many tasks have a change that could not be written.
+    pub async fn lag(&self) -> usize {
+        self.writer.send(CountUnsaved).await.unwrap_or(1)
+    }
+
     pub async fn is_keeping_up(&self) -> bool {
-        matches!(self.unsaved(|_| true).await, Ok(None))
+        self.lag().await == 0
     }
 
     async fn unsaved(
@@ -126,6 +131,7 @@ impl TaskWriter {
             if let Err(error) = &result {
                 error!(%error, "cannot write tasks");
                 writer.metrics.task_store_errors.inc();
+                writer.metrics.troubles.note("tasks", error);
             }
             for (index, commit) in batch.into_iter().enumerate() {
                 writer.settle(commit, result.as_ref().map(|all| all[index]).map_err(Clone::clone));
@@ -184,5 +190,17 @@ impl Handler<FindUnsaved> for TaskWriter {
 
     fn handle(&mut self, FindUnsaved(wanted): FindUnsaved, _: &mut Context<Self>) -> Self::Result {
         self.unsaved.values().find(|record| wanted(record)).cloned()
+    }
+}
+
+#[derive(Message)]
+#[rtype("usize")]
+struct CountUnsaved;
+
+impl Handler<CountUnsaved> for TaskWriter {
+    type Result = usize;
+
+    fn handle(&mut self, _: CountUnsaved, _: &mut Context<Self>) -> usize {
+        self.unsaved.len()
     }
 }

@@ -101,7 +101,7 @@ pub async fn run(file: Option<&Path>, demo: bool) -> Result<(), StartError> {
         streams: Arc::new(Semaphore::new(services.config.limits.open_streams)),
         services,
     };
-    let server = start_serving(listener, operations, settings, capture_token)?;
+    let server = start_serving(listener, operations, settings, capture_token, demo)?;
     let handle = server.handle();
     let mut serving = actix::spawn(server);
     let ended = loop {
@@ -166,6 +166,7 @@ fn start_serving(
     operations: Operations,
     settings: watch::Receiver<Arc<Config>>,
     capture_token: Secret,
+    is_demo: bool,
 ) -> Result<actix_web::dev::Server, StartError> {
     let services = &operations.services;
     let (config, address) = (services.config.clone(), listener.local_addr()?);
@@ -184,6 +185,7 @@ fn start_serving(
             webhooks,
             capture_token,
             peers: http::peer_client()?,
+            is_demo,
         },
     )?;
     info!(data_dir = %config.data_dir.display(), "ready");

@@ -26,6 +26,15 @@ pub enum StoreKind {
 }
 
 impl StoreKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sqlite => "SQLite",
+            Self::Memory => "Memory",
+            Self::Redis => "Redis",
+            Self::Gcs => "Google Cloud Storage",
+        }
+    }
+
     pub fn is_remote(self) -> bool {
         matches!(self, Self::Redis | Self::Gcs)
     }

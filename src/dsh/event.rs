@@ -1,9 +1,9 @@
 //! The durable events of a session's log.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use serde::de::Error;
+use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -17,6 +17,17 @@ pub struct RawEvent {
     pub time: i64,
     pub kind: String,
     pub json: Arc<str>,
+}
+
+impl RawEvent {
+    /// `None` if the event's `data` is not of that shape.
+    pub fn data<T: DeserializeOwned>(&self) -> Option<T> {
+        #[derive(Deserialize)]
+        struct Holder<T> {
+            data: T,
+        }
+        serde_json::from_str(&self.json).ok().map(|holder: Holder<T>| holder.data)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -151,6 +162,13 @@ pub struct Splice {
     pub outcome: Option<String>,
 }
 
+impl Splice {
+    /// What it removes from a queue of that length.
+    pub fn range_in(&self, length: usize) -> Range<usize> {
+        self.start.min(length)..self.start.saturating_add(self.removed_count).min(length)
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Message {
@@ -215,6 +233,10 @@ impl Usage {
     pub fn all_input(self) -> u64 {
         let cached = self.cache_read_tokens.into_iter().chain(self.cache_write_tokens);
         cached.fold(self.input_tokens, u64::saturating_add)
+    }
+
+    pub fn total(self) -> u64 {
+        self.all_input().saturating_add(self.output_tokens)
     }
 
     /// A count that neither side reported stays absent.

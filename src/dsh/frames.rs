@@ -1,6 +1,7 @@
 //! What travels on the multiplexed WebSocket, and the items of `session/follow`.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::event::{Event, Message};
@@ -111,7 +112,7 @@ pub struct Summary {
     pub parent_session_id: Option<String>,
     pub origin: Option<String>,
     pub cwd: Option<String>,
-    projections: LogEnd,
+    pub projections: LogEnd,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -119,6 +120,15 @@ pub struct Summary {
 pub struct LogEnd {
     /// -1 for an empty log.
     pub as_of_seq: Option<i64>,
+    pub values: Overview,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Overview {
+    pub title: Option<String>,
+    /// Counts that do not overlap.
+    pub token_usage: Value,
 }
 
 impl Summary {
@@ -159,6 +169,8 @@ pub struct Projections {
 #[serde(default)]
 pub struct ProjectedValues {
     pub inbox: ProjectedInbox,
+    pub title: Option<String>,
+    pub todos: Value,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

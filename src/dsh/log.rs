@@ -67,9 +67,9 @@ impl LogState {
             InboxTarget::NextTurn => &mut self.next_turn,
             InboxTarget::NextStep => &mut self.next_step,
         };
-        let start = splice.start.min(queue.len());
-        let end = start.saturating_add(splice.removed_count).min(queue.len());
-        queue.splice(start..end, splice.inserted.iter().map(Queued::from)).collect()
+        queue
+            .splice(splice.range_in(queue.len()), splice.inserted.iter().map(Queued::from))
+            .collect()
     }
 }
 

@@ -120,7 +120,8 @@ pub fn strings_in(value: &Value) -> Vec<&str> {
     }
 }
 
-fn typed<T: DeserializeOwned>(args: &Value, pointer: &str) -> Result<T, GatewayError> {
+/// The part of `args` at a JSON pointer.
+pub fn typed<T: DeserializeOwned>(args: &Value, pointer: &str) -> Result<T, GatewayError> {
     let place = || format!("args{}", pointer.replace('/', "."));
     let missing = || GatewayError::BadRequest(format!("{} is required", place()));
     serde_path_to_error::deserialize(args.pointer(pointer).ok_or_else(missing)?).map_err(|error| {

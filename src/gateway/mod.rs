@@ -4,9 +4,9 @@ mod call;
 
 use crate::a2a::A2aError;
 use crate::dsh::{DshError, Refusal};
-use crate::stores::StoreError;
+use crate::stores::{JournalError, StoreError};
 use crate::text::excerpt;
-pub use call::{Answer, Call, Envelope, NewSession, Reply, addressed_session, strings_in};
+pub use call::{Answer, Call, Envelope, NewSession, Reply, addressed_session, strings_in, typed};
 
 pub const NO_SUCH_REQUEST: &str = "gateway/no-such-request";
 pub const UNAVAILABLE: &str = "gateway/unavailable";
@@ -68,6 +68,12 @@ impl From<DshError> for GatewayError {
 
 impl From<StoreError> for GatewayError {
     fn from(error: StoreError) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}
+
+impl From<JournalError> for GatewayError {
+    fn from(error: JournalError) -> Self {
         Self::Unavailable(error.to_string())
     }
 }

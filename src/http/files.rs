@@ -7,6 +7,7 @@ use actix_web::http::header::{
 };
 use actix_web::{HttpRequest, HttpResponse, web};
 use bytes::Bytes;
+use tokio::io::AsyncReadExt;
 use tokio_util::io::ReaderStream;
 
 use super::access::Denied;
@@ -39,18 +40,17 @@ pub async fn get(
         Err(A2aError::TaskNotFound(_)) => None,
         Err(error) => return Ok(unavailable(error)),
     };
-    let opening = async {
-        let file = tokio::fs::File::open(kept?).await.ok()?;
-        Some((file.metadata().await.ok()?.len(), file))
-    };
-    let Some((size, file)) = opening.await else {
-        return Ok(refusal(StatusCode::NOT_FOUND, "there is no such file"));
-    };
-    // The agent wrote it, so a browser must never run it as a page of the relay's.
+    let opening = async { download(tokio::fs::File::open(kept?).await.ok()?, name).await.ok() };
+    Ok(opening.await.unwrap_or_else(|| refusal(StatusCode::NOT_FOUND, "there is no such file")))
+}
+
+/// The agent wrote the file, so a browser must never run it as a page of the relay's.
+pub async fn download(file: tokio::fs::File, name: &str) -> std::io::Result<HttpResponse> {
+    let size = file.metadata().await?.len();
     Ok(HttpResponse::Ok()
         .content_type(mime_guess::from_path(name).first_or_octet_stream().as_ref())
         .insert_header((CONTENT_DISPOSITION, "attachment"))
         .insert_header((X_CONTENT_TYPE_OPTIONS, "nosniff"))
         .insert_header((CONTENT_SECURITY_POLICY, "sandbox"))
-        .body(SizedStream::new(size, ReaderStream::with_capacity(file, CHUNK_BYTES))))
+        .body(SizedStream::new(size, ReaderStream::with_capacity(file.take(size), CHUNK_BYTES))))
 }

@@ -6,6 +6,7 @@ mod admin;
 mod body;
 mod card;
 mod cluster;
+mod console;
 mod files;
 mod forward;
 mod gateway;
@@ -57,6 +58,7 @@ pub struct Shared {
     pub capture_token: Secret,
     /// For requests to other nodes.
     pub peers: reqwest::Client,
+    pub is_demo: bool,
 }
 
 impl Shared {
@@ -88,6 +90,7 @@ pub fn serve(listener: TcpListener, shared: Shared) -> std::io::Result<Server> {
             .wrap(from_fn(origin::guard))
             .wrap(TracingLogger::<spans::WithoutQuery>::new())
             .configure(|routes| add_routes(routes, shared.config()))
+            .configure(console::add_routes)
             .default_service(web::to(no_route))
     };
     // Without half-closed connections, a subscriber's leaving is noticed at once.

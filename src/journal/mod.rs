@@ -1,5 +1,6 @@
 //! What goes into the journal and what comes out of it, as data. `stores::journal` keeps it.
 
+pub mod digest;
 pub mod fact;
 pub mod surface;
 pub mod webhook;
@@ -40,6 +41,8 @@ pub struct Batch {
     pub header: Header,
     /// dsh did not give the header, and it is made up from the events.
     pub estimated: bool,
+    /// It comes from the relay's own dsh, and not by webhook.
+    pub followed: bool,
     pub events: Vec<RawEvent>,
     pub tracing: Tracing,
     pub calls: Vec<Captured>,
@@ -47,7 +50,7 @@ pub struct Batch {
 
 impl Batch {
     pub fn new(header: Header, events: Vec<RawEvent>, tracing: Tracing) -> Self {
-        Self { header, estimated: false, events, tracing, calls: Vec::new() }
+        Self { header, estimated: false, followed: true, events, tracing, calls: Vec::new() }
     }
 
     pub fn bytes(&self) -> usize {

@@ -83,7 +83,11 @@ fn batch(json: &RawValue, prefix: &str, masker: Option<&Masker>) -> Result<Batch
     let events = events.map(|(index, json)| event(json, &format!("{prefix}events[{index}]")));
     let tracing = if posted.history { Tracing::Recent } else { Tracing::New };
     let calls = posted.requests.iter().filter_map(|call| Some(call.capture(masker?))).collect();
-    Ok(Batch { calls, ..Batch::new(header, events.collect::<Result<_, _>>()?, tracing) })
+    Ok(Batch {
+        calls,
+        followed: false,
+        ..Batch::new(header, events.collect::<Result<_, _>>()?, tracing)
+    })
 }
 
 fn event(json: &RawValue, place: &str) -> Result<RawEvent, BadBatch> {

@@ -43,6 +43,11 @@ impl MessageRow {
         (self.created_at.0.div_euclid(1000), number("sessionCreatedAt"), number("seq"))
     }
 
+    /// 0 for a row that the plugin wrote without one.
+    pub fn seq(&self) -> u64 {
+        self.metadata.get("seq").and_then(Value::as_u64).unwrap_or(0)
+    }
+
     pub fn calls(&self) -> &[Value] {
         self.tool_calls.as_ref().and_then(Value::as_array).map_or(&[], Vec::as_slice)
     }

@@ -21,7 +21,10 @@ use async_trait::async_trait;
 use crate::a2a::{A2aError, Cursor, TaskState};
 use crate::task::{Context, MessageKey, TaskRecord};
 use crate::time::Timestamp;
-pub use journal::{JournalError, JournalStore, Stretch, TraceCommit, TraceState, WaitingSpan};
+pub use journal::{
+    JournalError, JournalStore, LoggedSession, SessionQuery, Stretch, TraceCommit, TraceState,
+    WaitingSpan,
+};
 pub use memory::MemoryTasks;
 pub use mirror::{MirrorDb, MirrorError, SessionChanges, Target};
 pub use node::NodeStore;

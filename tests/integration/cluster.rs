@@ -279,6 +279,9 @@ async fn a_browser_and_a_push_config_reach_the_owner_through_any_node() {
     assert_eq!(b.reply(&approval, allow()).await["ok"], true);
     assert_eq!((socket.turn(far).await.1, path.exists()), ("completed".into(), true));
 
+    let shown = b.console("conversation", json!({"sessionId": far})).await;
+    assert_contains(&shown["value"]["entries"], "allowed-once");
+
     let (task, inbox) = (a.send(message(&colour_question())).await, Inbox::start());
     let config = json!({"taskId": task["id"], "url": inbox.url});
     b.result("CreateTaskPushNotificationConfig", config).await;

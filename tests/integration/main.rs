@@ -10,6 +10,7 @@ mod background;
 mod cli;
 mod clients;
 mod cluster;
+mod console;
 mod following;
 mod gateway;
 mod gateway_access;

@@ -37,6 +37,11 @@ async fn each_route_needs_its_role() {
         (Method::POST, "/admin/cluster/n/release", [401, 401, 403, 403, 404]),
         (Method::POST, "/dsh/api/session/list", [401, 401, 403, 200, 200]),
         (Method::GET, "/dsh/api/remote.mux", [401, 401, 403, 400, 400]),
+        (Method::GET, "/", [200; 5]),
+        (Method::GET, "/console/api/about", [401, 401, 403, 200, 200]),
+        (Method::GET, "/console/api/remote.mux", [401, 401, 403, 400, 400]),
+        (Method::GET, "/console/api/file", [401, 401, 403, 400, 400]),
+        (Method::POST, "/console/api/cancel", [401, 401, 403, 400, 400]),
         (Method::POST, "/a2a", [401, 401, 403, 200, 200]),
         (Method::GET, "/a2a/files/t/a/name", [401, 401, 403, 404, 404]),
     ] {

@@ -77,6 +77,7 @@ impl Keeper {
         self.services.metrics.cluster_up.set(problem.is_none().into());
         if let Some(problem) = problem.as_ref().filter(|_| problem != self.last_problem) {
             error!("{problem}");
+            self.services.metrics.troubles.note("cluster", problem);
         }
         self.last_problem = problem;
     }

@@ -98,6 +98,7 @@ pub async fn run(
                 );
                 services.metrics.sink_errors.get_or_create(&[("sink", sink)]).inc();
                 error!(sink, retry_in = ?wait, "the export is paused: {error}");
+                services.metrics.troubles.note(sink, &error);
                 Some(wait)
             }
         };

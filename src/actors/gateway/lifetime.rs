@@ -60,9 +60,7 @@ impl Gateway {
             return Err(GatewayError::BadRequest(rule.to_owned()));
         }
         // The rows and traces of another dsh's session would become the caller's.
-        let length = journal.store.length(id).await;
-        let mut is_free =
-            length.map_err(|error| GatewayError::Unavailable(error.to_string()))?.is_none();
+        let mut is_free = journal.store.length(id).await?.is_none();
         if let Some(cluster) = cluster.as_ref().filter(|_| is_free) {
             let subjects = [Subject::session(id), Subject::context(&context.owner, id)];
             // A released node's session keeps its id, and comes back with the node.

@@ -12,18 +12,19 @@ use serde_json::{Value, json};
 
 use super::Services;
 use super::directory::Audience;
+use super::registry::Observe;
 use super::rpc::Operations;
 use crate::auth::Caller;
 use crate::config::{Approvals, Role};
 use crate::dsh::frames::Summary;
 use crate::dsh::request::{Ask, Decision, Verdict};
-use crate::dsh::{DshError, Outcome};
+use crate::dsh::{Address, DshError, Outcome};
 use crate::gateway::{Answer, Call, GatewayError, Reply, addressed_session, strings_in};
 use switchboard::Switchboard;
 
 #[derive(Clone)]
 pub struct Gateway {
-    operations: Operations,
+    pub operations: Operations,
     pub switchboard: Switchboard,
 }
 
@@ -40,7 +41,7 @@ impl Gateway {
         Self { operations, switchboard }
     }
 
-    fn services(&self) -> &Services {
+    pub fn services(&self) -> &Services {
         &self.operations.services
     }
 
@@ -69,7 +70,14 @@ impl Gateway {
             Call::List => self.list(caller).await.map(Outcome::of),
             Call::Prompt(session_id) => self.prompt(caller, &session_id, args).await,
             Call::Answer(answer) => self.answer(caller, answer, &args["outcome"]).await,
-            Call::About(_) => Ok(dsh.connection()?.client.exchange(method, args).await?),
+            Call::About(session_id) => {
+                let outcome = dsh.connection()?.client.exchange(method, args).await?;
+                // dsh does not announce a new title, so the journal would get it only with the next sweep.
+                if outcome.ok && method == "session/rename" {
+                    self.operations.registry.do_send(Observe(Address::session(&session_id)));
+                }
+                Ok(outcome)
+            }
         }
     }
 

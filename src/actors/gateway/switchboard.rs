@@ -103,6 +103,12 @@ impl Switchboard {
         })
     }
 
+    pub fn offers_for(&self, caller: &Caller) -> Vec<Standing> {
+        let offers = self.offers();
+        let visible = offers.iter().flatten().filter(|offer| offer.audience.includes(caller));
+        visible.map(|offer| offer.standing.clone()).collect()
+    }
+
     pub fn find(&self, request_id: &str) -> Result<Option<Offer>, GatewayError> {
         let offers = self.offers();
         let mut offers = offers.as_ref().ok_or_else(|| self.link_down())?.iter();

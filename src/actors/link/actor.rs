@@ -142,6 +142,7 @@ impl Link {
     fn retry(&mut self, cause: DshError, ctx: &mut Context<Self>) {
         let wait = self.backoff.next_wait();
         warn!(%cause, retry_in = ?wait, "no link to dsh");
+        self.metrics.troubles.note("dsh", &cause);
         self.go_down(cause, ctx);
         self.pending = Some(ctx.run_later(wait, Self::connect));
     }

@@ -116,11 +116,7 @@ impl Operations {
         holders.is_ok_and(|others| others.is_empty())
     }
 
-    pub(super) async fn list(
-        &self,
-        caller: &Caller,
-        request: ListRequest,
-    ) -> Result<TaskList, A2aError> {
+    pub async fn list(&self, caller: &Caller, request: ListRequest) -> Result<TaskList, A2aError> {
         let page_size = request.page_size()?;
         let query = Query {
             owner: caller.name.clone(),

@@ -1,7 +1,7 @@
 //! `/dsh/api/…`: dsh's remote protocol, behind the relay's tokens.
 
 pub mod calls;
-mod peers;
+pub mod peers;
 pub mod streams;
 
 use actix_web::http::StatusCode;
@@ -25,6 +25,8 @@ enum Failure {
     Denied(#[from] Denied),
     #[error(transparent)]
     Gateway(#[from] GatewayError),
+    #[error("this route is a WebSocket: {0}")]
+    NoUpgrade(String),
 }
 
 impl From<BodyError> for Failure {
@@ -66,6 +68,10 @@ impl Form {
     fn refuse(&self, failure: &Failure) -> HttpResponse {
         let error = match failure {
             Failure::Gateway(error) => error,
+            Failure::NoUpgrade(_) => {
+                let refusal = GatewayError::BadRequest(failure.to_string()).refusal();
+                return self.respond(StatusCode::BAD_REQUEST, Outcome::refused(&refusal));
+            }
             Failure::Denied(denied) => {
                 let code = match denied {
                     Denied::Unknown => "gateway/unauthenticated",

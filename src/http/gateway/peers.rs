@@ -76,7 +76,7 @@ pub fn stream(visitor: Rc<Visitor>, peer: Peer, endpoint: String, args: Value) -
         }
         let credentials = visitor.shared.credentials(&peer, &visitor.caller, visitor.url.clone());
         let header = |(name, value): (_, String)| Some((HeaderName::from_static(name), value.try_into().ok()?));
-        let base = format!("{}{}", peer.url, super::PATH);
+        let base = format!("{}{}", peer.url, visitor.base);
         let mut socket = socket::dial(&base, credentials.into_iter().filter_map(header).collect()).await.map_err(down)?;
         let open = ClientFrame::Open { stream_id: "0", endpoint: &endpoint, payload: Payload { args } };
         let open = Message::text(serde_json::to_string(&open).unwrap_or_default());

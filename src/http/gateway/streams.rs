@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use actix_web::http::StatusCode;
 use actix_web::{HttpRequest, HttpResponse, web};
+use futures_util::stream::LocalBoxStream;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -13,7 +13,6 @@ use crate::actors::gateway::mux::{Closure, Items, Mux, Outgoing};
 use crate::actors::rpc::Slot;
 use crate::auth::{Caller, identify};
 use crate::config::Role;
-use crate::dsh::Outcome;
 use crate::gateway::{GatewayError, addressed_session};
 use crate::http::access::bearer;
 use crate::http::{Shared, header, socket};
@@ -26,6 +25,8 @@ pub struct Visitor {
     pub url: String,
     /// The socket is another node's, which passes on what it gets.
     pub is_peer: bool,
+    /// What goes before `/api/remote.mux`, on other nodes too.
+    pub base: &'static str,
 }
 
 pub async fn get(
@@ -33,14 +34,40 @@ pub async fn get(
     payload: web::Payload,
     shared: web::Data<Shared>,
 ) -> HttpResponse {
-    accept(&request, payload, shared).unwrap_or_else(|failure| Form::Bare.refuse(&failure))
+    serve((&request, payload), shared, super::PATH, Visitor::open)
 }
+
+/// Serves a socket whose streams come from `open`.
+pub fn serve(
+    (request, payload): (&HttpRequest, web::Payload),
+    shared: web::Data<Shared>,
+    base: &'static str,
+    open: impl AsyncFn(Rc<Visitor>, String, Value) -> Result<Items, GatewayError> + Copy + 'static,
+) -> HttpResponse {
+    let (visitor, incoming, outgoing, response) = match accept(request, payload, shared, base) {
+        Ok(accepted) => accepted,
+        Err(failure) => return Form::Bare.refuse(&failure),
+    };
+    Mux::start(incoming, outgoing, move |endpoint, args| {
+        let visitor = visitor.clone();
+        let opening = async move {
+            visitor.count_request()?;
+            open(visitor, endpoint, args).await
+        };
+        stream::once(opening).try_flatten().boxed_local()
+    });
+    response
+}
+
+type Accepted =
+    (Rc<Visitor>, LocalBoxStream<'static, Result<String, Closure>>, Rc<Outgoing>, HttpResponse);
 
 fn accept(
     request: &HttpRequest,
     payload: web::Payload,
     shared: web::Data<Shared>,
-) -> Result<HttpResponse, Failure> {
+    base: &'static str,
+) -> Result<Accepted, Failure> {
     let protocols =
         header(request, "sec-websocket-protocol").into_iter().flat_map(|list| list.split(','));
     let protocols: Vec<_> = protocols.map(str::trim).collect();
@@ -57,27 +84,16 @@ fn accept(
     let protocol =
         protocols.iter().min_by_key(|protocol| Some(**protocol) == token.as_deref()).copied();
     let outgoing = Outgoing::new(limits.socket_buffer_bytes, metrics.clone());
-    let (response, texts) =
-        match socket::accept((request, payload), protocol, outgoing.clone(), slot) {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                let refusal =
-                    GatewayError::BadRequest(format!("this route is a WebSocket: {error}"))
-                        .refusal();
-                return Ok(Form::Bare.respond(StatusCode::BAD_REQUEST, Outcome::refused(&refusal)));
-            }
-        };
+    let (response, texts) = socket::accept((request, payload), protocol, outgoing.clone(), slot)
+        .map_err(|error| Failure::NoUpgrade(error.to_string()))?;
     let (url, is_peer) = (shared.own_url(request), shared.visit(request).is_some());
-    let visitor = Rc::new(Visitor { shared, caller, url, is_peer });
+    let visitor = Rc::new(Visitor { shared, caller, url, is_peer, base });
     let revoked =
         stream::once(visitor.clone().until_revoked(token)).map(|()| Some(Err(Closure::Revoked)));
     let incoming =
         stream::select(texts.map(|text| Some(Ok(text))).chain(stream::iter([None])), revoked);
     let incoming = incoming.scan((), |(), frame| std::future::ready(frame));
-    Mux::start(incoming, outgoing, move |endpoint, args| {
-        stream::once(visitor.clone().open(endpoint, args)).try_flatten().boxed_local()
-    });
-    Ok(response)
+    Ok((visitor, incoming.boxed_local(), outgoing, response))
 }
 
 /// A browser cannot set a header on a WebSocket.
@@ -103,12 +119,24 @@ impl Visitor {
         }
     }
 
-    async fn open(self: Rc<Self>, endpoint: String, args: Value) -> Result<Items, GatewayError> {
-        let Self { shared, caller, is_peer, .. } = &*self;
-        if !is_peer {
-            let counted = shared.operations.quota.count_request(caller);
-            counted.map_err(|error| GatewayError::Busy(error.to_string()))?;
+    fn count_request(&self) -> Result<(), GatewayError> {
+        match self.is_peer {
+            true => Ok(()),
+            false => self
+                .shared
+                .operations
+                .quota
+                .count_request(&self.caller)
+                .map_err(|error| GatewayError::Busy(error.to_string())),
         }
+    }
+
+    pub async fn open(
+        self: Rc<Self>,
+        endpoint: String,
+        args: Value,
+    ) -> Result<Items, GatewayError> {
+        let Self { shared, caller, .. } = &*self;
         match endpoint.as_str() {
             "session/follow" => match peers::owner_of(shared, &addressed_session(&args)?).await? {
                 Some(owner) => Ok(peers::stream(self, owner, endpoint, args)),

@@ -7,6 +7,7 @@ use sqlx::{QueryBuilder, SqliteConnection};
 use super::traces::store_calls;
 use super::{JournalError, JournalStore, raw_event};
 use crate::dsh::event::RawEvent;
+use crate::journal::digest::Digest;
 use crate::journal::{Batch, Sink, Tracing};
 use crate::time::Timestamp;
 
@@ -18,31 +19,40 @@ type Addressed = (RawEvent, i32);
 pub(super) struct Log {
     pub id: i64,
     pub next_seq: u64,
+    /// The events in hand are from the relay's own dsh.
+    pub followed: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Appended {
+    /// How many events of each batch were new.
+    pub counts: Vec<usize>,
+    pub tokens: u64,
 }
 
 impl JournalStore {
-    /// Stores all of the batches or none. Returns how many events of each were new.
+    /// Stores all of the batches or none.
     pub async fn append(
         &self,
         batches: &[&Batch],
         now: Timestamp,
-    ) -> Result<Vec<usize>, JournalError> {
+    ) -> Result<Appended, JournalError> {
         let mut db = self.db.writer.begin_with("BEGIN IMMEDIATE").await?;
-        let mut counts = Vec::new();
+        let mut appended = Appended::default();
         for batch in batches {
             let log = find_log(&mut db, batch).await?;
             let fresh = self.note_unseen(&mut db, &log, batch).await?;
-            counts.push(fresh.iter().filter(|(_, sinks)| *sinks != 0).count());
+            appended.counts.push(fresh.iter().filter(|(_, sinks)| *sinks != 0).count());
             let log_id = log.id;
             if !fresh.is_empty() {
-                release(&mut db, log, fresh, now).await?;
+                appended.tokens += u64::from(release(&mut db, log, fresh, now).await?);
             }
             if !batch.calls.is_empty() {
                 store_calls(&mut db, log_id, &batch.calls, now).await?;
             }
         }
         db.commit().await?;
-        Ok(counts)
+        Ok(appended)
     }
 
     /// Marks the batch's events as seen, and returns those that the journal does not hold.
@@ -110,7 +120,7 @@ pub(super) async fn find_log(
     if let Some((id, next_seq, estimated)) = found
         && (!estimated || batch.estimated)
     {
-        return Ok(Log { id, next_seq });
+        return Ok(Log { id, next_seq, followed: batch.followed });
     }
     let query = sqlx::query_as(
         "INSERT INTO logs (id, session_id, created_at, estimated, header) VALUES (?, ?, ?, ?, ?)
@@ -120,19 +130,20 @@ pub(super) async fn find_log(
     let query = query.bind(found.map(|(id, ..)| id)).bind(&header.id).bind(header.created_at);
     let (id, next_seq) =
         query.bind(batch.estimated).bind(serde_json::to_string(header)?).fetch_one(db).await?;
-    Ok(Log { id, next_seq })
+    Ok(Log { id, next_seq, followed: batch.followed })
 }
 
-/// Journals the events that no gap holds back, with those that were waiting for them.
+/// Journals the events that no gap holds back, with those that were waiting for them. Returns the
+/// tokens that they spent.
 ///
 /// An event below `next_seq` is one of a log that branched, or of a gap that was given up on. Nothing
 /// is missing before it, so it goes straight through.
 pub(super) async fn release(
     db: &mut SqliteConnection,
-    Log { id, mut next_seq }: Log,
+    Log { id, mut next_seq, followed }: Log,
     mut events: Vec<Addressed>,
     now: Timestamp,
-) -> Result<(), JournalError> {
+) -> Result<u32, JournalError> {
     let before = next_seq;
     let query = sqlx::query_scalar("SELECT seq FROM waiting WHERE log_id = ?");
     let mut seqs: Vec<u64> = query.bind(id).fetch_all(&mut *db).await?;
@@ -156,19 +167,29 @@ pub(super) async fn release(
     let early = events.split_off(events.partition_point(|(event, _)| event.seq < next_seq));
 
     let into_journal = "INSERT INTO journal (log_id, seq, time, type, sinks, json, received_at) ";
-    insert(db, into_journal, id, &in_order_of_life(events), Some(now)).await?;
+    let events = in_order_of_life(events);
+    insert(db, into_journal, id, &events, Some(now)).await?;
+    let mut digest = Digest::default();
+    events
+        .iter()
+        .filter(|(_, sinks)| sinks & Sink::Mirror as i32 != 0)
+        .for_each(|(event, _)| digest.add(event));
     insert(db, "INSERT INTO waiting ", id, &early, None).await?;
     // Each gap gets the whole timeout, counted from when it became the first.
     let query = sqlx::query(
         "UPDATE logs SET next_seq = ?1, touched_at = ?2,
-             gap_since = CASE WHEN NOT ?3 THEN NULL WHEN ?4 THEN ?2 ELSE coalesce(gap_since, ?2) END
+             gap_since = CASE WHEN NOT ?3 THEN NULL WHEN ?4 THEN ?2 ELSE coalesce(gap_since, ?2) END,
+             title = coalesce(?6, title), tokens = tokens + ?7, state = coalesce(?8, state),
+             active_at = max(active_at, created_at, ?9), followed = followed OR ?10
          WHERE id = ?5",
     );
     let has_gap = seqs.last().is_some_and(|last| *last >= next_seq);
     let query =
         query.bind(next_seq.cast_signed()).bind(now.0).bind(has_gap).bind(next_seq != before);
-    query.bind(id).execute(db).await?;
-    Ok(())
+    let tokens = digest.tokens.try_into().unwrap_or(u32::MAX);
+    let query = query.bind(id).bind(digest.title).bind(tokens).bind(digest.state);
+    query.bind(digest.active_at).bind(followed).execute(db).await?;
+    Ok(tokens)
 }
 
 /// Where a seq occurs twice, dsh crashed: all of its first life goes before any of its second.

@@ -1,6 +1,7 @@
 //! The journal, in `relay.db`: an outbox of dsh's events that each sink reads at its own pace.
 
 mod append;
+mod browse;
 mod traces;
 mod upkeep;
 
@@ -14,6 +15,7 @@ use crate::dsh::event::RawEvent;
 use crate::dsh::frames::Header;
 use crate::journal::{Entry, SetAside, Sink};
 use crate::time::Timestamp;
+pub use browse::{LoggedSession, SessionQuery};
 pub use traces::{TraceCommit, TraceState, WaitingSpan};
 
 /// What a sink takes at a time.

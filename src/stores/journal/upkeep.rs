@@ -26,7 +26,8 @@ impl JournalStore {
         let gaps: Vec<(i64, String, u64, u64)> =
             query.bind(before.0).bind(LOGS_PER_ROUND).fetch_all(&mut *db).await?;
         for (id, session_id, missing, present) in gaps {
-            release(&mut db, Log { id, next_seq: present }, Vec::new(), now).await?;
+            release(&mut db, Log { id, next_seq: present, followed: false }, Vec::new(), now)
+                .await?;
             let gap = SetAside {
                 source: "journal".to_owned(),
                 session_id,

@@ -49,6 +49,14 @@ impl MirrorDb {
         Ok(self.driver.query(condition(select)).await?.into_iter().map(message).collect())
     }
 
+    /// What was said in the session and is not deleted, oldest first.
+    pub async fn conversation(&mut self, session_id: &str) -> Result<Vec<MessageRow>, MirrorError> {
+        let said = " AND deleted_at IS NULL AND type IN ('user', 'model')";
+        let mut rows = self.messages(|sql| sql.of_session(session_id).then(said)).await?;
+        rows.sort_by_key(MessageRow::recency);
+        Ok(rows)
+    }
+
     pub(super) async fn insert_messages(
         &mut self,
         session_id: &str,

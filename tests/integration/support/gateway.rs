@@ -68,7 +68,17 @@ impl A2a {
 
     /// An error is the status of the refusal.
     pub async fn dial(&self, query: &str, headers: &[(&'static str, &str)]) -> Result<Mux, u16> {
-        let url = format!("{}/dsh/api/remote.mux{query}", self.url.replace("http", "ws"));
+        self.dial_path(&format!("/dsh/api/remote.mux{query}"), headers).await
+    }
+
+    /// The first frame of one of the console's streams.
+    pub async fn console(&self, endpoint: &str, args: Value) -> Value {
+        let path = format!("/console/api/remote.mux?token={}", self.token.as_deref().unwrap_or(""));
+        self.dial_path(&path, &[]).await.unwrap().open("s", endpoint, args).await
+    }
+
+    async fn dial_path(&self, path: &str, headers: &[(&'static str, &str)]) -> Result<Mux, u16> {
+        let url = self.url.replace("http", "ws") + path;
         let mut request = url.into_client_request().unwrap();
         for (name, value) in headers {
             request.headers_mut().insert(*name, value.parse().unwrap());

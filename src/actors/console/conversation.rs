@@ -1,0 +1,207 @@
+//! One session's entries: from dsh if it has the session, or else from the journal and the mirror.
+
+use std::fs::File;
+use std::path::Path;
+use std::time::Duration;
+
+use futures_util::{Stream, StreamExt};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{Console, encode};
+use crate::actors::feed;
+use crate::actors::gateway::mux::Items;
+use crate::actors::mirror::Recall;
+use crate::console::{Change, Entry, Opening, ReadOnly, Stage};
+use crate::dsh::Address;
+use crate::dsh::event::Body;
+use crate::dsh::frames::FollowItem;
+use crate::files::open_inside;
+use crate::gateway::GatewayError;
+use crate::stores::SessionQuery;
+use crate::text::file_name;
+
+const PAGE_MESSAGES: u32 = 60;
+/// About as many messages, with the events around them.
+const PAGE_EVENTS: u32 = 300;
+/// The draft is rendered whole each time, so a long one is sent less often.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(40);
+const DRAFT_BYTES_PER_MS: usize = 250;
+const STORED_PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Target {
+    pub session_id: String,
+    /// For a subagent.
+    pub parent_id: Option<String>,
+}
+
+impl Target {
+    fn address(&self) -> Address {
+        let id = &self.session_id;
+        self.parent_id
+            .as_ref()
+            .map_or_else(|| Address::session(id), |parent| Address::child(parent, id))
+    }
+}
+
+impl Console {
+    pub async fn conversation(self, target: Target) -> Result<Items, GatewayError> {
+        let request = json!({ "address": target.address(), "assistantStream": true, "maxMessages": PAGE_MESSAGES });
+        let following = async {
+            let mut items = self
+                .gateway
+                .follow(&self.caller, json!({ "request": request }))
+                .await?
+                .boxed_local();
+            Ok((items.next().await.transpose()?.unwrap_or_default(), items))
+        };
+        let why = match following.await {
+            Ok((snapshot, items)) => return Ok(Box::pin(live(snapshot, items))),
+            Err(GatewayError::Unavailable(_)) => ReadOnly::DshIsDown,
+            Err(GatewayError::Dsh(refusal)) if refusal.code.ends_with("/not-found") => {
+                ReadOnly::NotInDsh
+            }
+            Err(GatewayError::Forbidden(_)) => ReadOnly::NotInDsh,
+            Err(error) => return Err(error),
+        };
+        self.gateway.require(&self.caller, &target.session_id).await?;
+        Ok(Box::pin(self.stored(target.session_id, why)))
+    }
+
+    /// The page that ends before that seq.
+    pub async fn history(
+        &self,
+        target: &Target,
+        before: u64,
+        is_stored: bool,
+    ) -> Result<String, GatewayError> {
+        self.gateway.require(&self.caller, &target.session_id).await?;
+        let (entries, start) = if is_stored {
+            self.stored_page(&target.session_id, before).await?
+        } else {
+            let client = &self.gateway.services().dsh.connection()?.client;
+            let records =
+                client.page(&target.address(), before.saturating_sub(1), PAGE_MESSAGES).await?;
+            let entries = records.iter().filter_map(|record| Entry::of(&record.event)).collect();
+            (entries, records.first().map_or(0, |record| record.event.seq))
+        };
+        Ok(encode(Change {
+            opening: Some(Opening { start, read_only: None }),
+            entries,
+            ..Change::default()
+        }))
+    }
+
+    /// One of the files that the event at `seq` presented, as it is now, with its name.
+    pub async fn presented_file(
+        &self,
+        target: &Target,
+        seq: u64,
+        index: usize,
+    ) -> Result<(String, File), GatewayError> {
+        self.gateway.require(&self.caller, &target.session_id).await?;
+        let dsh = &self.gateway.services().dsh;
+        let event = dsh
+            .connection()?
+            .client
+            .page(&target.address(), seq, 1)
+            .await?
+            .pop()
+            .map(|record| record.event.body);
+        let file = match event {
+            Some(Body::Presented(presented)) => presented.files.into_iter().nth(index),
+            _ => None,
+        };
+        let workspace = feed::header(dsh, target.address()).await?.cwd;
+        let (file, workspace) = file
+            .zip(workspace)
+            .ok_or_else(|| GatewayError::BadRequest("no such file was presented".into()))?;
+        let name = file_name(&file.path);
+        match open_inside(Path::new(&workspace), Path::new(&file.path)) {
+            Ok(opened) => Ok((name, opened)),
+            Err(error) => {
+                Err(GatewayError::BadRequest(format!("{name} cannot be downloaded: {error}")))
+            }
+        }
+    }
+
+    /// It ends when dsh is back, and the browser then opens the session there.
+    fn stored(self, id: String, why: ReadOnly) -> impl Stream<Item = Result<String, GatewayError>> {
+        async_stream::try_stream! {
+            let services = self.gateway.services();
+            let journal = &services.journal.store;
+            let query = SessionQuery { among: Some(std::slice::from_ref(&id)), search: "", limit: 1 };
+            let mut stage = Stage::new(journal.sessions(&query).await?.pop().and_then(|session| session.title));
+            let mut next = match (journal.length(&id).await?, why) {
+                (None, ReadOnly::NotInDsh) => Err(GatewayError::NotFound(id.clone()))?,
+                (length, _) => length.unwrap_or(0),
+            };
+            let (entries, start) = self.stored_page(&id, next).await?;
+            journal.events(&id, start..next, PAGE_EVENTS).await?.iter().for_each(|event| stage.event(event));
+            let opening = Some(Opening { start, read_only: Some(why) });
+            yield encode(Change { opening, entries, ..stage.take_change().unwrap_or_default() });
+            while why == ReadOnly::NotInDsh || services.dsh.connection().is_err() {
+                sleep(STORED_PAUSE).await;
+                let end = journal.length(&id).await?.unwrap_or(0).clamp(next, next + u64::from(PAGE_EVENTS));
+                for event in journal.events(&id, std::mem::replace(&mut next, end)..end, u32::MAX).await? {
+                    stage.event(&event);
+                }
+                if let Some(change) = stage.take_change() {
+                    yield encode(change);
+                }
+            }
+        }
+    }
+
+    /// The entries, and the seq at which they start. What the journal has trimmed comes from the mirror.
+    async fn stored_page(
+        &self,
+        session_id: &str,
+        before: u64,
+    ) -> Result<(Vec<Entry>, u64), GatewayError> {
+        let events = self
+            .gateway
+            .services()
+            .journal
+            .store
+            .events(session_id, 0..before, PAGE_EVENTS)
+            .await?;
+        if let Some(first) = events.first() {
+            return Ok((events.iter().filter_map(Entry::of).collect(), first.seq));
+        }
+        let failed = |error: &dyn std::error::Error| {
+            GatewayError::Unavailable(format!("the mirror cannot be read: {error}"))
+        };
+        let rows = self.mirror.send(Recall { session_id: session_id.to_owned() }).await;
+        let mut rows = rows.map_err(|error| failed(&error))?.map_err(|error| failed(&error))?;
+        rows.retain(|row| row.seq() < before);
+        // Rows without a seq cannot be paged, and come together at the end.
+        let cut = rows.len().saturating_sub(PAGE_MESSAGES as usize);
+        let start = rows.get(cut).filter(|_| cut > 0).map_or(0, |row| row.seq());
+        Ok((rows.iter().filter(|row| row.seq() >= start).flat_map(Entry::of_row).collect(), start))
+    }
+}
+
+fn live(snapshot: String, mut items: Items) -> impl Stream<Item = Result<String, GatewayError>> {
+    async_stream::try_stream! {
+        let FollowItem::Snapshot(snapshot) = FollowItem::parse(&snapshot)? else { return };
+        let start = snapshot.records.first().map_or(0, |record| record.event.seq);
+        let mut stage = Stage::from_snapshot(*snapshot);
+        let opening = Some(Opening { start, read_only: None });
+        yield encode(Change { opening, ..stage.take_change().unwrap_or_default() });
+        while let Some(first) = items.next().await {
+            stage.item(FollowItem::parse(&first?)?);
+            let pause = Duration::from_millis((stage.draft_bytes() / DRAFT_BYTES_PER_MS) as u64);
+            let due = Instant::now() + pause.max(SHORTEST_PAUSE);
+            while Instant::now() < due && let Ok(Some(item)) = timeout_at(due, items.next()).await {
+                stage.item(FollowItem::parse(&item?)?);
+            }
+            if let Some(change) = stage.take_change() {
+                yield encode(change);
+            }
+        }
+    }
+}
