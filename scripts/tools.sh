@@ -31,3 +31,7 @@ node_tools() {
     debian npm nodejs npm
     [ node_modules/.package-lock.json -nt package-lock.json ] || npm ci --silent
 }
+
+free_port() {
+    python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])'
+}

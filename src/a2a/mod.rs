@@ -19,7 +19,7 @@ pub use error::{A2aError, HttpError};
 pub use operation::{Method, Operation};
 pub use part::{Content, Part};
 pub use requests::*;
-pub use responder::{Binding, Responder};
+pub use responder::{Binding, Responder, push_sse};
 pub use types::*;
 
 pub const MEDIA_TYPE: &str = "application/a2a+json";

@@ -88,6 +88,13 @@ impl Responder {
     }
 }
 
+/// Appends a server-sent event.
+pub fn push_sse(chunk: &mut Vec<u8>, json: &[u8]) {
+    let parts: [&[u8]; 3] = [b"data: ", json, b"\n\n"];
+    chunk.reserve(parts.iter().map(|part| part.len()).sum());
+    parts.into_iter().for_each(|part| chunk.extend_from_slice(part));
+}
+
 fn wrapped<T: Serialize>(id: &Value, outcome: Outcome<'_, T>) -> Vec<u8> {
     encode(Response { jsonrpc: "2.0", id, outcome })
 }

@@ -6,7 +6,7 @@ use actix_web::http::header::CACHE_CONTROL;
 use actix_web::{HttpResponse, HttpResponseBuilder};
 use bytes::Bytes;
 
-use crate::a2a::{Binding, Metadata, Responder, StreamEvent, Version};
+use crate::a2a::{Binding, Metadata, Responder, StreamEvent, Version, push_sse};
 use crate::actors::rpc::{OpenStream, cut_off};
 use crate::actors::stream::Frame;
 
@@ -19,9 +19,9 @@ pub fn respond(stream: OpenStream, responder: Responder) -> HttpResponse {
     let needs_closing = frames.is_none() && responder.version == Version::V03;
     let closing = needs_closing.then(|| heading.status(first.status.clone(), Metadata::new()));
     let mut opening = Vec::new();
-    push(&mut opening, &responder.event(StreamEvent::Task(first), false));
+    push_sse(&mut opening, &responder.event(StreamEvent::Task(first), false));
     if let Some(closing) = closing {
-        push(&mut opening, &responder.event(closing, true));
+        push_sse(&mut opening, &responder.event(closing, true));
     }
     head().streaming(async_stream::stream! {
         let _slot = slot;
@@ -38,7 +38,7 @@ pub fn respond(stream: OpenStream, responder: Responder) -> HttpResponse {
                     let count = updates.len();
                     for (index, update) in updates.into_iter().enumerate() {
                         let is_final = ends && index + 1 == count;
-                        push(&mut chunk, &responder.event(update.into_event(&heading), is_final));
+                        push_sse(&mut chunk, &responder.event(update.into_event(&heading), is_final));
                     }
                     ends
                 }
@@ -46,7 +46,7 @@ pub fn respond(stream: OpenStream, responder: Responder) -> HttpResponse {
                     if responder.binding == Binding::Rest {
                         chunk.extend_from_slice(ERROR_EVENT.as_bytes());
                     }
-                    push(&mut chunk, &responder.error(&cut_off(&heading.task_id)));
+                    push_sse(&mut chunk, &responder.error(&cut_off(&heading.task_id)));
                     true
                 }
             };
@@ -61,7 +61,7 @@ pub fn respond(stream: OpenStream, responder: Responder) -> HttpResponse {
 /// A stream of one event. `fields` go before its data.
 pub fn single(fields: &str, json: &[u8]) -> HttpResponse {
     let mut body = fields.as_bytes().to_vec();
-    push(&mut body, json);
+    push_sse(&mut body, json);
     head().body(body)
 }
 
@@ -70,10 +70,4 @@ pub fn head() -> HttpResponseBuilder {
     response.content_type("text/event-stream").insert_header((CACHE_CONTROL, "no-cache"));
     response.insert_header(NO_PROXY_BUFFER);
     response
-}
-
-fn push(chunk: &mut Vec<u8>, json: &[u8]) {
-    chunk.extend_from_slice(b"data: ");
-    chunk.extend_from_slice(json);
-    chunk.extend_from_slice(b"\n\n");
 }

@@ -29,6 +29,7 @@ mod redis_store;
 mod requests;
 mod rest;
 mod security;
+mod stand_in;
 mod subscribers;
 mod support;
 mod task_stores;

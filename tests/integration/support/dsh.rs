@@ -5,10 +5,6 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
-use futures_util::{SinkExt, StreamExt};
-use tokio_tungstenite::tungstenite::Message;
-use tokio_tungstenite::tungstenite::client::IntoClientRequest;
-
 use super::*;
 
 const WHEEL: &str = "deepseek-harness-runtime-bin==0.2.1rc2";
@@ -174,27 +170,23 @@ impl Dsh {
         items(&list["items"]).iter().filter(in_family).any(|item| item["running"] == true)
     }
 
+    pub async fn socket(&self) -> Mux {
+        let url = format!("ws://127.0.0.1:{}/api/remote.mux", self.port);
+        Mux::connect(&url, &[("cookie", &self.cookie().await)]).await.unwrap()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.0.id()
+    }
+
     /// Waits for a request of the session, and settles it as dsh's own UI would.
     pub async fn answer_in_ui(&self, session_id: &str, value: Value) {
-        let mut request =
-            format!("ws://127.0.0.1:{}/api/remote.mux", self.port).into_client_request().unwrap();
-        request.headers_mut().insert("cookie", self.cookie().await.parse().unwrap());
-        let (mut socket, _) = tokio_tungstenite::connect_async(request).await.unwrap();
-        let open = json!({"type": "open", "streamId": "e", "endpoint": "$events", "payload": {"args": {}}});
-        socket.send(Message::text(open.to_string())).await.unwrap();
-        let mut client_id = Value::Null;
-        let request = async {
-            loop {
-                let Message::Text(text) = socket.next().await.unwrap().unwrap() else { continue };
-                let item = serde_json::from_str::<Value>(&text).unwrap_or_default()["value"].take();
-                if item["type"] == "ready" {
-                    client_id = item["clientId"].clone();
-                } else if item["type"] == "waterfall" && item["agentId"] == session_id {
-                    return item;
-                }
-            }
-        };
-        let request = tokio::time::timeout(PATIENCE, request).await.unwrap();
+        let mut socket = self.socket().await;
+        let client_id =
+            socket.open("events", "$events", json!({})).await["value"]["clientId"].take();
+        let request = socket
+            .until("events", |item| item["type"] == "waterfall" && item["agentId"] == session_id)
+            .await;
         let outcome = json!({"kind": "result", "value": value});
         let args =
             json!({"clientId": client_id, "eventId": request["eventId"], "outcome": outcome});

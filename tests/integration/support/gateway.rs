@@ -78,16 +78,7 @@ impl A2a {
     }
 
     async fn dial_path(&self, path: &str, headers: &[(&'static str, &str)]) -> Result<Mux, u16> {
-        let url = self.url.replace("http", "ws") + path;
-        let mut request = url.into_client_request().unwrap();
-        for (name, value) in headers {
-            request.headers_mut().insert(*name, value.parse().unwrap());
-        }
-        match tokio_tungstenite::connect_async(request).await {
-            Ok((socket, _)) => Ok(Mux { socket, unread: Vec::new(), skipped: Vec::new() }),
-            Err(Error::Http(response)) => Err(response.status().as_u16()),
-            Err(error) => panic!("{error}"),
-        }
+        Mux::connect(&(self.url.replace("http", "ws") + path), headers).await
     }
 }
 
@@ -111,6 +102,18 @@ pub struct Mux {
 }
 
 impl Mux {
+    pub async fn connect(url: &str, headers: &[(&'static str, &str)]) -> Result<Self, u16> {
+        let mut request = url.into_client_request().unwrap();
+        for (name, value) in headers {
+            request.headers_mut().insert(*name, value.parse().unwrap());
+        }
+        match tokio_tungstenite::connect_async(request).await {
+            Ok((socket, _)) => Ok(Self { socket, unread: Vec::new(), skipped: Vec::new() }),
+            Err(Error::Http(response)) => Err(response.status().as_u16()),
+            Err(error) => panic!("{error}"),
+        }
+    }
+
     pub async fn send(&mut self, frame: impl ToString) {
         self.socket.send(Message::text(frame.to_string())).await.unwrap();
     }
@@ -141,7 +144,8 @@ impl Mux {
                 return self.unread.remove(at);
             }
             match self.next().await {
-                Message::Text(text) => self.unread.push(serde_json::from_str(&text).unwrap()),
+                // The shared dsh's news quotes other tests' answers, and one of those has a lone surrogate.
+                Message::Text(text) => self.unread.extend(serde_json::from_str(&text).ok()),
                 Message::Close(why) => panic!("the socket was closed: {why:?}"),
                 _ => {}
             }

@@ -10,6 +10,7 @@ mod proxy;
 mod receiver;
 mod redis;
 mod relay;
+mod stand_in;
 
 use std::time::{Duration, Instant};
 
@@ -26,6 +27,7 @@ pub use receiver::*;
 pub use redis::*;
 pub use relay::*;
 pub use serde_json::{Value, json};
+pub use stand_in::*;
 
 /// Only ever reached by a failing test, so it can be generous to a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(90);

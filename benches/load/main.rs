@@ -1,0 +1,44 @@
+//! The release binary under load, on loopback. `docs/performance.md` has the method.
+//!
+//! Arguments pick parts. `scripts/bench` adds the official A2A servers and PostgreSQL.
+
+#![allow(clippy::unwrap_used)]
+
+mod client;
+mod memory;
+mod real_dsh;
+mod scale;
+mod servers;
+mod streams;
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+#[path = "../../tests/integration/support/mod.rs"]
+mod support;
+mod table;
+mod webhooks;
+
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let mut files = getrlimit(Resource::Nofile);
+    files.current = files.maximum;
+    setrlimit(Resource::Nofile, files).unwrap();
+
+    let picked: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let wants = |part: &str| picked.is_empty() || picked.iter().any(|word| word == part);
+    if wants("streams") {
+        streams::run().await;
+    }
+    if wants("memory") {
+        memory::run().await;
+    }
+    if wants("dsh") {
+        real_dsh::run().await;
+    }
+    if wants("webhooks") {
+        webhooks::run().await;
+    }
+    if wants("scale") {
+        scale::run().await;
+    }
+}

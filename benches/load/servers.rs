@@ -1,0 +1,110 @@
+//! The servers under test, and what the kernel says that they use.
+
+use std::process::Command;
+
+use crate::support::*;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    JavaScript,
+    Rust,
+    Relay,
+}
+
+impl Kind {
+    /// The relay, after the peers that `scripts/bench` has made ready.
+    pub fn available() -> Vec<Self> {
+        [Self::JavaScript, Self::Rust, Self::Relay]
+            .into_iter()
+            .filter(|kind| *kind == Self::Relay || kind.peer().is_some())
+            .collect()
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::JavaScript => "JS SDK",
+            Self::Rust => "Rust SDK",
+            Self::Relay => "dsh-relay",
+        }
+    }
+
+    pub fn start(self) -> Server {
+        let Some(mut command) = self.peer() else {
+            let relay = relay_on_the_stand_in();
+            return Server {
+                client: relay.clone(),
+                pid: relay.process.0.id(),
+                relay: Some(relay),
+                _peer: None,
+            };
+        };
+        let mut peer = Running(command.spawn().unwrap());
+        let client = A2a::new(&peer.line_after("listening on ").unwrap());
+        Server { client, pid: peer.0.id(), relay: None, _peer: Some(peer) }
+    }
+
+    fn peer(self) -> Option<Command> {
+        match self {
+            Self::JavaScript => std::env::var_os("RELAY_BENCH_JS_PEER").map(|script| {
+                let mut node = tethered("node");
+                node.arg(script);
+                node
+            }),
+            Self::Rust => std::env::var_os("RELAY_BENCH_RUST_PEER").map(tethered),
+            Self::Relay => None,
+        }
+    }
+}
+
+/// Every setting is at its default: the SQLite store, the journal, the mirror and following.
+pub fn relay_on_the_stand_in() -> Relay {
+    Setup::bare().set("dsh.url", &start_stand_in()).start()
+}
+
+pub struct Server {
+    pub client: A2a,
+    pub pid: u32,
+    relay: Option<Relay>,
+    _peer: Option<Running>,
+}
+
+impl Server {
+    pub fn is_relay(&self) -> bool {
+        self.relay.is_some()
+    }
+
+    /// Waits for the work that follows an answer, so that it is counted.
+    pub async fn settle(&self) {
+        if let Some(relay) = &self.relay {
+            settle(relay).await;
+        }
+    }
+}
+
+pub async fn settle(relay: &Relay) {
+    // Followed events wait a moment for a commit to share.
+    tokio::time::sleep(std::time::Duration::from_millis(400)).await;
+    relay.caught_up("mirror").await;
+}
+
+/// User and system time of all of the process's threads, in µs.
+pub fn cpu(pid: u32) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"))
+        .expect("the load benchmarks need Linux");
+    let ticks = stat
+        .rsplit_once(')')
+        .unwrap()
+        .1
+        .split(' ')
+        .skip(12)
+        .take(2)
+        .map(|ticks| ticks.parse::<f64>().unwrap());
+    ticks.sum::<f64>() * 1e6 / rustix::param::clock_ticks_per_second() as f64
+}
+
+/// The resident set, in KiB.
+pub fn memory(pid: u32) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    line.trim_end_matches("kB").trim().parse().unwrap()
+}

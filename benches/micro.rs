@@ -1,0 +1,136 @@
+//! The work that is done for each frame and event, on streams recorded from a real dsh.
+//!
+//! The library exports none of this, so its modules are compiled in here.
+
+#![allow(clippy::unwrap_used)]
+
+#[allow(dead_code, unused_imports, reason = "the server uses the rest")]
+#[path = "../src"]
+mod source {
+    pub mod a2a;
+    pub mod config;
+    pub mod dsh;
+    pub mod journal;
+    pub mod json;
+    pub mod mirror;
+    pub mod secret;
+    pub mod task;
+    pub mod text;
+    pub mod time;
+    pub mod trace;
+}
+
+use std::sync::Arc;
+
+use divan::counter::ItemsCount;
+use divan::{Bencher, black_box};
+
+use a2a::{Binding, Responder, Version};
+use config::Config;
+use dsh::frames::{FollowItem, ServerFrame, Snapshot};
+use dsh::log::CatchUp;
+use journal::Entry;
+use source::*;
+use task::tests::{context, incoming, opening};
+use task::{Conversation, Effect, Heading, Update};
+use time::Timestamp;
+
+/// One turn with tool calls.
+const RECORDING: &str = include_str!("../tests/fixtures/streams/tools.jsonl");
+
+fn main() {
+    divan::main();
+}
+
+fn recorded(text: &str) -> (Snapshot, Vec<FollowItem>) {
+    let mut items = text.lines().map(|line| FollowItem::parse(line).unwrap());
+    let Some(FollowItem::Snapshot(snapshot)) = items.next() else { panic!("no snapshot") };
+    (*snapshot, items.collect())
+}
+
+fn entries() -> Vec<Entry> {
+    let (snapshot, items) = recorded(RECORDING);
+    let header = Arc::new(snapshot.header);
+    let entry = |(event, position): (&dsh::event::Event, _)| Entry {
+        position,
+        log_id: 1,
+        header: header.clone(),
+        event: event.raw.clone(),
+    };
+    items.iter().filter_map(FollowItem::as_event).zip(1..).map(entry).collect()
+}
+
+#[divan::bench(args = ["text-delta", "assistant/message"])]
+fn parse_frame(bencher: Bencher, kind: &str) {
+    let item = RECORDING.lines().find(|line| line.contains(&format!("\"{kind}\""))).unwrap();
+    let frame = format!(r#"{{"type":"item","streamId":"7","value":{item}}}"#);
+    bencher.bench(|| {
+        let text = json::mend_surrogates(black_box(&frame));
+        FollowItem::parse(ServerFrame::parse(&text).unwrap().value.unwrap()).unwrap()
+    });
+}
+
+#[divan::bench]
+fn fold_task(bencher: Bencher) {
+    let config = Arc::new(Config::default());
+    let prompted = || {
+        let mut conversation = Conversation::new(config.clone(), Vec::new(), Timestamp(0));
+        let admission = conversation.start_task(opening(context("", "c")), incoming("m")).unwrap();
+        let task_id = &admission.record.task.id;
+        let request_id = &admission.record.run.as_ref().unwrap().inputs[0].request_id;
+        let (snapshot, items) = recorded(&RECORDING.replace("REQUEST", request_id));
+        conversation.admitted(task_id, "m", true);
+        conversation.caught_up(&CatchUp::new(snapshot, None));
+        conversation.baseline_saved(task_id, Ok(()));
+        conversation.prompted(request_id, Ok(()));
+        (conversation, items)
+    };
+    let bencher = bencher.counter(ItemsCount::new(recorded(RECORDING).1.len()));
+    bencher.with_inputs(prompted).bench_local_refs(|(conversation, items)| {
+        conversation.items(items);
+        let ends = |effect: &Effect| matches!(effect, Effect::Save(record) if record.run.is_none());
+        assert!(conversation.take_effects().iter().any(ends));
+    });
+}
+
+#[divan::bench]
+fn fold_rows(bencher: Bencher) {
+    let entries = entries();
+    bencher.counter(ItemsCount::new(entries.len())).bench(|| {
+        let mut sheet = mirror::Sheet::new("journal", None, None, Timestamp(0));
+        for change in entries.iter().filter_map(|e| mirror::changes(e, &Default::default())) {
+            assert!(sheet.apply(change));
+        }
+        assert!(!sheet.new_rows().is_empty());
+    });
+}
+
+#[divan::bench]
+fn fold_spans(bencher: Bencher) {
+    let (entries, masker) = (entries(), trace::Masker::new(&Config::default()).unwrap());
+    bencher.counter(ItemsCount::new(entries.len())).bench(|| {
+        let mut fold = trace::Fold {
+            header: &entries[0].header,
+            state: &mut Default::default(),
+            masker: &masker,
+            trace_name: "turn",
+            spans: &mut Vec::new(),
+            delegations: &mut Vec::new(),
+        };
+        entries.iter().for_each(|entry| fold.event(&entry.event, trace::Input::Nothing));
+        assert!(!fold.spans.is_empty());
+    });
+}
+
+#[divan::bench(args = [Version::V1, Version::V03])]
+fn encode_sse(bencher: Bencher, version: Version) {
+    let responder = Responder { binding: Binding::JsonRpc { id: 1.into() }, version };
+    let id = || uuid::Uuid::new_v4().to_string();
+    let heading = Heading { task_id: id(), context_id: id(), model: String::new() };
+    let delta = || Update::Answer { text: "sixteen bytes...".into(), append: true, last: false };
+    bencher.with_inputs(delta).bench_values(|update| {
+        let mut chunk = Vec::new();
+        a2a::push_sse(&mut chunk, &responder.event(update.into_event(&heading), false));
+        chunk
+    });
+}
