@@ -11,6 +11,7 @@ mod cli;
 mod clients;
 mod cluster;
 mod console;
+mod faults;
 mod following;
 mod gateway;
 mod gateway_access;

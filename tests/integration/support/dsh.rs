@@ -151,14 +151,18 @@ impl Dsh {
 
     /// The `data` of each event of one type in a session's log.
     pub async fn events(&self, session_id: &str, kind: &str) -> Vec<Value> {
+        let events = self.log(session_id).await.into_iter();
+        events.filter(|event| event["type"] == kind).map(|event| event["data"].clone()).collect()
+    }
+
+    pub async fn log(&self, session_id: &str) -> Vec<Value> {
         let end =
             self.call("session/projections", json!({"request": {"sessionId": session_id}})).await;
         let address = json!({"kind": "session", "sessionId": session_id});
         let request =
             json!({"address": address, "throughSeq": end["asOfSeq"], "maxMessages": 10_000});
         let page = self.call("session/page", json!({"request": request})).await;
-        let events = items(&page["records"]).iter().map(|record| &record["event"]);
-        events.filter(|event| event["type"] == kind).map(|event| event["data"].clone()).collect()
+        items(&page["records"]).iter().map(|record| record["event"].clone()).collect()
     }
 
     /// Whether the session, or any child of it, is in a turn.

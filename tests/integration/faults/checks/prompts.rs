@@ -1,0 +1,38 @@
+//! By dsh's own log, no prompt ran twice, none that was refused ran, and none was dropped.
+
+use super::may_be_forgotten;
+use super::tasks::ended_at;
+use crate::faults::evidence::Evidence;
+use crate::faults::ledger::Promises;
+use crate::support::*;
+
+pub fn problems(promises: &Promises, evidence: &Evidence) -> Vec<String> {
+    let count = |session: &str, kind: &str, mark: &str| {
+        let events = evidence.logs.get(session).into_iter().flatten();
+        events.filter(|it| it["type"] == kind && it["data"].to_string().contains(mark)).count()
+    };
+    let mut problems = Vec::new();
+    let mut expect = |session: &str, mark: &str, at_most, is_missing| {
+        let runs = count(session, "user/message", mark);
+        if runs > at_most {
+            problems.push(format!("the prompt {mark} of {session} ran {runs} times"));
+        } else if runs == 0 && is_missing {
+            problems.push(format!("the prompt {mark} of {session} never ran"));
+        }
+    };
+    for promise in &promises.tasks {
+        let task = &evidence.tasks[&promise.id];
+        let must_show = state(task) == "COMPLETED"
+            && !may_be_forgotten(evidence, promise.sent_at, ended_at(task));
+        promise.marks.iter().for_each(|mark| expect(&promise.context, mark, 1, must_show));
+        promise.refused.iter().for_each(|mark| expect(&promise.context, mark, 0, false));
+    }
+    for prompt in &promises.prompts {
+        // dsh parks its queue at a crash, so it is enough that the prompt got that far.
+        let is_queued = count(&prompt.session, "agent/inbox/spliced", &prompt.mark) > 0;
+        let is_kept = |at| !may_be_forgotten(evidence, prompt.sent_at, at);
+        let is_missing = !is_queued && prompt.acknowledged_at.is_some_and(is_kept);
+        expect(&prompt.session, &prompt.mark, 1, is_missing);
+    }
+    problems
+}

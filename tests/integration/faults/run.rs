@@ -1,0 +1,123 @@
+//! The seeded fault run. `docs/testing.md` has the command for a long one.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+
+use super::client::Client;
+use super::evidence::Evidence;
+use super::ledger::Ledger;
+use super::stage::Stage;
+use super::task_traffic::Tasks;
+use super::{checks, other_traffic, storm};
+use crate::support::*;
+
+#[derive(Clone, Copy, Debug)]
+enum Traffic {
+    Blocking,
+    Streaming,
+    Pushed,
+    Approved,
+    Steered,
+    Canceled,
+    Stalled,
+    Gateway,
+    Webhooks,
+}
+
+/// One caller each, all at once.
+const CALLERS: [Traffic; 10] = {
+    use Traffic::*;
+    [
+        Blocking, Streaming, Streaming, Pushed, Approved, Steered, Canceled, Stalled, Gateway,
+        Webhooks,
+    ]
+};
+
+#[test]
+#[ignore = "needs PostgreSQL and Redis; scripts/test-all runs it"]
+fn nothing_acknowledged_is_lost_or_doubled() {
+    let setting = |name, default: &str| std::env::var(name).unwrap_or(default.to_owned());
+    let seeds = setting("RELAY_FAULT_SEEDS", "1");
+    let (first, last) = seeds.split_once('-').unwrap_or((&seeds, &seeds));
+    let seeds = first.parse::<u64>().unwrap()..=last.parse().unwrap();
+    let length = Duration::from_secs(setting("RELAY_FAULT_SECONDS", "15").parse().unwrap());
+    assert!(!seeds.is_empty(), "RELAY_FAULT_SEEDS names no seed");
+    let fails = |&seed: &u64| std::panic::catch_unwind(|| run(seed, length)).is_err();
+    let failed: Vec<_> = seeds.filter(fails).collect();
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+}
+
+fn run(seed: u64, length: Duration) {
+    let started = Instant::now();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let (mut rng, mut stage, ledger) = (Rng::with_seed(seed), Stage::start(), Ledger::default());
+    let client = Client::new(stage.relay.clone());
+    let tasks = Tasks {
+        client: &client,
+        ledger: &ledger,
+        push_url: format!("http://127.0.0.1:{}", stage.inbox_link.port),
+        folder: stage.relay.folder().to_owned(),
+    };
+    let (calm, mut weather) = (AtomicBool::new(false), rng.fork());
+    let outages = std::thread::scope(|scope| {
+        // Killing and starting block, so the storm has threads of its own.
+        let storm = scope.spawn(|| storm::rage(&mut stage, &mut weather, length));
+        let callers = CALLERS.map(|traffic| keep_calling(traffic, &tasks, rng.fork(), &calm));
+        let watching = async {
+            while !storm.is_finished() {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+            calm.store(true, Ordering::Relaxed);
+        };
+        runtime.block_on(async { tokio::join!(join_all(callers), watching) });
+        storm.join().unwrap()
+    });
+
+    let (promises, calmed) = (ledger.into_inner(), Instant::now());
+    let evidence = runtime.block_on(async {
+        loop {
+            let evidence = Evidence::gather(&stage, &promises, &outages).await;
+            let problems = checks::problems(&promises, &evidence);
+            if problems.is_empty() {
+                return evidence;
+            }
+            let problems = problems.join("\n");
+            assert!(calmed.elapsed() < PATIENCE, "seed {seed}:\n{problems}\nafter {outages:?}");
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    });
+    checks::assert_each_can_fail(&promises, &evidence);
+    assert!(!stage.relay.log().contains("panicked"), "seed {seed}: the relay panicked");
+    println!(
+        "seed {seed}: {} faults, {} unclear calls, {} in {:.0?}",
+        outages.len(),
+        client.unclear.get(),
+        evidence.summary(),
+        started.elapsed()
+    );
+}
+
+async fn keep_calling(traffic: Traffic, tasks: &Tasks<'_>, mut rng: Rng, calm: &AtomicBool) {
+    let Tasks { client, ledger, .. } = tasks;
+    loop {
+        let rng = &mut rng;
+        match traffic {
+            Traffic::Blocking => tasks.blocking(rng).await,
+            Traffic::Streaming => tasks.streaming(rng).await,
+            Traffic::Pushed => tasks.pushed(rng).await,
+            Traffic::Approved => tasks.approved(rng).await,
+            Traffic::Steered => tasks.steered(rng).await,
+            Traffic::Canceled => tasks.canceled(rng).await,
+            Traffic::Stalled => tasks.stalled(rng).await,
+            Traffic::Gateway => other_traffic::gateway(client, ledger, rng).await,
+            Traffic::Webhooks => other_traffic::webhooks(client, ledger, rng).await,
+        }
+        if calm.load(Ordering::Relaxed) {
+            return;
+        }
+        super::client::pause(rng.u64(0..400)).await;
+    }
+}

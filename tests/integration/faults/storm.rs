@@ -1,0 +1,83 @@
+//! Breaks and mends each part of the stage on a timetable of its own, so that outages overlap.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+use super::ledger::now;
+use super::stage::Stage;
+use crate::support::*;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    Relay,
+    Dsh,
+    Link,
+    Postgres,
+    Redis,
+    Traces,
+    Push,
+}
+
+#[derive(Clone, Debug)]
+pub struct Outage {
+    pub fault: Fault,
+    /// In epoch milliseconds, just after the blow.
+    pub at: i64,
+}
+
+/// Breaks its part, calls the pause that it is given, and mends the part.
+type Strike<'a> = Box<dyn FnMut(&mut dyn FnMut()) + Send + 'a>;
+
+/// Every fault occurs at least once. All is mended when this returns.
+pub fn rage(stage: &mut Stage, rng: &mut Rng, length: Duration) -> Vec<Outage> {
+    let Stage { relay, dsh, dsh_link, postgres, redis, receiver_link, inbox_link, .. } = stage;
+    // The seconds between two faults. dsh takes long to start, and no task runs meanwhile.
+    let parts = [
+        (Fault::Relay, 7, strike(relay, Relay::kill, Relay::start_again)),
+        (Fault::Dsh, 25, strike(dsh, Dsh::kill, Dsh::start_again)),
+        (Fault::Link, 12, strike(dsh_link, |link| link.cut(), |link| link.mend())),
+        (Fault::Postgres, 10, strike(postgres, |it| it.kill(), |it| it.start_again())),
+        (Fault::Redis, 8, strike(redis, Redis::kill, Redis::start_again)),
+        (Fault::Traces, 8, strike(receiver_link, |link| link.cut(), |link| link.mend())),
+        (Fault::Push, 8, strike(inbox_link, |link| link.cut(), |link| link.mend())),
+    ];
+    let mut outages: Vec<_> = std::thread::scope(|scope| {
+        let threads = parts.map(|(fault, every, strike)| {
+            let (rng, count) = (rng.fork(), (length.as_secs() / every).max(1) as u32);
+            scope.spawn(move || repeat(fault, strike, rng, count, length / count))
+        });
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    outages.sort_by_key(|outage| outage.at);
+    outages
+}
+
+fn strike<T: Send>(part: &mut T, harm: fn(&mut T), mend: fn(&mut T)) -> Strike<'_> {
+    Box::new(move |pause| {
+        harm(part);
+        pause();
+        mend(part);
+    })
+}
+
+/// One outage somewhere in each of `count` slots.
+fn repeat(
+    fault: Fault,
+    mut strike: Strike,
+    mut rng: Rng,
+    count: u32,
+    slot: Duration,
+) -> Vec<Outage> {
+    let (started, mut outages) = (Instant::now(), Vec::new());
+    for index in 0..count {
+        let due = slot * index + slot.mul_f64(0.15 + 0.7 * rng.f64());
+        sleep(due.saturating_sub(started.elapsed()));
+        strike(&mut || {
+            outages.push(Outage { fault, at: now() });
+            sleep(Duration::from_millis(rng.u64(0..1500)));
+        });
+    }
+    outages
+}
