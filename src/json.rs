@@ -36,6 +36,24 @@ pub fn check_shape(text: &str) -> Result<(), ShapeError> {
     })
 }
 
+/// Whether `text` has more than [`MAX_VALUES`] keys and values, going by its punctuation alone. For
+/// JSON that may be too deep for [`check_shape`], or hold numbers that it refuses.
+pub fn has_too_many_values(text: &str) -> bool {
+    if text.len() <= MAX_VALUES {
+        return false;
+    }
+    let (mut bytes, mut in_string, mut values) = (text.bytes(), false, 1);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => _ = bytes.next(),
+            b'[' | b'{' | b',' | b':' if !in_string => values += 1,
+            _ => {}
+        }
+    }
+    values > MAX_VALUES
+}
+
 /// Replaces each escaped half of a surrogate pair that stands alone with U+FFFD. JavaScript writes
 /// them when it cuts a string inside a character, and no Rust string can hold one.
 pub fn mend_surrogates(text: &str) -> Cow<'_, str> {
@@ -195,6 +213,8 @@ mod tests {
         let zeros = |count: usize| format!("[{}0]", "0,".repeat(count - 1));
         assert!(check_shape(&zeros(MAX_VALUES - 1)).is_ok());
         assert!(matches!(check_shape(&zeros(MAX_VALUES)), Err(ShapeError::OverLimit(_))));
+        assert!(!has_too_many_values(&zeros(MAX_VALUES - 1)));
+        assert!(has_too_many_values(&zeros(MAX_VALUES)));
         assert!(matches!(check_shape("{} x"), Err(ShapeError::Syntax(_))));
     }
 }

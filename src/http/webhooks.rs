@@ -19,6 +19,7 @@ use crate::auth::Caller;
 use crate::config::{Config, Role};
 use crate::journal::Batch;
 use crate::journal::webhook::{self, BadBatch};
+use crate::json::{MAX_VALUES, has_too_many_values};
 use crate::trace::Masker;
 
 #[derive(Debug, thiserror::Error)]
@@ -29,6 +30,8 @@ enum IntakeError {
     Gzip(std::io::Error),
     #[error("Content-Encoding must be gzip, or absent")]
     Encoding,
+    #[error("the body has more than {MAX_VALUES} keys and values")]
+    TooManyValues,
     #[error(transparent)]
     Batch(#[from] BadBatch),
     #[error("too many webhooks are in progress (limits.open_webhooks)")]
@@ -46,7 +49,9 @@ enum IntakeError {
 impl ResponseError for IntakeError {
     fn error_response(&self) -> HttpResponse {
         let status = match self {
-            Self::Body(BodyError::TooLarge(_)) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Body(BodyError::TooLarge(_)) | Self::TooManyValues => {
+                StatusCode::PAYLOAD_TOO_LARGE
+            }
             // Not 400, which tells the sender that the events themselves are bad.
             Self::Body(BodyError::Broken(_)) => StatusCode::REQUEST_TIMEOUT,
             Self::Encoding => StatusCode::UNSUPPORTED_MEDIA_TYPE,
@@ -174,6 +179,10 @@ fn decode(mut bytes: Bytes, gzipped: bool, config: &Config) -> Result<Vec<Batch>
     if bytes.len() > limit {
         return Err(BodyError::TooLarge(limit).into());
     }
+    let text = body::as_text(&bytes)?;
+    if has_too_many_values(&text) {
+        return Err(IntakeError::TooManyValues);
+    }
     let masker = config.exports_traces().then(|| Masker::new(config).ok()).flatten();
-    Ok(webhook::parse(&body::as_text(&bytes)?, masker.as_ref())?)
+    Ok(webhook::parse(&text, masker.as_ref())?)
 }
