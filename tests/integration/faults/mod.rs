@@ -3,7 +3,11 @@
 mod checks;
 mod client;
 mod evidence;
+mod full_disk;
 mod ledger;
+// Only Linux counts all of the heap against the limit on data.
+#[cfg(target_os = "linux")]
+mod memory_cap;
 mod other_traffic;
 mod run;
 mod stage;

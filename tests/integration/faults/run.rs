@@ -43,7 +43,7 @@ fn nothing_acknowledged_is_lost_or_doubled() {
     let seeds = setting("RELAY_FAULT_SEEDS", "1");
     let (first, last) = seeds.split_once('-').unwrap_or((&seeds, &seeds));
     let seeds = first.parse::<u64>().unwrap()..=last.parse().unwrap();
-    let length = Duration::from_secs(setting("RELAY_FAULT_SECONDS", "15").parse().unwrap());
+    let length = Duration::from_secs(setting("RELAY_FAULT_SECONDS", "20").parse().unwrap());
     assert!(!seeds.is_empty(), "RELAY_FAULT_SEEDS names no seed");
     let fails = |&seed: &u64| std::panic::catch_unwind(|| run(seed, length)).is_err();
     let failed: Vec<_> = seeds.filter(fails).collect();

@@ -12,13 +12,16 @@ use super::*;
 /// How to start a relay. It owns the folder that the relay runs in.
 pub struct Setup {
     folder: tempfile::TempDir,
+    /// The command that runs the relay, if any.
+    wrapper: Vec<String>,
     arguments: Vec<&'static str>,
     environment: Vec<(String, String)>,
 }
 
 impl Setup {
     pub fn bare() -> Self {
-        let setup = Self { folder: scratch(), arguments: Vec::new(), environment: Vec::new() };
+        let (wrapper, arguments, environment) = Default::default();
+        let setup = Self { folder: scratch(), wrapper, arguments, environment };
         setup.set("data_dir", "data").set("server.port", "0")
     }
 
@@ -43,6 +46,7 @@ impl Setup {
     pub fn on_a_blank_disk(&self) -> Self {
         Self {
             folder: scratch(),
+            wrapper: self.wrapper.clone(),
             arguments: self.arguments.clone(),
             environment: self.environment.clone(),
         }
@@ -60,6 +64,16 @@ impl Setup {
     pub fn argument(mut self, argument: &'static str) -> Self {
         self.arguments.push(argument);
         self
+    }
+
+    /// Runs the relay through a shell script, in the relay's folder, which gets its command as `"$@"`.
+    pub fn under(mut self, script: &str) -> Self {
+        self.wrapper = ["/bin/sh", "-c", script, "sh"].map(str::to_owned).into();
+        self
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     pub fn config(self, text: &str) -> Self {
@@ -107,8 +121,9 @@ impl Setup {
     fn spawn(&self) -> (Running, Option<String>) {
         let log =
             File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
-        let mut command = tethered(RELAY);
-        scripted(&mut command).args(&self.arguments).envs(self.environment.clone());
+        let mut words = self.wrapper.iter().map(String::as_str).chain([RELAY]);
+        let mut command = tethered(words.next().unwrap());
+        scripted(&mut command).args(words).args(&self.arguments).envs(self.environment.clone());
         let mut process = Running(command.current_dir(&self.folder).stderr(log).spawn().unwrap());
         let url = process.line_after("listening on ");
         (process, url)
