@@ -14,6 +14,8 @@ mod console;
 mod demo;
 mod dsh;
 mod files;
+#[cfg(test)]
+mod fuzz;
 mod gateway;
 mod http;
 mod journal;

@@ -18,7 +18,7 @@ use crate::json::mend_surrogates;
 use crate::time::Timestamp;
 
 /// Made by `scripts/record_streams.py`. Each comes with how its answer ends.
-const RECORDINGS: [(&str, TaskState, &str); 7] = [
+pub const RECORDINGS: [(&str, TaskState, &str); 7] = [
     (
         include_str!("../../tests/fixtures/streams/think.jsonl"),
         TaskState::Completed,

@@ -1,0 +1,107 @@
+//! Cases for webhook bodies, and the folds that read the journal: mirror, traces and console.
+
+use std::sync::{Arc, LazyLock};
+
+use fastrand::Rng;
+use serde_json::json;
+
+use super::frames::any_stream;
+use super::mutate::{pick, spoil};
+use crate::config::Config;
+use crate::console::{self, Stage};
+use crate::dsh::event::RawEvent;
+use crate::dsh::frames::Header;
+use crate::journal::{Entry, webhook};
+use crate::mirror::{Related, Sheet, changes};
+use crate::time::Timestamp;
+use crate::trace::{Destination, Fold, Input, Masker, Need, State, encode};
+
+static SETTINGS: LazyLock<[(Config, Masker); 2]> = LazyLock::new(|| {
+    [true, false].map(|captures| {
+        let mut config = Config::default();
+        config.traces.capture_content = captures;
+        config.traces.redact_fields = vec!["password".into()];
+        config.traces.max_payload_bytes = 1001;
+        let masker = Masker::new(&config).unwrap();
+        (config, masker)
+    })
+});
+
+pub fn webhook(rng: &mut Rng) -> bool {
+    let items = any_stream(rng);
+    let events: Vec<_> = items.iter().filter_map(|item| item.get("event")).collect();
+    let request = json!({"model": "m", "purpose": "session-title", "messages": [{"role": "system", "content": "x"}], "tools": []});
+    let chunks = json!([{"type": "text-delta", "index": 0, "text": "a"}, {"type": "usage", "usage": {"inputTokens": 1}}]);
+    let call =
+        json!({"afterSeq": 3, "startedAt": 5, "endedAt": 9, "request": request, "chunks": chunks});
+    let batch = json!({"session": items[0]["header"], "events": events, "requests": [call]});
+    let body = if rng.bool() { json!([batch]) } else { batch };
+    let body = spoil(rng, &body, &body);
+    let Ok(batches) = webhook::parse(&body, Some(&pick(rng, &*SETTINGS).1)) else { return false };
+    for mut batch in batches {
+        for call in batch.calls {
+            let stored = serde_json::to_string(&call).unwrap();
+            serde_json::from_str::<crate::trace::Captured>(&stored).unwrap();
+            let json = json!({"data": call}).to_string().into();
+            let kind = crate::trace::SIDE_CALL.into();
+            batch.events.push(RawEvent {
+                seq: call.after_seq.into(),
+                time: call.started_at,
+                kind,
+                json,
+            });
+        }
+        fold(rng, &batch.header, &batch.events);
+    }
+    true
+}
+
+pub fn fold(rng: &mut Rng, header: &Header, events: &[RawEvent]) {
+    mirror(header, events);
+    traces(pick(rng, &*SETTINGS), header, events);
+    let mut stage = Stage::new(None);
+    events.iter().for_each(|event| stage.event(event));
+    serde_json::to_string(&stage.take_change()).unwrap();
+}
+
+fn mirror(header: &Header, events: &[RawEvent]) {
+    let (header, mut sheet) = (Arc::new(header.clone()), Sheet::new("j", None, None, Timestamp(0)));
+    for (at, event) in events.iter().enumerate() {
+        let entry = Entry { position: 0, log_id: 0, header: header.clone(), event: event.clone() };
+        let before =
+            if event.kind == "compaction/end" { events[..at].to_vec() } else { Vec::new() };
+        if let Some(change) = changes(&entry, &Related { events: before, incomplete: false }) {
+            sheet.apply(change);
+        }
+    }
+    let rows = sheet.new_rows();
+    for row in &rows {
+        assert!(!row.content.contains('\0'), "PostgreSQL refuses NUL");
+        serde_json::to_string(&console::Entry::of_row(row)).unwrap();
+    }
+    let messages = rows.iter().filter(|row| matches!(&*row.kind, "user" | "model")).count();
+    let counted = sheet.into_rollup().map_or(0, |(rollup, _)| rollup.message_count);
+    assert_eq!(counted as usize, messages);
+}
+
+fn traces((config, masker): &(Config, Masker), header: &Header, events: &[RawEvent]) {
+    let (mut whole, mut spans, mut delegations) = (State::default(), Vec::new(), Vec::new());
+    for (at, event) in events.iter().enumerate() {
+        let state = whole.for_event(event);
+        let input = match state.need(header, event) {
+            Need::Request(_) => Input::Messages(events[..at].to_vec()),
+            _ => Input::Nothing,
+        };
+        let (spans, delegations) = (&mut spans, &mut delegations);
+        Fold { header, state, masker, trace_name: "t", spans, delegations }.event(event, input);
+        // The exporter may stop after any event, and goes on from what it has stored.
+        whole = serde_json::from_str(&serde_json::to_string(&whole).unwrap()).unwrap();
+    }
+    let (state, delegations) = (&mut whole, &mut delegations);
+    Fold { header, state, masker, trace_name: "t", spans: &mut spans, delegations }.abandon();
+    for span in &spans {
+        let sent = encode(span, Destination::Otlp, &config.traces, masker);
+        assert_eq!((sent.trace_id.len(), sent.span_id.len()), (16, 8));
+        assert!(sent.start_time_unix_nano <= sent.end_time_unix_nano, "{}", sent.name);
+    }
+}
