@@ -35,7 +35,7 @@ pub fn rage(stage: &mut Stage, rng: &mut Rng, length: Duration) -> Vec<Outage> {
     let Stage { relay, dsh, dsh_link, postgres, redis, receiver_link, inbox_link, .. } = stage;
     // The seconds between two faults. dsh takes long to start, and no task runs meanwhile.
     let parts = [
-        (Fault::Relay, 7, strike(relay, Relay::kill, Relay::start_again)),
+        (Fault::Relay, 7, strike(relay, Relay::kill, supervise)),
         (Fault::Dsh, 25, strike(dsh, Dsh::kill, Dsh::start_again)),
         (Fault::Link, 12, strike(dsh_link, |link| link.cut(), |link| link.mend())),
         (Fault::Postgres, 10, strike(postgres, |it| it.kill(), |it| it.start_again())),
@@ -52,6 +52,15 @@ pub fn rage(stage: &mut Stage, rng: &mut Rng, length: Duration) -> Vec<Outage> {
     });
     outages.sort_by_key(|outage| outage.at);
     outages
+}
+
+/// A relay exits if it cannot reach its dsh at start, and a service manager then starts it again.
+fn supervise(relay: &mut Relay) {
+    let started = Instant::now();
+    while !relay.try_to_start_again() {
+        assert_contains(relay.log().lines().last().unwrap(), "error: cannot reach dsh");
+        assert!(started.elapsed() < PATIENCE, "the relay never reached dsh");
+    }
 }
 
 fn strike<T: Send>(part: &mut T, harm: fn(&mut T), mend: fn(&mut T)) -> Strike<'_> {

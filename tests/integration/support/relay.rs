@@ -183,9 +183,13 @@ impl Relay {
     }
 
     pub fn start_again(&mut self) {
+        assert!(self.try_to_start_again(), "the relay did not start again");
+    }
+
+    pub fn try_to_start_again(&mut self) -> bool {
         let (process, url) = self.setup.spawn();
-        assert!(url.is_some(), "the relay did not start again");
         (self.process, self.client) = (process, A2a::new(&self.url));
+        url.is_some()
     }
 
     /// The process id of the dsh that the relay launched last.
