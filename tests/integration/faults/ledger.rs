@@ -15,6 +15,12 @@ pub struct Promises {
     pub webhooks: Vec<Log>,
 }
 
+impl Promises {
+    pub fn has_approved(&self) -> bool {
+        self.tasks.iter().any(|it| it.file.is_some() && it.told.as_deref() == Some("COMPLETED"))
+    }
+}
+
 /// An acknowledged task.
 #[derive(Default)]
 pub struct Promise {

@@ -89,6 +89,7 @@ fn run(seed: u64, length: Duration) {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     });
+    assert!(promises.has_approved(), "seed {seed}: no approved write was completed");
     checks::assert_each_can_fail(&promises, &evidence);
     assert!(!stage.relay.log().contains("panicked"), "seed {seed}: the relay panicked");
     println!(
@@ -103,7 +104,7 @@ fn run(seed: u64, length: Duration) {
 async fn keep_calling(traffic: Traffic, tasks: &Tasks<'_>, mut rng: Rng, calm: &AtomicBool) {
     let Tasks { client, ledger, .. } = tasks;
     loop {
-        let rng = &mut rng;
+        let (rng, was_calm) = (&mut rng, calm.load(Ordering::Relaxed));
         match traffic {
             Traffic::Blocking => tasks.blocking(rng).await,
             Traffic::Streaming => tasks.streaming(rng).await,
@@ -115,7 +116,9 @@ async fn keep_calling(traffic: Traffic, tasks: &Tasks<'_>, mut rng: Rng, calm: &
             Traffic::Gateway => other_traffic::gateway(client, ledger, rng).await,
             Traffic::Webhooks => other_traffic::webhooks(client, ledger, rng).await,
         }
-        if calm.load(Ordering::Relaxed) {
+        // A short storm can interrupt every approval, and the check of the files would be empty.
+        let is_owed = matches!(traffic, Traffic::Approved) && !ledger.borrow().has_approved();
+        if was_calm || (calm.load(Ordering::Relaxed) && !is_owed) {
             return;
         }
         super::client::pause(rng.u64(0..400)).await;
