@@ -77,7 +77,8 @@ fn fold_task(bencher: Bencher) {
         let mut conversation = Conversation::new(config.clone(), Vec::new(), Timestamp(0));
         let admission = conversation.start_task(opening(context("", "c")), incoming("m")).unwrap();
         let task_id = &admission.record.task.id;
-        let request_id = &admission.record.run.as_ref().unwrap().inputs[0].request_id;
+        let run = serde_json::json!(admission.record.run);
+        let request_id = run["inputs"][0]["request_id"].as_str().unwrap();
         let (snapshot, items) = recorded(&RECORDING.replace("REQUEST", request_id));
         conversation.admitted(task_id, "m", true);
         conversation.caught_up(&CatchUp::new(snapshot, None));

@@ -35,18 +35,8 @@ pub enum FeedItem {
 /// Waits for the link, and ends when the stream closes, with an error if there is a cause to name.
 pub fn follow(dsh: Dsh, follow: Follow) -> impl Stream<Item = Result<FeedItem, DshError>> {
     async_stream::try_stream! {
-        let connection = dsh.connected(|_, _| false).await?;
-        let client = &connection.client;
-        let mut created = false;
-        let (mut subscription, mut snapshot) = match (open(&dsh, &follow).await, &follow.create) {
-            (Err(error), Some((context, preset))) if error.is_not_found() => {
-                client.create_session(&context.session_id, &context.workspace, preset).await?;
-                created = true;
-                open(&dsh, &follow).await?
-            }
-            (opened, _) => opened?,
-        };
-        fill_gap(client, &follow, &mut snapshot).await?;
+        // Boxed, so that its room is given back once the stream is open.
+        let (mut subscription, snapshot, created) = Box::pin(begin(&dsh, &follow)).await?;
         let header = snapshot.header.clone();
         let record = |events, tracing| {
             if let Some(journal) = &follow.journal {
@@ -57,16 +47,37 @@ pub fn follow(dsh: Dsh, follow: Follow) -> impl Stream<Item = Result<FeedItem, D
         let from = if let Start::After(position) = &follow.start { Some(position) } else { None };
         yield FeedItem::CaughtUp(Box::new(CatchUp { created, ..CatchUp::new(*snapshot, from) }));
 
-        let mut waiting = Vec::new();
-        while subscription.items.recv_many(&mut waiting, BATCH_ITEMS).await > 0 {
+        loop {
+            let mut waiting = Vec::new();
+            if subscription.items.recv_many(&mut waiting, BATCH_ITEMS).await == 0 {
+                break;
+            }
             // A stream that had opened and then fails, as when dsh stops, is only a closed stream.
-            let items = waiting.drain(..).flatten().map(|item| FollowItem::parse(&item));
+            let items = waiting.into_iter().flatten().map(|item| FollowItem::parse(&item));
             let items: Vec<_> = items.collect::<Result<_, _>>()?;
             let durable = items.iter().filter_map(FollowItem::as_event);
             record(durable.map(|event| event.raw.clone()).collect(), Tracing::New);
             yield FeedItem::Items(items);
         }
     }
+}
+
+/// Also says whether the session had to be made.
+async fn begin(
+    dsh: &Dsh,
+    follow: &Follow,
+) -> Result<(Subscription, Box<Snapshot>, bool), DshError> {
+    let connection = dsh.connected(|_, _| false).await?;
+    let client = &connection.client;
+    let ((subscription, mut snapshot), created) = match (open(dsh, follow).await, &follow.create) {
+        (Err(error), Some((context, preset))) if error.is_not_found() => {
+            client.create_session(&context.session_id, &context.workspace, preset).await?;
+            (open(dsh, follow).await?, true)
+        }
+        (opened, _) => (opened?, false),
+    };
+    fill_gap(client, follow, &mut snapshot).await?;
+    Ok((subscription, snapshot, created))
 }
 
 pub async fn header(dsh: &Dsh, address: Address) -> Result<Header, DshError> {

@@ -21,6 +21,8 @@ const MAX_WAITING_BYTES: usize = 128 << 20;
 const GROUP_BYTES: usize = 4 << 20;
 /// Nobody waits for followed events, so a turn's can share a commit.
 const LINGER: Duration = Duration::from_millis(50);
+/// How far back the waiting batches are searched for one of the same session.
+const MERGE_REACH: usize = 256;
 const UPKEEP_EVERY: Duration = Duration::from_secs(1);
 /// Replaces `journal.retain` while the journal is nearly full.
 const RETAIN_WHEN_FULL: Duration = Duration::from_mins(10);
@@ -95,6 +97,10 @@ impl Append {
     fn new(batches: Vec<Batch>, done: Option<oneshot::Sender<Result<usize, Refusal>>>) -> Self {
         Self { bytes: batches.iter().map(Batch::bytes).sum(), batches, done }
     }
+
+    fn followed_batch(&self) -> Option<&Batch> {
+        self.batches.first().filter(|_| self.done.is_none())
+    }
 }
 
 struct JournalWriter {
@@ -132,7 +138,7 @@ impl Handler<Append> for JournalWriter {
         }
         let (is_awaited, is_first) = (append.done.is_some(), self.waiting.is_empty());
         self.waiting_bytes += append.bytes;
-        self.waiting.push(append);
+        self.enqueue(append);
         if is_awaited {
             self.commit(ctx);
         } else if is_first {
@@ -142,6 +148,28 @@ impl Handler<Append> for JournalWriter {
 }
 
 impl JournalWriter {
+    /// A turn comes as many small batches, and each batch costs several statements.
+    fn enqueue(&mut self, append: Append) {
+        let Some(next) = append.followed_batch() else { return self.waiting.push(append) };
+        let mut recent = self.waiting.iter_mut().rev().take(MERGE_REACH);
+        let previous = recent
+            .find(|earlier| earlier.batches.iter().any(|batch| batch.header.id == next.header.id));
+        match previous {
+            Some(earlier)
+                if earlier.bytes < GROUP_BYTES
+                    && earlier
+                        .followed_batch()
+                        .is_some_and(|batch| batch.is_continued_by(next)) =>
+            {
+                earlier.bytes += append.bytes;
+                earlier.batches[0]
+                    .events
+                    .extend(append.batches.into_iter().flat_map(|batch| batch.events));
+            }
+            _ => self.waiting.push(append),
+        }
+    }
+
     fn commit(&mut self, ctx: &mut Context<Self>) {
         if self.committing || self.waiting.is_empty() {
             return;

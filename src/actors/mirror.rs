@@ -262,6 +262,11 @@ async fn fold(
     journal: &JournalStore,
     entries: &[Entry],
 ) -> Result<Vec<SessionChanges>, JournalError> {
+    let calls_tools = |entry: &&Entry| {
+        entry.event.kind == "assistant/message" && entry.event.json.contains("tool-call")
+    };
+    let replies: Vec<_> = entries.iter().filter(calls_tools).map(|entry| entry.position).collect();
+    let mut early_results = journal.early_results(&replies).await?;
     let mut sessions = BTreeMap::new();
     for entry in entries {
         let related = match entry.event.kind.as_str() {
@@ -270,10 +275,10 @@ async fn fold(
                 incomplete: !journal.holds_all_before(entry).await?,
                 events: journal.messages_before(entry, u32::MAX).await?,
             },
-            "assistant/message" if entry.event.json.contains("tool-call") => {
-                Related { events: journal.early_results(entry).await?, incomplete: false }
-            }
-            _ => Related::default(),
+            _ => Related {
+                events: early_results.remove(&entry.position).unwrap_or_default(),
+                incomplete: false,
+            },
         };
         let Some(change) = changes(entry, &related) else { continue };
         let session = sessions.entry(&entry.header.id).or_insert_with(|| SessionChanges {

@@ -65,16 +65,21 @@ pub enum Step {
     DropSubscribers,
 }
 
+/// Boxed, since a channel holds room for 32 even while it is empty.
 #[derive(Clone)]
-pub struct Outbox(mpsc::UnboundedSender<Step>);
+pub struct Outbox(mpsc::UnboundedSender<Box<Step>>);
 
 impl Outbox {
     pub fn start(services: Services) -> Self {
-        let (sender, mut receiver) = mpsc::unbounded_channel();
+        let (sender, mut receiver) = mpsc::unbounded_channel::<Box<Step>>();
         actix::spawn(async move {
             let mut courier = Courier { services, subscribers: Vec::new() };
             while let Some(step) = receiver.recv().await {
-                courier.take(step).await;
+                match *step {
+                    Step::Publish(task_id, update) => courier.publish(&task_id, &update),
+                    // Unboxed, a write's future would be part of every idle session.
+                    step => Box::pin(courier.take(step)).await,
+                }
                 if receiver.is_empty() {
                     courier.deliver();
                 }
@@ -84,7 +89,7 @@ impl Outbox {
     }
 
     pub fn push(&self, step: Step) {
-        let _ = self.0.send(step);
+        let _ = self.0.send(Box::new(step));
     }
 
     pub fn flushed(&self) -> oneshot::Receiver<()> {

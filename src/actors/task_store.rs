@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use actix::prelude::*;
@@ -24,6 +25,7 @@ type Outcome = Result<Written, StoreError>;
 #[derive(Clone)]
 pub struct Tasks {
     writer: Addr<TaskWriter>,
+    lag: Arc<AtomicUsize>,
     /// For reads that can do without the changes that are waiting to be written again.
     pub store: Arc<dyn TaskStore>,
 }
@@ -36,6 +38,7 @@ impl Tasks {
         saved: mpsc::UnboundedSender<Arc<TaskRecord>>,
     ) -> Self {
         let (waiting, unsaved) = Default::default();
+        let lag = Arc::new(AtomicUsize::new(0));
         let writer = TaskWriter {
             store: store.clone(),
             metrics,
@@ -43,8 +46,9 @@ impl Tasks {
             waiting,
             committing: false,
             unsaved,
+            lag: lag.clone(),
         };
-        Self { writer: writer.start(), store }
+        Self { writer: writer.start(), lag, store }
     }
 
     pub async fn write(&self, write: Write) -> Outcome {
@@ -72,18 +76,17 @@ impl Tasks {
     }
 
     /// How many tasks have a change that could not be written.
-    pub async fn lag(&self) -> usize {
-        self.writer.send(CountUnsaved).await.unwrap_or(1)
-    }
-
-    pub async fn is_keeping_up(&self) -> bool {
-        self.lag().await == 0
+    pub fn lag(&self) -> usize {
+        self.lag.load(Ordering::Acquire)
     }
 
     async fn unsaved(
         &self,
         wanted: impl Fn(&TaskRecord) -> bool + Send + 'static,
     ) -> Result<Option<Arc<TaskRecord>>, StoreError> {
+        if self.lag() == 0 {
+            return Ok(None);
+        }
         self.writer.send(FindUnsaved(Box::new(wanted))).await.map_err(|_| stopped())
     }
 }
@@ -99,6 +102,8 @@ struct TaskWriter {
     waiting: Vec<Commit>,
     committing: bool,
     unsaved: HashMap<String, Arc<TaskRecord>>,
+    /// The size of `unsaved`, so that a read need not ask this actor while it is empty.
+    lag: Arc<AtomicUsize>,
 }
 
 impl Actor for TaskWriter {
@@ -159,6 +164,7 @@ impl TaskWriter {
             }
             _ => {}
         }
+        self.lag.store(self.unsaved.len(), Ordering::Release);
         if let Some(done) = done {
             let _ = done.send(outcome);
         }
@@ -190,17 +196,5 @@ impl Handler<FindUnsaved> for TaskWriter {
 
     fn handle(&mut self, FindUnsaved(wanted): FindUnsaved, _: &mut Context<Self>) -> Self::Result {
         self.unsaved.values().find(|record| wanted(record)).cloned()
-    }
-}
-
-#[derive(Message)]
-#[rtype("usize")]
-struct CountUnsaved;
-
-impl Handler<CountUnsaved> for TaskWriter {
-    type Result = usize;
-
-    fn handle(&mut self, _: CountUnsaved, _: &mut Context<Self>) -> usize {
-        self.unsaved.len()
     }
 }

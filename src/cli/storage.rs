@@ -51,7 +51,7 @@ pub async fn open(
     });
     let store: Arc<dyn TaskStore> = match settings.store {
         StoreKind::Memory => Arc::new(MemoryTasks::default()),
-        _ => Arc::new(SqliteTasks { db: db.clone(), outbox }),
+        _ => Arc::new(SqliteTasks::new(db.clone(), outbox)),
     };
     let archiver = settings.gcs.archive_workspace.then(|| {
         let (bucket, fence) = (Bucket::new(&settings.gcs)?, fence(cluster.clone()));

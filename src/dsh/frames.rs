@@ -21,14 +21,38 @@ pub struct Payload<Args> {
 }
 
 /// A frame with its item left unparsed, since the link only routes it.
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug)]
 pub struct ServerFrame<'a> {
     pub stream_id: &'a str,
-    /// Absent when the stream ends.
-    #[serde(borrow)]
-    pub value: Option<&'a RawValue>,
+    /// JSON that has not been checked. Absent when the stream ends.
+    pub value: Option<&'a str>,
     pub error: Option<Refusal>,
+}
+
+impl<'a> ServerFrame<'a> {
+    pub fn parse(text: &'a str) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Frame<'a> {
+            stream_id: &'a str,
+            #[serde(borrow)]
+            value: Option<&'a RawValue>,
+            error: Option<Refusal>,
+        }
+        if let Some(frame) = Self::item(text) {
+            return Ok(frame);
+        }
+        let Frame { stream_id, value, error } = serde_json::from_str(text)?;
+        Ok(Self { stream_id, value: value.map(RawValue::get), error })
+    }
+
+    /// dsh writes every item in this form, so the link need not read what its session will read again.
+    fn item(text: &'a str) -> Option<Self> {
+        let (stream_id, rest) =
+            text.strip_prefix(r#"{"type":"item","streamId":""#)?.split_once('"')?;
+        let value = rest.strip_prefix(r#","value":"#)?.strip_suffix('}')?;
+        Some(Self { stream_id, value: Some(value), error: None })
+    }
 }
 
 #[derive(Clone, Debug)]

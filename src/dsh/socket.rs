@@ -10,6 +10,8 @@ use crate::text::root_cause;
 
 /// One event holds a whole answer with the time of each delta, and a snapshot holds several.
 const MAX_FRAME_BYTES: usize = 256 << 20;
+/// The buffer is zeroed before every read, also for a single delta.
+const READ_BYTES: usize = 32 << 10;
 
 pub type Socket = WebSocketStream<MaybeTlsStream<tokio::net::TcpStream>>;
 
@@ -19,6 +21,7 @@ pub async fn dial(base: &str, headers: HeaderMap) -> Result<Socket, String> {
     let mut request = url.into_client_request().map_err(|error| root_cause(&error))?;
     request.headers_mut().extend(headers);
     let limits = WebSocketConfig::default()
+        .read_buffer_size(READ_BYTES)
         .max_message_size(Some(MAX_FRAME_BYTES))
         .max_frame_size(Some(MAX_FRAME_BYTES));
     let connecting = tokio_tungstenite::connect_async_with_config(request, Some(limits), true);

@@ -88,7 +88,7 @@ fn any_host_item(rng: &mut Rng) -> Value {
 /// The item's text as the link would route it.
 fn through_link(frame: &str) -> Option<String> {
     let text = mend_surrogates(frame);
-    Some(serde_json::from_str::<ServerFrame>(&text).ok()?.value?.get().to_owned())
+    Some(ServerFrame::parse(&text).ok()?.value?.to_owned())
 }
 
 pub fn stream(rng: &mut Rng) -> bool {

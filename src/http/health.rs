@@ -16,7 +16,7 @@ pub async fn ready(shared: web::Data<Shared>) -> HttpResponse {
     let services = &shared.operations.services;
     let problem = if services.config.dsh.enabled && services.dsh.connection().is_err() {
         "the link to dsh is down\n"
-    } else if !services.tasks.is_keeping_up().await {
+    } else if services.tasks.lag() > 0 {
         "the task store is not taking writes\n"
     } else if services.config.tasks.keep_content
         && services.publisher.as_ref().is_some_and(|publisher| publisher.last_error().is_some())

@@ -53,6 +53,18 @@ impl Batch {
         Self { header, estimated: false, followed: true, events, tracing, calls: Vec::new() }
     }
 
+    /// Whether storing the two as one batch gives what storing one after the other would.
+    pub fn is_continued_by(&self, next: &Self) -> bool {
+        let kind = |batch: &Self| {
+            (batch.header.created_at, batch.estimated, batch.followed, batch.tracing)
+        };
+        let follows =
+            |(last, first): (&RawEvent, &RawEvent)| last.seq.checked_add(1) == Some(first.seq);
+        kind(self) == kind(next)
+            && next.calls.is_empty()
+            && self.events.last().zip(next.events.first()).is_some_and(follows)
+    }
+
     pub fn bytes(&self) -> usize {
         let requests =
             self.calls.iter().filter_map(|call| Some(call.request.payload.as_ref()?.text.len()));

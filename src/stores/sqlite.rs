@@ -1,16 +1,35 @@
 //! Tasks in `relay.db`.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use async_trait::async_trait;
+use hashlink::LruCache;
 use sqlx::{QueryBuilder, Sqlite, SqliteConnection};
 
 use super::remote::TaskOutbox;
 use super::{Listing, Query, RelayDb, SeenMessage, StoreError, TaskStore, Write, Written};
 use crate::task::{Context, TaskRecord};
 
+const CACHED_TASKS: usize = 1024;
+/// As stored JSON.
+const MAX_CACHED_TASK_BYTES: usize = 16 << 10;
+
 pub struct SqliteTasks {
-    pub db: RelayDb,
+    db: RelayDb,
     /// With a remote store.
-    pub outbox: Option<TaskOutbox>,
+    outbox: Option<TaskOutbox>,
+    /// Tasks that were read after their end. No write changes those.
+    ended: Mutex<LruCache<String, TaskRecord>>,
+}
+
+impl SqliteTasks {
+    pub fn new(db: RelayDb, outbox: Option<TaskOutbox>) -> Self {
+        Self { db, outbox, ended: Mutex::new(LruCache::new(CACHED_TASKS)) }
+    }
+
+    fn ended(&self) -> MutexGuard<'_, LruCache<String, TaskRecord>> {
+        self.ended.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 #[async_trait]
@@ -33,7 +52,17 @@ impl TaskStore for SqliteTasks {
     }
 
     async fn get(&self, task_id: &str) -> Result<Option<TaskRecord>, StoreError> {
-        get(&self.db, task_id).await
+        if let Some(record) = self.ended().get(task_id) {
+            return Ok(Some(record.clone()));
+        }
+        let Some(json) = stored(&self.db, task_id).await? else { return Ok(None) };
+        let record: TaskRecord = serde_json::from_str(&json)?;
+        // A node may give up a task whose end the remote store lacks.
+        let is_final = record.task.status.state.is_terminal() && self.outbox.is_none();
+        if is_final && json.len() <= MAX_CACHED_TASK_BYTES {
+            self.ended().insert(task_id.to_owned(), record.clone());
+        }
+        Ok(Some(record))
     }
 
     async fn list(&self, query: &Query) -> Result<Listing, StoreError> {
@@ -121,8 +150,12 @@ impl TaskStore for SqliteTasks {
 }
 
 pub(super) async fn get(db: &RelayDb, task_id: &str) -> Result<Option<TaskRecord>, StoreError> {
+    Ok(stored(db, task_id).await?.map(|json| serde_json::from_str(&json)).transpose()?)
+}
+
+async fn stored(db: &RelayDb, task_id: &str) -> Result<Option<String>, StoreError> {
     let query = sqlx::query_scalar("SELECT record FROM tasks WHERE id = ?").bind(task_id);
-    Ok(parse(query.fetch_all(&db.readers).await?)?.pop())
+    Ok(query.fetch_optional(&db.readers).await?)
 }
 
 async fn apply(db: &mut SqliteConnection, write: &Write) -> Result<Written, StoreError> {

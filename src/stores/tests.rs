@@ -25,7 +25,7 @@ async fn for_each_store(test: impl AsyncFn(&dyn TaskStore)) {
     let folder = tempfile::tempdir().unwrap();
     test(&MemoryTasks::default()).await;
     let db = RelayDb::open(&folder.path().join("relay.db")).await.unwrap();
-    test(&SqliteTasks { db, outbox: None }).await;
+    test(&SqliteTasks::new(db, None)).await;
 }
 
 #[actix::test]

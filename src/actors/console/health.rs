@@ -92,7 +92,7 @@ impl Console {
 
     async fn store_part(&self, config: &Config) -> Part {
         let services = self.gateway.services();
-        let mut lag = services.tasks.lag().await as i64;
+        let mut lag = services.tasks.lag() as i64;
         let mut is_up = lag == 0;
         if let Some(publisher) = &services.publisher {
             (is_up, lag) = (is_up && publisher.last_error().is_none(), lag + publisher.lag().await);

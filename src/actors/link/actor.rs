@@ -169,18 +169,17 @@ impl Link {
         let Some(wire) = &mut self.wire else { return Ok(()) };
         let unreadable = |error: serde_json::Error| DshError::Protocol(format!("a frame: {error}"));
         let text = mend_surrogates(text);
-        let frame: ServerFrame = serde_json::from_str(&text).map_err(unreadable)?;
+        let frame = ServerFrame::parse(&text).map_err(unreadable)?;
         let Ok(id) = frame.stream_id.parse() else { return Ok(()) };
         match (id, frame.value, frame.error) {
-            (EVENTS, Some(json), _) => match serde_json::from_str(json.get()) {
-                Ok(item) => self.host_item(item, json.get().into()),
+            (EVENTS, Some(json), _) => match serde_json::from_str(json) {
+                Ok(item) => self.host_item(item, json.into()),
                 Err(error) => debug!(%error, "skipping an item of $events"),
             },
             (EVENTS, None, Some(refusal)) => return Err(DshError::Protocol(refusal.to_string())),
             (EVENTS, None, None) => return Err(wire.client.lost("it ended the $events stream")),
             (_, Some(item), _) => {
-                let sent =
-                    wire.streams.get(&id).map(|stream| stream.try_send(Ok(item.get().to_owned())));
+                let sent = wire.streams.get(&id).map(|stream| stream.try_send(Ok(item.to_owned())));
                 if let Some(Err(TrySendError::Full(_))) = sent {
                     self.metrics.follow_overflows.inc();
                     wire.close(id);
@@ -212,7 +211,7 @@ impl Link {
                     let standing =
                         Standing { session_id: agent_id, request: request.clone(), json };
                     wire.requests.push(standing.clone());
-                    self.notify(&standing.session_id, RequestNotice::Asked(request));
+                    self.notify(&standing.session_id, RequestNotice::Asked(request.into()));
                     self.tell_host(HostNews::Asked(standing));
                 }
             }
@@ -327,7 +326,7 @@ impl Handler<Order> for Link {
             (Order::Watch { session_id, notices }, wire) => {
                 let standing = wire.iter().flat_map(|wire| &wire.requests);
                 for standing in standing.filter(|standing| standing.session_id == session_id) {
-                    let _ = notices.send(RequestNotice::Asked(standing.request.clone()));
+                    let _ = notices.send(RequestNotice::Asked(standing.request.clone().into()));
                 }
                 self.watchers.insert(session_id, notices);
             }

@@ -36,7 +36,7 @@ pub enum Status {
 
 #[derive(Debug)]
 pub enum RequestNotice {
-    Asked(Request),
+    Asked(Box<Request>),
     Withdrawn(String),
     LinkDown,
 }

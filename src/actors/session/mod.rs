@@ -147,7 +147,7 @@ impl Session {
         let mut notices = self.services.dsh.watch_requests(&self.id);
         let notices = stream::poll_fn(move |context| notices.poll_recv(context)).map(|notice| {
             Input::report(move |conversation| match notice {
-                RequestNotice::Asked(request) => conversation.request(request),
+                RequestNotice::Asked(request) => conversation.request(*request),
                 RequestNotice::Withdrawn(id) => conversation.request_withdrawn(&id),
                 RequestNotice::LinkDown => conversation.requests_unknown(),
             })

@@ -184,10 +184,10 @@ async fn a_failing_store_refuses_new_tasks_and_gets_state_changes_later() {
     rig.cancel(&record).await.unwrap();
     let canceled = Some(Arc::unwrap_or_clone(subscriber.await.unwrap()));
     assert_eq!(rig.services.tasks.get(&record.task.id).await.unwrap(), canceled);
-    assert!(!rig.services.tasks.is_keeping_up().await);
+    assert!(rig.services.tasks.lag() > 0);
 
     store.full.store(false, Ordering::Relaxed);
-    while !rig.services.tasks.is_keeping_up().await {
+    while rig.services.tasks.lag() > 0 {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
     assert_eq!(store.get(&record.task.id).await.unwrap(), canceled);

@@ -86,8 +86,8 @@ pub fn stream(visitor: Rc<Visitor>, peer: Peer, endpoint: String, args: Value) -
             let Message::Text(text) = message.ok_or_else(|| down("its socket has closed".to_owned()))? else {
                 continue;
             };
-            match serde_json::from_str(&text).map_err(|error| down(error.to_string()))? {
-                ServerFrame { value: Some(item), .. } => yield item.get().to_owned(),
+            match ServerFrame::parse(&text).map_err(|error| down(error.to_string()))? {
+                ServerFrame { value: Some(item), .. } => yield item.to_owned(),
                 ServerFrame { error: Some(refusal), .. } => Err(GatewayError::Dsh(refusal))?,
                 _ => break,
             }

@@ -151,20 +151,33 @@ impl JournalStore {
         Ok(query.fetch_one(&self.db.readers).await?)
     }
 
-    /// The tool results that follow the reply `entry` in its log, but reached the journal before it.
-    pub async fn early_results(&self, entry: &Entry) -> Result<Vec<RawEvent>, JournalError> {
+    /// For the replies at these positions, the tool results that follow each in its log, but reached
+    /// the journal before it.
+    pub async fn early_results(
+        &self,
+        replies: &[i64],
+    ) -> Result<HashMap<i64, Vec<RawEvent>>, JournalError> {
+        let mut results = HashMap::<_, Vec<_>>::new();
+        if replies.is_empty() {
+            return Ok(results);
+        }
         let query = sqlx::query_as(
-            "SELECT seq, time, type, json FROM journal INDEXED BY journal_by_log
-             WHERE log_id = ?1 AND seq > ?2 AND time >= ?3 AND position < ?4 AND type = 'tool/result'
-                 AND seq < coalesce((
-                     SELECT seq FROM journal WHERE log_id = ?1 AND seq > ?2 AND time >= ?3
-                         AND type = 'assistant/message' ORDER BY seq LIMIT 1
+            "SELECT reply.position, result.seq, result.time, result.type, result.json
+             FROM journal AS reply CROSS JOIN journal AS result INDEXED BY journal_by_log
+             WHERE reply.position IN (SELECT value FROM json_each(?))
+                 AND result.log_id = reply.log_id AND result.seq > reply.seq AND result.time >= reply.time
+                 AND result.position < reply.position AND result.type = 'tool/result'
+                 AND result.seq < coalesce((
+                     SELECT seq FROM journal WHERE log_id = reply.log_id AND seq > reply.seq
+                         AND time >= reply.time AND type = 'assistant/message' ORDER BY seq LIMIT 1
                  ), 1 << 62)
-             ORDER BY time, seq",
+             ORDER BY result.time, result.seq",
         );
-        let query = query.bind(entry.log_id).bind(entry.event.seq.cast_signed());
-        let query = query.bind(entry.event.time).bind(entry.position);
-        Ok(query.fetch_all(&self.db.readers).await?.into_iter().map(raw_event).collect())
+        let rows = query.bind(serde_json::to_string(replies)?).fetch_all(&self.db.readers).await?;
+        for (reply, seq, time, kind, json) in rows {
+            results.entry(reply).or_default().push(raw_event((seq, time, kind, json)));
+        }
+        Ok(results)
     }
 
     /// Whether the start of the log was trimmed, and has not come again.

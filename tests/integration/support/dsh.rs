@@ -179,6 +179,7 @@ impl Dsh {
         Mux::connect(&url, &[("cookie", &self.cookie().await)]).await.unwrap()
     }
 
+    #[allow(dead_code, reason = "the benchmarks use it")]
     pub fn pid(&self) -> u32 {
         self.process.0.id()
     }
