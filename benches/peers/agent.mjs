@@ -49,3 +49,5 @@ const server = express()
     const { port } = /** @type {import('node:net').AddressInfo} */ (server.address());
     console.log(`listening on http://127.0.0.1:${port}`);
   });
+// Under load its timer fires late, and closes connections that already carry the next request.
+server.keepAliveTimeout = 0;

@@ -67,7 +67,9 @@ impl Journal {
             committing: false,
             full: false,
         };
-        Ok(Self { writer: writer.start(), store, head, dropped })
+        // A group can be megabytes, which would hold up deltas on the sessions' thread.
+        let writer = JournalWriter::start_in_arbiter(&Arbiter::new().handle(), |_| writer);
+        Ok(Self { writer, store, head, dropped })
     }
 
     /// Returns, once the batches are on disk, how many of their events were new.
@@ -244,11 +246,7 @@ impl JournalWriter {
             } else {
                 config.journal.retain
             };
-            if config.exports_traces() {
-                store.trim(now.minus(retain), passed).await?;
-            } else {
-                store.trim_untraced(now.minus(retain), passed).await?;
-            }
+            store.trim(now.minus(retain), passed, config.exports_traces()).await?;
             Ok::<_, JournalError>((store.measure().await?, store.head().await))
         };
         ctx.spawn(working.into_actor(self).map(|result, writer, ctx| {

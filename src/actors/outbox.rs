@@ -2,7 +2,7 @@
 //!
 //! Steps take effect in order, and each waits for the write before it. So nobody hears of a state
 //! that is not stored, and a subscriber's snapshot meets its first update exactly, while the session
-//! itself never waits. What piles up behind a write is bounded by the store's timeout.
+//! itself never waits. What piles up is what arrives during one write or one packing.
 //!
 //! It is a task of its own, so its subscribers outlive a restart of the session.
 
@@ -75,11 +75,7 @@ impl Outbox {
         actix::spawn(async move {
             let mut courier = Courier { services, subscribers: Vec::new() };
             while let Some(step) = receiver.recv().await {
-                match *step {
-                    Step::Publish(task_id, update) => courier.publish(&task_id, &update),
-                    // Unboxed, a write's future would be part of every idle session.
-                    step => Box::pin(courier.take(step)).await,
-                }
+                courier.take(*step).await;
                 if receiver.is_empty() {
                     courier.deliver();
                 }
@@ -114,15 +110,17 @@ struct Courier {
 }
 
 impl Courier {
+    /// The futures of slow steps are boxed, or their room would be part of every idle session.
     async fn take(&mut self, step: Step) {
         match step {
             Step::Save(record, done) => {
-                let saved = self.write(Write { record, message: None }).await;
+                let saved = Box::pin(self.write(Write { record, message: None })).await;
                 done.map(|done| done.send(saved.map(drop)));
             }
             Step::Admit(Admission { record, key, turns_ahead }, listener, done) => {
                 let written =
-                    self.admit(Write { record: record.clone(), message: Some(key) }).await;
+                    Box::pin(self.admit(Write { record: record.clone(), message: Some(key) }))
+                        .await;
                 let _ = done.send(matches!(written, Ok(Written::Done)));
                 match written {
                     Ok(Written::Done) => self.attach(record, None, listener, turns_ahead),
@@ -137,7 +135,7 @@ impl Courier {
             Step::Archive(record) => {
                 self.deliver();
                 if let Some(archiver) = &self.services.archiver {
-                    archiver.pack(&record.context, &record.tenant, &record.task.id).await;
+                    Box::pin(archiver.pack(&record.context, &record.tenant, &record.task.id)).await;
                 }
             }
             Step::Flush(done) => drop(done.send(())),

@@ -20,7 +20,6 @@ const IDLE_LIFE: Duration = Duration::from_secs(30);
 
 pub struct Registry {
     services: Services,
-    arbiters: Vec<ArbiterHandle>,
     sessions: HashMap<String, Live>,
     halted: bool,
 }
@@ -54,13 +53,9 @@ impl Actor for Registry {
 
 impl Registry {
     /// `unfinished` are the sessions whose tasks must be picked up.
-    pub fn start(
-        services: Services,
-        arbiters: Vec<ArbiterHandle>,
-        unfinished: Vec<String>,
-    ) -> Addr<Self> {
+    pub fn start(services: Services, unfinished: Vec<String>) -> Addr<Self> {
         Self::create(|ctx| {
-            let mut registry = Self { services, arbiters, sessions: HashMap::new(), halted: false };
+            let mut registry = Self { services, sessions: HashMap::new(), halted: false };
             for session_id in unfinished {
                 registry.session(session_id, ctx).has_callers = true;
             }
@@ -76,11 +71,9 @@ impl Registry {
         let count = self.sessions.len();
         self.sessions.entry(id).or_insert_with_key(|id| {
             self.services.metrics.live_sessions.set(count as i64 + 1);
-            self.arbiters.rotate_left(1);
+
             let (id, services, registry) = (id.clone(), self.services.clone(), ctx.address());
-            let address = Supervisor::start_in_arbiter(&self.arbiters[0], |_| {
-                Session::new(id, services, registry)
-            });
+            let address = Supervisor::start(|_| Session::new(id, services, registry));
             Live { address, commands_sent: 0, has_callers: false, idle_since: None }
         })
     }

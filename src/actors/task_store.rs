@@ -75,9 +75,9 @@ impl Tasks {
         }
     }
 
-    /// How many tasks have a change that could not be written.
+    /// How many tasks have a change that could not be written. A writer that has stopped counts as one.
     pub fn lag(&self) -> usize {
-        self.lag.load(Ordering::Acquire)
+        self.lag.load(Ordering::Acquire).max((!self.writer.connected()).into())
     }
 
     async fn unsaved(
@@ -111,7 +111,8 @@ impl Actor for TaskWriter {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         ctx.run_interval(RETRY_EVERY, |writer, ctx| {
-            if !writer.committing {
+            // Not while an earlier round of retries still waits.
+            if writer.waiting.iter().all(|commit| commit.done.is_some()) {
                 let again =
                     |record: &Arc<TaskRecord>| Write { record: record.clone(), message: None };
                 let writes = writer.unsaved.values().map(again);

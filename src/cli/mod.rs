@@ -67,6 +67,9 @@ pub fn run() -> ExitCode {
 async fn dispatch(arguments: Arguments) -> Result<ExitCode, Box<dyn Error>> {
     let config = || config::load(arguments.config.as_deref());
     match arguments.command {
+        Some(Command::Doctor | Command::Hook { .. }) if arguments.demo => {
+            return Err("--demo is for serving; this command would use the real data folder".into());
+        }
         None => serve::run(arguments.config.as_deref(), arguments.demo).await?,
         Some(Command::Send(send)) => return Ok(send::run(send, &config()?).await?),
         Some(Command::Doctor) => return Ok(doctor::run(&config()?).await),

@@ -11,7 +11,8 @@ use crate::config::{self, Config};
 
 /// `initial` is the file as it was at the start, before `--demo` changed anything.
 pub fn reload(file: Option<&Path>, initial: &Config, settings: &watch::Sender<Arc<Config>>) {
-    let loaded = match load(file, initial) {
+    let had_tokens = !settings.borrow().auth.tokens.is_empty();
+    let loaded = match load(file, had_tokens) {
         Ok(loaded) => loaded,
         Err(error) => return error!("keeping the old settings: {error}"),
     };
@@ -22,10 +23,10 @@ pub fn reload(file: Option<&Path>, initial: &Config, settings: &watch::Sender<Ar
     info!("reloaded the settings");
 }
 
-fn load(file: Option<&Path>, initial: &Config) -> Result<Config, StartError> {
+fn load(file: Option<&Path>, had_tokens: bool) -> Result<Config, StartError> {
     let loaded = config::load(file)?;
     // A file that an editor has only half written must not open the relay to everyone.
-    if loaded.auth.tokens.is_empty() && !initial.auth.tokens.is_empty() {
+    if loaded.auth.tokens.is_empty() && had_tokens {
         return Err(StartError::TokensRemoved);
     }
     startup::check_sinks(&loaded)?;

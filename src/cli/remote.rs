@@ -1,6 +1,6 @@
 //! A running relay, as the commands that talk to one see it.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use reqwest::{Method, RequestBuilder, Response};
@@ -51,8 +51,9 @@ impl Remote {
         let port = config.server.port;
         let base = match (arguments.url, config.server.host.parse::<IpAddr>()) {
             (Some(url), _) => url.as_str().trim_end_matches('/').to_owned(),
-            (None, Ok(ip)) if ip.is_unspecified() => format!("http://127.0.0.1:{port}"),
-            (None, Ok(IpAddr::V6(ip))) => format!("http://[{ip}]:{port}"),
+            (None, Ok(ip)) => {
+                format!("http://{}", SocketAddr::new(super::startup::reachable(ip), port))
+            }
             (None, _) => format!("http://{}:{port}", config.server.host),
         };
         let mut http = reqwest::Client::builder().read_timeout(READ_TIMEOUT);

@@ -1,12 +1,12 @@
 //! Puts the relay together, serves until a signal, and takes it apart in order.
 
 use std::io::Write;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Addr, Arbiter};
+use actix::Addr;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Semaphore, watch};
 use tracing::{info, warn};
@@ -41,7 +41,6 @@ use crate::{demo, http};
 
 /// With the link's backoff, about three seconds for a dsh that is started alongside the relay.
 const FIRST_LINK_ATTEMPTS: u32 = 3;
-const MAX_SESSION_THREADS: usize = 4;
 const HALT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn run(file: Option<&Path>, demo: bool) -> Result<(), StartError> {
@@ -63,8 +62,8 @@ pub async fn run(file: Option<&Path>, demo: bool) -> Result<(), StartError> {
     let (reloaded, settings) = watch::channel(config.clone());
     let journal = JournalStore::open(db.clone()).await?;
     let journal = Journal::start(journal, settings.clone(), metrics.clone()).await?;
-    let dsh = Dsh::start(&Arbiter::new().handle(), config.dsh.enabled, metrics.clone());
-    // The demo shares the installed dsh, and nothing else.
+    let dsh = Dsh::start(config.dsh.enabled, metrics.clone());
+    // The demo shares the installed dsh.
     let runtime = initial.data_dir.join("runtime");
     let capture_token = Secret::new(Uuid::new_v4().simple().to_string());
     let launcher = if config.dsh.enabled && config.dsh.url.is_empty() {
@@ -143,9 +142,6 @@ async fn start_sessions(
     db: &RelayDb,
     pushes: Pushes,
 ) -> Result<Addr<Registry>, StartError> {
-    let threads =
-        std::thread::available_parallelism().map_or(1, usize::from).min(MAX_SESSION_THREADS);
-    let arbiters = (0..threads).map(|_| Arbiter::new().handle()).collect();
     let keeper = match services.cluster.clone() {
         Some(cluster) => {
             Some(Keeper::join(cluster, NodeStore(db.clone()), services.clone(), pushes).await)
@@ -153,7 +149,7 @@ async fn start_sessions(
         None => None,
     };
     let unfinished = services.tasks.store.sessions_with_unfinished_tasks().await?;
-    let registry = Registry::start(services.clone(), arbiters, unfinished);
+    let registry = Registry::start(services.clone(), unfinished);
     if let Some(keeper) = keeper {
         keeper.keep_beating(registry.clone());
     }
@@ -231,13 +227,7 @@ fn prepare_launch(
             "DEEPSEEK_API_KEY is not set, so tasks fail unless dsh has a stored key; --demo needs none"
         );
     }
-    if relay.ip().is_unspecified() {
-        relay.set_ip(if relay.is_ipv4() {
-            Ipv4Addr::LOCALHOST.into()
-        } else {
-            Ipv6Addr::LOCALHOST.into()
-        });
-    }
+    relay.set_ip(startup::reachable(relay.ip()));
     // Also without an exporter, since SIGHUP can add one. The plugin asks before it captures.
     let settings = plugin::Settings {
         url: format!("http://{relay}/webhooks/dsh"),

@@ -2,7 +2,7 @@
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io;
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -143,4 +143,13 @@ pub async fn check_agent(agent: &Agent, client: &Client) -> Result<Option<Model>
         wanted: format!("{}/{}", agent.provider, agent.model).trim_matches('/').to_owned(),
         offered: models.iter().map(|model| format!("{}/{}", model.provider, model.model)).collect(),
     })
+}
+
+/// Where a process on this machine finds a relay that is bound to `ip`.
+pub fn reachable(ip: IpAddr) -> IpAddr {
+    match ip {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+        other => other,
+    }
 }

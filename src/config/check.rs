@@ -46,8 +46,10 @@ impl Config {
         let path = &self.a2a.base_path;
         let plain = |c: char| c.is_ascii_alphanumeric() || "/-_.".contains(c);
         require(path.len() > 1 && path.chars().all(plain), "a2a.base_path", "must be like /a2a")?;
-        let is_taken =
-            matches!(path.split('/').nth(1), Some("dsh" | "console" | "admin" | "webhooks"));
+        let is_taken = matches!(
+            path.split('/').nth(1),
+            Some("dsh" | "console" | "admin" | "webhooks" | "healthz" | "readyz" | "metrics")
+        );
         require(!is_taken, "a2a.base_path", "is the path of other routes")?;
         if !self.dsh.url.is_empty() {
             web_url("dsh.url", self.dsh.url.expose())?;

@@ -196,7 +196,7 @@ impl Content {
                 .map_or_else(|| format!("[{}]", plain_text(&block["type"])), plain_text)
         };
         let text: String = result.content.iter().map(block_text).collect();
-        let is_error = result.is_error == Some(true) || result.error.is_some();
+        let is_error = result.has_failed();
         Self::Result { call_id: result.call_id, text: excerpt(&text, SHOWN_CHARS).into(), is_error }
     }
 
@@ -221,7 +221,8 @@ impl Content {
 
 impl Call {
     fn new(block: &Value) -> Self {
-        let arguments = excerpt(&plain_text(&block["arguments"]), SHOWN_CHARS).into();
+        // Never cut, since a person may be asked to approve them.
+        let arguments = plain_text(&block["arguments"]);
         Self { id: plain_text(&block["id"]), name: plain_text(&block["name"]), arguments }
     }
 }

@@ -39,7 +39,7 @@ impl<'a> ServerFrame<'a> {
             value: Option<&'a RawValue>,
             error: Option<Refusal>,
         }
-        if let Some(frame) = Self::item(text) {
+        if let Some(frame) = Self::item(text).filter(|frame| frame.stream_id != "0") {
             return Ok(frame);
         }
         let Frame { stream_id, value, error } = serde_json::from_str(text)?;
@@ -47,6 +47,7 @@ impl<'a> ServerFrame<'a> {
     }
 
     /// dsh writes every item in this form, so the link need not read what its session will read again.
+    /// Stream 0 is read in full, since a frame of another form would fail there unnoticed.
     fn item(text: &'a str) -> Option<Self> {
         let (stream_id, rest) =
             text.strip_prefix(r#"{"type":"item","streamId":""#)?.split_once('"')?;
@@ -268,4 +269,22 @@ pub enum ChunkKind {
     ReasoningDelta,
     #[serde(other)]
     Other,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frame_reads_the_same_in_any_order_of_its_members() {
+        let value = r#"{"text":"a \",\"value\":}"}"#;
+        for text in [
+            format!(r#"{{"type":"item","streamId":"7","value":{value}}}"#),
+            format!(r#"{{"value":{value}, "streamId":"7", "type":"item"}}"#),
+        ] {
+            let frame = ServerFrame::parse(&text).unwrap();
+            assert_eq!((frame.stream_id, frame.value), ("7", Some(value)));
+        }
+        assert!(ServerFrame::parse(r#"{"type":"end","streamId":"7"}"#).unwrap().value.is_none());
+    }
 }

@@ -10,9 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::access::Denied;
 use super::forward::relayed;
 use super::{Shared, refusal, sse, unavailable};
+use crate::a2a::push_sse;
 use crate::actors::cluster::Subject;
 use crate::actors::import::{Progress, import};
 use crate::actors::mirror::Archive;
+use crate::actors::stream::KEEP_ALIVE;
 use crate::config::Role;
 use crate::journal::Tracing;
 
@@ -49,16 +51,23 @@ pub async fn backfill(
                 (false, true) => Tracing::Recent,
                 (false, false) => Tracing::Never,
             };
-            let imported = import(&services, &session, tracing).await;
+            let mut importing = Box::pin(import(&services, &session, tracing));
+            let imported = loop {
+                match tokio::time::timeout(KEEP_ALIVE, &mut importing).await {
+                    Ok(imported) => break imported,
+                    Err(_) => yield Ok(Bytes::from_static(sse::COMMENT)),
+                }
+            };
             let progress = Progress {
                 done: index + 1,
                 total,
-                session_id: session.session_id,
+                session_id: session.session_id.clone(),
                 error: imported.as_ref().err().map(ToString::to_string),
                 new_events: imported.unwrap_or(0),
             };
-            let json = serde_json::to_string(&progress).unwrap_or_default();
-            yield Ok::<_, Infallible>(Bytes::from(format!("data: {json}\n\n")));
+            let mut chunk = Vec::new();
+            push_sse(&mut chunk, &serde_json::to_vec(&progress).unwrap_or_default());
+            yield Ok::<_, Infallible>(chunk.into());
         }
     };
     Ok(sse::head().streaming(lines))

@@ -10,6 +10,7 @@ use crate::a2a::{Binding, Metadata, Responder, StreamEvent, Version, push_sse};
 use crate::actors::rpc::{OpenStream, cut_off};
 use crate::actors::stream::Frame;
 
+pub const COMMENT: &[u8] = b": keep-alive\n\n";
 pub const ERROR_EVENT: &str = "event: error\n";
 pub const NO_PROXY_BUFFER: (&str, &str) = ("X-Accel-Buffering", "no");
 
@@ -31,7 +32,7 @@ pub fn respond(stream: OpenStream, responder: Responder) -> HttpResponse {
             let mut chunk = Vec::new();
             let ends = match frames.recv().await {
                 Some(Frame::KeepAlive) => {
-                    chunk.extend_from_slice(b": keep-alive\n\n");
+                    chunk.extend_from_slice(COMMENT);
                     false
                 }
                 Some(Frame::Updates { updates, ends }) => {

@@ -46,7 +46,9 @@ impl Digest {
             "turn/start" => self.state = Some(SessionState::Running),
             "turn/end" => {
                 let reason = event.data().and_then(|end: TurnEnd| end.reason);
-                let has_failed = reason.is_some_and(|reason| reason.kind == "error");
+                let has_failed = reason.is_some_and(|reason| {
+                    matches!(&*reason.kind, "error" | "interrupted" | "blocked")
+                });
                 self.state =
                     Some(if has_failed { SessionState::Failed } else { SessionState::Idle });
             }

@@ -88,6 +88,12 @@ pub struct ToolResult {
     pub error: Option<Value>,
 }
 
+impl ToolResult {
+    pub fn has_failed(&self) -> bool {
+        self.is_error == Some(true) || self.error.is_some()
+    }
+}
+
 #[derive(Deserialize)]
 struct LoggedResult {
     message: Message,

@@ -60,7 +60,8 @@ impl Batch {
         };
         let follows =
             |(last, first): (&RawEvent, &RawEvent)| last.seq.checked_add(1) == Some(first.seq);
-        kind(self) == kind(next)
+        self.header.id == next.header.id
+            && kind(self) == kind(next)
             && next.calls.is_empty()
             && self.events.last().zip(next.events.first()).is_some_and(follows)
     }

@@ -1,7 +1,6 @@
 //! The body of `POST /webhooks/dsh`.
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use super::{Batch, Tracing, fact};
@@ -67,17 +66,16 @@ pub fn parse(body: &str, masker: Option<&Masker>) -> Result<Vec<Batch>, BadBatch
 }
 
 fn batch(json: &RawValue, prefix: &str, masker: Option<&Masker>) -> Result<Batch, BadBatch> {
-    let mut parser = serde_json::Deserializer::from_str(json.get());
-    let posted: Posted = serde_path_to_error::deserialize(&mut parser).map_err(|error| {
-        let (path, problem) = describe(&error);
-        bad(format!("{prefix}{}", path.as_deref().unwrap_or("batch")), problem)
-    })?;
+    let posted: Posted = typed(json, |path| format!("{prefix}{}", path.unwrap_or("batch")))?;
     let header = posted.session;
     if !(1..=MAX_ID_BYTES).contains(&header.id.len()) {
         return Err(bad(
             format!("{prefix}session.id"),
             format!("must be 1 to {MAX_ID_BYTES} bytes"),
         ));
+    }
+    if !TIMES.contains(&header.created_at) {
+        return Err(bad(format!("{prefix}session.createdAt"), "must be in epoch milliseconds"));
     }
     let events = posted.events.iter().enumerate();
     let events = events.map(|(index, json)| event(json, &format!("{prefix}events[{index}]")));
@@ -91,7 +89,8 @@ fn batch(json: &RawValue, prefix: &str, masker: Option<&Masker>) -> Result<Batch
 }
 
 fn event(json: &RawValue, place: &str) -> Result<RawEvent, BadBatch> {
-    let Identity { kind, seq, time } = typed(json, place)?;
+    let Identity { kind, seq, time } =
+        typed(json, |path| path.map_or(place.to_owned(), |path| format!("{place}.{path}")))?;
     for (holds, field, rule) in [
         ((1..=MAX_ID_BYTES).contains(&kind.len()), "type", "must be 1 to 1024 bytes"),
         (seq <= MAX_SEQ, "seq", "is too large"),
@@ -117,11 +116,15 @@ fn event(json: &RawValue, place: &str) -> Result<RawEvent, BadBatch> {
     Ok(event)
 }
 
-fn typed<T: DeserializeOwned>(json: &RawValue, place: &str) -> Result<T, BadBatch> {
+/// `place` names where a mistake is, given its path inside `json`.
+fn typed<'a, T: Deserialize<'a>>(
+    json: &'a RawValue,
+    place: impl FnOnce(Option<&str>) -> String,
+) -> Result<T, BadBatch> {
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json.get())).map_err(
         |error| {
             let (path, problem) = describe(&error);
-            bad(path.map_or(place.to_owned(), |path| format!("{place}.{path}")), problem)
+            bad(place(path.as_deref()), problem)
         },
     )
 }

@@ -196,8 +196,7 @@ impl Sheet {
     }
 
     fn spend(&mut self, seq: u64, usage: Usage) {
-        let total = i64::try_from(usage.all_input().saturating_add(usage.output_tokens))
-            .unwrap_or(i64::MAX);
+        let total = i64::try_from(usage.total()).unwrap_or(i64::MAX);
         self.rollup.total_tokens = self.rollup.total_tokens.saturating_add(total);
         let mark = json!({ "key": seq.to_string(), "input": usage.all_input(), "output": usage.output_tokens });
         self.rollup.metadata.insert(LAST_USAGE.to_owned(), mark);

@@ -35,6 +35,10 @@ impl SqliteTasks {
 #[async_trait]
 impl TaskStore for SqliteTasks {
     async fn write(&self, batch: &[Write]) -> Result<Vec<Written>, StoreError> {
+        // One statement is its own transaction, which saves two trips to the connection's thread.
+        if let ([write @ Write { message: None, .. }], None) = (batch, &self.outbox) {
+            return Ok(vec![apply(&mut *self.db.writer.acquire().await?, write).await?]);
+        }
         let mut transaction = self.db.writer.begin_with("BEGIN IMMEDIATE").await?;
         let mut results = Vec::with_capacity(batch.len());
         let mut bell = None;

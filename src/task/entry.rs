@@ -75,6 +75,7 @@ impl Entry {
         (message.task_id, message.context_id) = (task.id.clone(), task.context_id.clone());
         let request_id = format!("{REQUEST_PREFIX}{}:{}", task.id, Uuid::new_v4().simple());
         let message_id = message.message_id.clone();
+        task.history.reserve_exact(1);
         task.history.push(message);
         Input { request_id, message_id, pieces, unsaved: true }
     }

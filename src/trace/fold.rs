@@ -142,7 +142,9 @@ impl Fold<'_> {
     /// The open turn's span, which from now on stays in its trace.
     pub(super) fn place(&mut self) -> Place {
         let session_id = self.header.id.clone();
-        let Some(turn) = &mut self.state.turn else { return between_turns(session_id) };
+        let Some(turn) = &mut self.state.turn else {
+            return between_turns(session_id, &self.state.owner);
+        };
         let place = turn.place.get_or_insert_with(|| {
             let task = self.state.task.as_ref();
             let caller = task.and_then(|task| parse_traceparent(task.traceparent.as_deref()?));
@@ -280,7 +282,7 @@ impl Fold<'_> {
         let Place { trace, span_id } = match (ended_turn, &self.state.turn) {
             (Some((.., place)), _) => place.clone(),
             (None, Some(turn)) if turn.opened.start <= start => self.place(),
-            _ => between_turns(self.header.id.clone()),
+            _ => between_turns(self.header.id.clone(), &self.state.owner),
         };
         let id = derive_id(8, &(&self.header.id, SIDE_CALL, event.seq, start));
         let span = Span {
@@ -356,10 +358,11 @@ impl Fold<'_> {
 }
 
 /// Calls between turns share one trace, which has no span above them.
-fn between_turns(session_id: String) -> Place {
+fn between_turns(session_id: String, owner: &Option<String>) -> Place {
     let trace = Trace {
         id: derive_id(16, &(&session_id, "between turns")),
         session_id,
+        user: owner.clone().filter(|owner| !owner.is_empty()),
         ..Trace::default()
     };
     Place { trace, span_id: String::new() }

@@ -43,8 +43,11 @@ impl Masker {
             tokens.chain(headers).chain(credentials).filter(|token| token.len() >= MIN_TOKEN_BYTES);
         let known = tokens
             .chain([config.langfuse.secret_key.expose(), config.langfuse.public_key.expose()]);
-        let mut patterns = vec!["[ps]k-lf-[A-Za-z0-9_-]+".to_owned()];
-        patterns.extend(known.filter(|secret| !secret.is_empty()).map(regex::escape));
+        let mut patterns: Vec<_> =
+            known.filter(|secret| !secret.is_empty()).map(regex::escape).collect();
+        // The first that matches wins, and one secret may begin with another.
+        patterns.sort_by_key(|pattern| std::cmp::Reverse(pattern.len()));
+        patterns.push("[ps]k-lf-[A-Za-z0-9_-]+".to_owned());
         let fields = &config.traces.redact_fields;
         let names = fields.iter().map(|field| regex::escape(field)).collect::<Vec<_>>().join("|");
         let space = r"(?:\s|\\+[nrt])*";
@@ -240,6 +243,14 @@ mod tests {
         config.otlp.headers =
             serde_json::from_value(json!({"authorization": "Bearer 0123456789abcdef"})).unwrap();
         assert_eq!(Masker::new(&config).unwrap().text("is 0123456789abcdef"), "is [REDACTED]");
+    }
+
+    #[test]
+    fn a_secret_that_begins_with_another_is_taken_out_whole() {
+        let mut config = Config::default();
+        let headers = json!({"a": "0123456789abcdef", "b": "0123456789abcdef-more"});
+        config.otlp.headers = serde_json::from_value(headers).unwrap();
+        assert_eq!(Masker::new(&config).unwrap().text("0123456789abcdef-more"), "[REDACTED]");
     }
 
     #[test]

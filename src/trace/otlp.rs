@@ -166,7 +166,7 @@ fn describe_generation(generation: &Generation, settings: &Traces, attributes: &
     if let Some(usage) = generation.usage {
         let price = settings.prices.get(&generation.model);
         let buckets = buckets(usage, price.copied().unwrap_or_default());
-        let total = ("total", usage.all_input().saturating_add(usage.output_tokens));
+        let total = ("total", usage.total());
         let counts = buckets.iter().map(|&(key, tokens, _)| (key, tokens)).chain([total]);
         json(
             "usage_details",

@@ -136,12 +136,10 @@ impl Fold<'_> {
         span.note("callId", call_id.as_str());
         span.note("toolName", name.as_str());
         span.level = Level::Warning;
-        if let Some(ToolResult { content, is_error, error, .. }) = result {
-            span.level = if is_error == Some(true) || error.is_some() {
-                Level::Error
-            } else {
-                Level::Default
-            };
+        if let Some(result) = result {
+            let has_failed = result.has_failed();
+            let ToolResult { content, error, .. } = result;
+            span.level = if has_failed { Level::Error } else { Level::Default };
             span.note("errorCode", error.map(|error| error["code"].clone()));
             span.output = self.masker.payload(content.into());
         }

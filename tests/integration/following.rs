@@ -1,8 +1,5 @@
 //! Mirroring the sessions of a connected dsh.
 
-use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
-
 use crate::support::*;
 
 fn following(url: &str) -> Setup {
@@ -121,50 +118,11 @@ async fn backfill_imports_old_sessions_without_waking_them() {
     assert_eq!(journal.run("SELECT session_id FROM logs WHERE NOT estimated").await.len(), 2);
 }
 
-/// A PostgreSQL of its own, since it gets stopped.
-struct Postgres {
-    folder: tempfile::TempDir,
-    port: String,
-}
-
-impl Postgres {
-    fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::set_permissions(&folder, std::fs::Permissions::from_mode(0o755)).unwrap();
-        let port = std::net::TcpListener::bind("127.0.0.1:0")
-            .unwrap()
-            .local_addr()
-            .unwrap()
-            .port()
-            .to_string();
-        Self { folder, port }
-    }
-
-    fn control(&self, action: &str) -> bool {
-        let mut script =
-            Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/test-database"));
-        script
-            .args([action, "postgres"])
-            .arg(self.folder.path().join("db"))
-            .arg(&self.port)
-            .status()
-            .unwrap()
-            .success()
-    }
-}
-
-impl Drop for Postgres {
-    fn drop(&mut self) {
-        self.control("stop");
-    }
-}
-
 #[tokio::test]
 #[ignore = "needs PostgreSQL; scripts/test-all runs it"]
 async fn a_stopped_database_and_a_killed_relay_end_in_the_rows_of_an_undisturbed_run() {
-    let (postgres, dsh) = (Postgres::new(), Dsh::start());
-    assert!(postgres.control("start"));
-    let url = format!("postgres://postgres@127.0.0.1:{}/relay", postgres.port);
+    let (postgres, dsh) = (Postgres::start(), Dsh::start());
+    let url = postgres.url();
     // It sees the same traffic, so even ids and times must be equal.
     let undisturbed = following(&dsh.url()).start();
     let mut relay = following(&dsh.url()).set("mirror.url", &url).start();
@@ -184,7 +142,7 @@ async fn a_stopped_database_and_a_killed_relay_end_in_the_rows_of_an_undisturbed
     };
     traffic(&relay).await;
     let running = relay.stream(in_context("a", "@stream 60 50")).await.answering().await;
-    assert!(postgres.control("stop"));
+    postgres.kill();
     // Answers that waited for the database would never come.
     traffic(&relay).await;
     assert!(relay.metric(r#"sink_lag_events{sink="mirror"}"#).await > 0.0);
@@ -195,7 +153,7 @@ async fn a_stopped_database_and_a_killed_relay_end_in_the_rows_of_an_undisturbed
     eventually("that turn ends", async || !dsh.is_busy("b").await).await;
     relay.start_again();
     traffic(&relay).await;
-    assert!(postgres.control("start"));
+    postgres.start_again();
 
     relay.caught_up("mirror").await;
     let (mut db, mut expected) = (Database::connect(&url).await, undisturbed.mirror().await);

@@ -37,6 +37,14 @@ async fn sighup_reloads_tokens_and_sinks_and_drops_no_stream() {
 }
 
 #[tokio::test]
+async fn a_first_token_that_came_by_sighup_cannot_be_taken_away_by_one() {
+    let relay = Setup::without_dsh().start();
+    relay.reload(&token("admin")).await;
+    relay.reload("").await;
+    assert_eq!(relay.fetch("/metrics").await.status(), 401);
+}
+
+#[tokio::test]
 async fn doctor_names_what_fails_and_how_to_mend_it() {
     assert_eq!(Setup::without_dsh().run(&["doctor"]).0, 0);
     let (_, report) = Setup::attached().run(&["doctor"]);

@@ -42,6 +42,7 @@ async fn a_bad_batch_is_named_and_nothing_of_its_request_is_kept() {
         ("/events", json!({}), "[1].events: invalid type"),
         ("/events/1", json!({"type": "x", "time": 1}), "[1].events[1]: missing field `seq`"),
         ("/events/1/seq", json!(-1), "[1].events[1].seq: invalid value"),
+        ("/session/createdAt", json!(1e18 as i64), "[1].session.createdAt: must be in epoch"),
         ("/events/1/time", json!(1e18 as i64), "[1].events[1].time: must be in epoch milliseconds"),
         (
             "/events/1/data/message/content",
@@ -91,8 +92,22 @@ async fn a_gap_holds_back_only_its_session_until_the_timeout() {
 }
 
 #[tokio::test]
+async fn the_tokens_that_a_fork_inherits_are_not_listed_as_its_own() {
+    let relay = Setup::without_dsh().start();
+    let mut batch = Log::new("fork").says("a", "inherited").says("b", "its own").batch(..);
+    let forked_at = batch["events"][0]["time"].as_i64().unwrap() + 1;
+    batch["session"]["isSeeded"] = true.into();
+    batch["session"]["createdAt"] = forked_at.into();
+    batch["events"][1]["time"] = forked_at.into();
+    relay.deliver(batch).await;
+    let mut journal = Database::journal_of(&relay).await;
+    let tokens = journal.run("SELECT CAST(tokens AS TEXT) FROM logs").await;
+    assert_eq!(tokens, [[Some("100".to_owned())]]);
+}
+
+#[tokio::test]
 async fn a_trimmed_session_doubles_nothing_when_it_is_replayed() {
-    let relay = Setup::without_dsh().set("journal.retain", "0s").start();
+    let relay = Setup::without_dsh().start();
     let mut log = Log::new("s");
     log.failed_attempt()
         .user("u", "early")
@@ -102,6 +117,7 @@ async fn a_trimmed_session_doubles_nothing_when_it_is_replayed() {
     assert!(
         journal.run("SELECT json FROM journal WHERE json LIKE '%never stored%'").await.is_empty()
     );
+    relay.reload("journal.retain = '0s'").await;
     eventually("it is trimmed", async || journal.run("SELECT json FROM journal").await.is_empty())
         .await;
 

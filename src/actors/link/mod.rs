@@ -68,11 +68,11 @@ pub struct Dsh {
 
 impl Dsh {
     /// The link stays down until it is given an endpoint.
-    pub fn start(arbiter: &ArbiterHandle, enabled: bool, metrics: Arc<Metrics>) -> Self {
+    pub fn start(enabled: bool, metrics: Arc<Metrics>) -> Self {
         let cause = if enabled { DshError::NotRunning } else { DshError::Disabled };
         let (sender, status) =
             watch::channel(Status::Down { since: Instant::now(), failures: 0, cause });
-        let link = Link::start_in_arbiter(arbiter, |_| Link::new(sender, metrics));
+        let link = Link::new(sender, metrics).start();
         Self { link, status }
     }
 

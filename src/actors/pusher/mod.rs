@@ -77,6 +77,11 @@ impl Pushes {
         }
     }
 
+    /// For a task that has no config after all.
+    pub fn unwatch(&self, task_id: String) {
+        self.pusher.do_send(Order::Unwatch(task_id));
+    }
+
     /// Brings a new config up to the task as it is.
     pub fn tell(&self, record: TaskRecord) {
         self.pusher.do_send(Order::Tell(Arc::new(record)));
@@ -162,6 +167,7 @@ impl StreamHandler<Arc<TaskRecord>> for Pusher {
 #[rtype("()")]
 enum Order {
     Watch(String),
+    Unwatch(String),
     Tell(Arc<TaskRecord>),
 }
 
@@ -171,6 +177,7 @@ impl Handler<Order> for Pusher {
     fn handle(&mut self, order: Order, ctx: &mut Context<Self>) {
         match order {
             Order::Watch(task_id) => drop(self.watched.insert(task_id)),
+            Order::Unwatch(task_id) => drop(self.watched.remove(&task_id)),
             Order::Tell(record) => self.take(record, ctx),
         }
     }

@@ -1,6 +1,9 @@
 //! Makes a message ready for dsh before it is accepted, so that a bad part is the caller's error.
 
+use std::time::Duration;
+
 use percent_encoding::percent_decode_str;
+use tokio::time::{Instant, timeout_at};
 use url::Url;
 
 use super::Operations;
@@ -10,6 +13,9 @@ use crate::config::Style;
 use crate::net::without_secrets;
 use crate::task::prompt::{Piece, label};
 
+/// Less than a node that has passed the message on will wait.
+const ALL_DOWNLOADS: Duration = Duration::from_secs(60);
+
 impl Operations {
     pub(super) async fn prepare(
         &self,
@@ -18,10 +24,13 @@ impl Operations {
     ) -> Result<Vec<Piece>, A2aError> {
         let plugin = self.style() == Style::Plugin;
         let mut allowance = self.services.config.limits.download_bytes;
-        let mut pieces = Vec::new();
+        let (mut pieces, deadline) = (Vec::new(), Instant::now() + ALL_DOWNLOADS);
         for (index, part) in message.parts.iter().enumerate() {
             let label = label(index, part);
-            let piece = match self.piece(&label, part, &mut allowance).await {
+            let piece = timeout_at(deadline, self.piece(&label, part, &mut allowance)).await;
+            let too_slow =
+                |_| Err(format!("the message's URLs took over {ALL_DOWNLOADS:?} together"));
+            let piece = match piece.unwrap_or_else(too_slow) {
                 Ok(piece) => piece,
                 Err(problem) if plugin => Some(undelivered(part, &problem)),
                 Err(problem) => return Err(A2aError::params(label, problem)),

@@ -130,9 +130,13 @@ impl Operations {
         let known = self.pushes.store.configs(&config.task_id).await;
         let known = known.map_err(|error| Rejection::Error(error.into()))?;
         self.pushes.set(&config, version).await.map_err(Rejection::Error)?;
+        let is_new_task = matches!(ask, Ask::Start(..));
         let asked = self.ask(session_id, ask, mode).await;
         if asked.is_err() && !known.iter().any(|known| known.id == config.id) {
             let _ = self.pushes.store.delete(&config.task_id, &config.id).await;
+            if is_new_task {
+                self.pushes.unwatch(config.task_id);
+            }
         }
         asked
     }

@@ -40,17 +40,13 @@ impl Rig {
             publisher: None,
             archiver: None,
             cluster: None,
-            dsh: Dsh::start(&Arbiter::current(), true, metrics.clone()),
+            dsh: Dsh::start(true, metrics.clone()),
             journal: Journal::start(journal, settings, metrics.clone()).await.unwrap(),
             tasks: Tasks::start(store, metrics.clone(), tokio::sync::mpsc::unbounded_channel().0),
             metrics,
             model: None,
         };
-        Self {
-            registry: Registry::start(services.clone(), vec![Arbiter::current()], Vec::new()),
-            services,
-            _folder: folder,
-        }
+        Self { registry: Registry::start(services.clone(), Vec::new()), services, _folder: folder }
     }
 
     async fn ask(&self, session_id: &str, ask: Ask) -> Result<(TaskRecord, Waiting), Rejection> {

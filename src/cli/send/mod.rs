@@ -75,7 +75,10 @@ pub async fn run(arguments: Arguments, config: &Config) -> Result<ExitCode, Send
     if matches!(talked, None | Some(Err(SendError::NoInput))) && !task.id.is_empty() {
         console.note("canceling…");
         tokio::select! {
-            canceled = client::cancel(&remote, &task.id) => task = canceled?,
+            canceled = client::cancel(&remote, &task.id) => match canceled {
+                Ok(canceled) => task = canceled,
+                Err(error) => console.note(&error.to_string()),
+            },
             _ = tokio::signal::ctrl_c() => {}
         }
     }
@@ -83,7 +86,11 @@ pub async fn run(arguments: Arguments, config: &Config) -> Result<ExitCode, Send
     let Some(talked) = talked else { return Ok(ExitCode::from(INTERRUPTED)) };
     talked?;
     for artifact in &task.artifacts {
-        if let Some(path) = save::artifact(&remote, artifact, &arguments.out).await? {
+        let saved = tokio::select! {
+            saved = save::artifact(&remote, artifact, &arguments.out) => saved?,
+            _ = tokio::signal::ctrl_c() => return Ok(ExitCode::from(INTERRUPTED)),
+        };
+        if let Some(path) = saved {
             console.note(&format!("saved {}", path.display()));
         }
     }

@@ -53,8 +53,7 @@ pub async fn ask_all(
     struct Reply {
         result: Outcome,
     }
-    let cluster =
-        shared.operations.services.cluster.as_ref().filter(|_| shared.visit(request).is_none());
+    let cluster = shared.operations.services.cluster.as_ref();
     let ask = async |peer: Peer| {
         let down = |cause: String| Unreached::Down(peer.id.clone(), cause);
         let asking = async {

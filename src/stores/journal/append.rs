@@ -21,6 +21,8 @@ pub(super) struct Log {
     pub next_seq: u64,
     /// The events in hand are from the relay's own dsh.
     pub followed: bool,
+    /// Earlier events are a fork's copy of its parent's.
+    pub own_since: i64,
 }
 
 #[derive(Debug, Default)]
@@ -110,6 +112,7 @@ pub(super) async fn find_log(
     batch: &Batch,
 ) -> Result<Log, JournalError> {
     let header = &batch.header;
+    let own_since = if header.is_seeded { header.created_at } else { 0 };
     let query = sqlx::query_as(
         "SELECT id, next_seq, estimated FROM logs
          WHERE session_id = ?1 AND (created_at = ?2 OR (estimated AND created_at BETWEEN ?2 AND ?2 + 60000))
@@ -120,7 +123,7 @@ pub(super) async fn find_log(
     if let Some((id, next_seq, estimated)) = found
         && (!estimated || batch.estimated)
     {
-        return Ok(Log { id, next_seq, followed: batch.followed });
+        return Ok(Log { id, next_seq, followed: batch.followed, own_since });
     }
     let query = sqlx::query_as(
         "INSERT INTO logs (id, session_id, created_at, estimated, header) VALUES (?, ?, ?, ?, ?)
@@ -130,7 +133,7 @@ pub(super) async fn find_log(
     let query = query.bind(found.map(|(id, ..)| id)).bind(&header.id).bind(header.created_at);
     let (id, next_seq) =
         query.bind(batch.estimated).bind(serde_json::to_string(header)?).fetch_one(db).await?;
-    Ok(Log { id, next_seq, followed: batch.followed })
+    Ok(Log { id, next_seq, followed: batch.followed, own_since })
 }
 
 /// Journals the events that no gap holds back, with those that were waiting for them. Returns the
@@ -140,7 +143,7 @@ pub(super) async fn find_log(
 /// is missing before it, so it goes straight through.
 pub(super) async fn release(
     db: &mut SqliteConnection,
-    Log { id, mut next_seq, followed }: Log,
+    Log { id, mut next_seq, followed, own_since }: Log,
     mut events: Vec<Addressed>,
     now: Timestamp,
 ) -> Result<u32, JournalError> {
@@ -173,6 +176,7 @@ pub(super) async fn release(
     events
         .iter()
         .filter(|(_, sinks)| sinks & Sink::Mirror as i32 != 0)
+        .filter(|(event, _)| event.time >= own_since || event.kind != "assistant/message")
         .for_each(|(event, _)| digest.add(event));
     insert(db, "INSERT INTO waiting ", id, &early, None).await?;
     // Each gap gets the whole timeout, counted from when it became the first.

@@ -20,7 +20,7 @@ pub struct LoggedSession {
 pub struct SessionQuery<'a> {
     /// Only these, if given.
     pub among: Option<&'a [String]>,
-    /// Part of a title or an id, in any case.
+    /// Part of a title or an id. SQLite ignores the case of ASCII letters only.
     pub search: &'a str,
     pub limit: u32,
 }

@@ -20,14 +20,20 @@ impl JournalStore {
     pub async fn skip_gaps(&self, before: Timestamp, now: Timestamp) -> Result<(), JournalError> {
         let mut db = self.db.writer.begin().await?;
         let query = sqlx::query_as(
-            "SELECT id, session_id, next_seq, (SELECT min(seq) FROM waiting WHERE log_id = id)
+            "SELECT id, session_id, next_seq, (SELECT min(seq) FROM waiting WHERE log_id = id),
+                 CASE WHEN header ->> 'isSeeded' THEN created_at ELSE 0 END
              FROM logs WHERE gap_since <= ? LIMIT ?",
         );
-        let gaps: Vec<(i64, String, u64, u64)> =
+        let gaps: Vec<(i64, String, u64, u64, i64)> =
             query.bind(before.0).bind(LOGS_PER_ROUND).fetch_all(&mut *db).await?;
-        for (id, session_id, missing, present) in gaps {
-            release(&mut db, Log { id, next_seq: present, followed: false }, Vec::new(), now)
-                .await?;
+        for (id, session_id, missing, present, own_since) in gaps {
+            release(
+                &mut db,
+                Log { id, next_seq: present, followed: false, own_since },
+                Vec::new(),
+                now,
+            )
+            .await?;
             let gap = SetAside {
                 source: "journal".to_owned(),
                 session_id,
@@ -43,17 +49,8 @@ impl JournalStore {
     }
 
     /// Drops the events of sessions that have had none since `before`, and that end at or before the
-    /// position `passed`. It spares those that the trace exporter is to come back to.
-    pub async fn trim(&self, before: Timestamp, passed: i64) -> Result<(), JournalError> {
-        self.trim_logs(before, passed, true).await
-    }
-
-    /// Like [`Self::trim`], for when the exporter is off and so comes back to nothing.
-    pub async fn trim_untraced(&self, before: Timestamp, passed: i64) -> Result<(), JournalError> {
-        self.trim_logs(before, passed, false).await
-    }
-
-    async fn trim_logs(
+    /// position `passed`. With `traced`, it spares those that the exporter is to come back to.
+    pub async fn trim(
         &self,
         before: Timestamp,
         passed: i64,

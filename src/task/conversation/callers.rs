@@ -107,6 +107,8 @@ impl Conversation {
             (continues, !continues && incoming.message.context_id.is_empty());
         entry.run.inputs = vec![entry.hear(incoming.message, incoming.pieces)];
         let admission = Admission { record: entry.revise(), key: incoming.key, turns_ahead: 0 };
+        // Most contexts only ever hold one, and the default is room for four.
+        self.entries.reserve_exact(1);
         self.entries.push_back(entry);
         Ok(admission)
     }
