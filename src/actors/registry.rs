@@ -46,7 +46,9 @@ impl Actor for Registry {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         ctx.run_interval(IDLE_LIFE / 6, |registry, _| {
-            registry.retire_idle(|_, idle| idle >= IDLE_LIFE)
+            registry.retire_idle(|_, idle| idle >= IDLE_LIFE);
+            // By itself, the allocator gives memory back only while it is kept busy.
+            mimalloc::collect(true);
         });
     }
 }
