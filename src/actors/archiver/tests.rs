@@ -154,5 +154,5 @@ async fn a_damaged_archive_is_no_outage_and_leaves_no_workspace() {
     assert!(!node.archiver.restore(&context).await.unwrap_err().is_outage());
     assert_eq!(fs::read_dir(context.workspace.parent().unwrap()).unwrap().count(), 0);
     mock.state().objects.remove(&name);
-    assert_eq!(node.delete_and_restore("c").await, None);
+    assert!(matches!(node.archiver.restore(&context).await, Err(RestoreError::Gone(_))));
 }
