@@ -22,6 +22,7 @@ mod webhooks;
 use std::net::TcpListener;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::{Actor, Addr};
 use actix_web::dev::Server;
@@ -42,6 +43,9 @@ pub use forward::client as peer_client;
 
 /// Streams are ended before the server is stopped, so only ordinary requests are left to wait for.
 const SHUTDOWN_SECONDS: u64 = 5;
+/// Longer than clients and proxies commonly keep an idle connection. If the relay closed it first, a
+/// request already on its way would be lost.
+const KEEP_ALIVE: Duration = Duration::from_mins(2);
 
 /// What the handlers of every worker share.
 pub struct Shared {
@@ -94,7 +98,8 @@ pub fn serve(listener: TcpListener, shared: Shared) -> std::io::Result<Server> {
             .default_service(web::to(no_route))
     };
     // Without half-closed connections, a subscriber's leaving is noticed at once.
-    let server = HttpServer::new(app).h1_allow_half_closed(false).tcp_nodelay(true);
+    let server =
+        HttpServer::new(app).h1_allow_half_closed(false).tcp_nodelay(true).keep_alive(KEEP_ALIVE);
     Ok(server.disable_signals().shutdown_timeout(SHUTDOWN_SECONDS).listen(listener)?.run())
 }
 

@@ -19,7 +19,10 @@ const BODY_BYTES: usize = 32 << 20;
 fn capped(setup: Setup) -> Relay {
     // Each thread's stack counts against the cap, and there is a worker for each core.
     let one_core = r#""$(taskset -pc $$ | sed 's/.*[ ,-]//')""#;
-    let script = format!(r#"ulimit -d {} && exec taskset -c {one_core} "$@""#, CAP_MIB << 10);
+    // So would the address space that the allocator maps ahead of any use.
+    let lazily = "export MIMALLOC_ARENA_EAGER_COMMIT=0";
+    let script =
+        format!(r#"{lazily}; ulimit -d {} && exec taskset -c {one_core} "$@""#, CAP_MIB << 10);
     setup.under(&script).start()
 }
 
