@@ -23,6 +23,9 @@ use crate::journal::Tracing;
 /// For changes that dsh does not announce, such as a rename.
 const SWEEP_EVERY: Duration = Duration::from_mins(5);
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(2);
+/// dsh lists an unloaded session's length as of a checkpoint, which a crash leaves behind its log. So
+/// for each new link, the logs of this many of the newest sessions are read.
+const DOUBTED_SESSIONS: usize = 200;
 
 pub struct Watcher {
     services: Services,
@@ -75,9 +78,9 @@ impl StreamHandler<Activity> for Watcher {
 }
 
 async fn keep_sweeping(services: Services, registry: Addr<Registry>) {
-    let mut status = services.dsh.status.clone();
+    let (mut status, mut swept_link) = (services.dsh.status.clone(), String::new());
     while status.wait_for(|status| matches!(status, Status::Up(_))).await.is_ok() {
-        let swept = sweep(&services, &registry)
+        let swept = sweep(&services, &registry, &mut swept_link)
             .await
             .inspect_err(|error| warn!(%error, "cannot catch up with dsh"));
         tokio::time::sleep(BETWEEN_SWEEPS).await;
@@ -89,24 +92,32 @@ async fn keep_sweeping(services: Services, registry: Addr<Registry>) {
     }
 }
 
-async fn sweep(services: &Services, registry: &Addr<Registry>) -> Result<(), ImportError> {
-    let mut outcome = Ok(());
+/// `swept_link` is the id of the link on which a sweep last succeeded.
+async fn sweep(
+    services: &Services,
+    registry: &Addr<Registry>,
+    swept_link: &mut String,
+) -> Result<(), ImportError> {
+    let (link, mut outcome) = (services.dsh.connection()?, Ok(()));
+    let doubted = if link.client_id == *swept_link { 0 } else { DOUBTED_SESSIONS };
     // Oldest first, so that parents tend to come before their children.
-    for session in services.dsh.connection()?.client.sessions().await?.iter().rev() {
-        match catch_up(services, registry, session).await {
+    for (age, session) in link.client.sessions().await?.iter().enumerate().rev() {
+        let listed_length = session.length().filter(|_| session.agent_available || age >= doubted);
+        match catch_up(services, registry, session, listed_length).await {
             Err(ImportError::Dsh(error)) if !error.is_outage() => {
                 warn!(session = session.session_id, %error, "cannot read a session");
             }
             caught_up => outcome = outcome.and(caught_up),
         }
     }
-    outcome
+    outcome.inspect(|()| swept_link.clone_from(&link.client_id))
 }
 
 async fn catch_up(
     services: &Services,
     registry: &Addr<Registry>,
     session: &Summary,
+    listed_length: Option<u64>,
 ) -> Result<(), ImportError> {
     let journal = &services.journal.store;
     let length = journal.length(&session.session_id).await?;
@@ -121,7 +132,7 @@ async fn catch_up(
     if session.running {
         registry.do_send(Observe(session.address()));
     }
-    if length.is_none() || length != session.length() {
+    if length.is_none() || length != listed_length {
         import(services, session, Tracing::Recent).await?;
     }
     Ok(())

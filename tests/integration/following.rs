@@ -119,6 +119,26 @@ async fn backfill_imports_old_sessions_without_waking_them() {
 }
 
 #[tokio::test]
+async fn what_dsh_logged_after_its_last_checkpoint_is_found_after_its_crash() {
+    let mut dsh = Dsh::start();
+    let mut relay = following(&dsh.url()).start();
+    relay.send(in_context("a", "first")).await;
+    relay.send(in_context("a", "second")).await;
+    relay.terminate();
+    dsh.prompt("a", "@stream 1000 100").await;
+    // Long enough for the log to reach the disk, and too short for a checkpoint.
+    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+    dsh.kill();
+    dsh.start_again();
+    relay.start_again();
+    let mut db = relay.mirror().await;
+    eventually("the prompt is mirrored", async || {
+        db.contents("a", "user").await.iter().any(|content| content.contains("@stream"))
+    })
+    .await;
+}
+
+#[tokio::test]
 #[ignore = "needs PostgreSQL; scripts/test-all runs it"]
 async fn a_stopped_database_and_a_killed_relay_end_in_the_rows_of_an_undisturbed_run() {
     let (postgres, dsh) = (Postgres::start(), Dsh::start());
