@@ -32,7 +32,7 @@ use crate::actors::watcher::Watcher;
 use crate::config::{self, Config};
 use crate::dsh::process::Launch;
 use crate::dsh::sign_in::Endpoint;
-use crate::dsh::{Model, install, plugin};
+use crate::dsh::{DshError, Model, install, plugin};
 use crate::metrics::Metrics;
 use crate::net::Fetcher;
 use crate::secret::Secret;
@@ -131,9 +131,10 @@ async fn await_dsh(config: &Config, dsh: &Dsh) -> Result<Option<Model>, StartErr
     if !config.dsh.url.is_empty() {
         dsh.set_endpoint(Some(Endpoint::attached(config)));
     }
-    let connection = dsh
-        .connected(|failures, cause| !cause.is_outage() || failures > FIRST_LINK_ATTEMPTS)
-        .await?;
+    // A dsh that is starting listens before it has its routes, and then looks like another protocol.
+    let may_pass = |cause: &DshError| cause.is_outage() || matches!(cause, DshError::Protocol(_));
+    let connection =
+        dsh.connected(|failures, cause| !may_pass(cause) || failures > FIRST_LINK_ATTEMPTS).await?;
     startup::check_agent(&config.agent, &connection.client).await
 }
 

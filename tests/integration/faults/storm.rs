@@ -58,7 +58,13 @@ pub fn rage(stage: &mut Stage, rng: &mut Rng, length: Duration) -> Vec<Outage> {
 fn supervise(relay: &mut Relay) {
     let started = Instant::now();
     while !relay.try_to_start_again() {
-        assert_contains(relay.log().lines().last().unwrap(), "error: cannot reach dsh");
+        let log = relay.log();
+        let last = log.lines().last().unwrap();
+        // The second is a dsh that listens, and has yet to mount its routes.
+        assert!(
+            last.starts_with("error: cannot reach dsh") || last.ends_with("gave 404 Not Found"),
+            "{last}"
+        );
         assert!(started.elapsed() < PATIENCE, "the relay never reached dsh");
     }
 }
