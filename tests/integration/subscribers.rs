@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::support::*;
@@ -13,17 +12,23 @@ async fn a_subscriber_who_joins_at_any_moment_assembles_the_stored_answer() {
     // A retry that withdraws text, then a second step, then a wait that keeps the task open for all.
     let mut events = relay.stream(message("@flaky")).await;
     let task = events.task().await;
+    let is_waiting = std::cell::Cell::new(false);
     let steer = async {
         events.answering().await;
         relay.submit(to(&task, "@stream 150 10")).await;
         events.until(|events| events.answer().contains("w1 ")).await;
         relay.send(to(&task, colour_question())).await;
+        is_waiting.set(true);
     };
-    let join = async |delay| {
-        tokio::time::sleep(Duration::from_millis(delay)).await;
-        relay.subscribe(&task).await
+    let join = async {
+        let mut subscribers = Vec::new();
+        while !is_waiting.get() {
+            subscribers.push(relay.subscribe(&task).await);
+            tokio::time::sleep(Duration::from_millis(30)).await;
+        }
+        subscribers
     };
-    let (_, subscribers) = tokio::join!(steer, join_all((0..3000).step_by(30).map(join)));
+    let (_, subscribers) = tokio::join!(steer, join);
     let stored = answer(&relay.send(to(&task, "blue")).await);
     assert!(
         stored.starts_with(&format!("second try\n\n{}\n\ntool said", numbered(150))),
