@@ -27,6 +27,7 @@ mod push;
 mod queueing;
 mod recovery;
 mod redis_store;
+mod release;
 mod requests;
 mod rest;
 mod security;
