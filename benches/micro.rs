@@ -9,15 +9,13 @@
 mod source {
     pub mod a2a;
     pub mod config;
+    pub mod domain;
     pub mod dsh;
-    pub mod journal;
+    pub mod ids;
     pub mod json;
-    pub mod mirror;
     pub mod secret;
-    pub mod task;
     pub mod text;
     pub mod time;
-    pub mod trace;
 }
 
 use std::sync::Arc;
@@ -26,13 +24,14 @@ use divan::counter::ItemsCount;
 use divan::{Bencher, black_box};
 
 use a2a::{Binding, Responder, Version};
-use config::Config;
+use config::Reloadable;
 use dsh::frames::{FollowItem, ServerFrame, Snapshot};
 use dsh::log::CatchUp;
 use journal::Entry;
+use source::domain::{journal, mirror, task, trace};
 use source::*;
 use task::tests::{context, incoming, opening};
-use task::{Conversation, Effect, Heading, Update};
+use task::{Conversation, Effect, StreamHeader, Update};
 use time::Timestamp;
 
 /// One turn with tool calls.
@@ -66,15 +65,15 @@ fn parse_frame(bencher: Bencher, kind: &str) {
     let frame = format!(r#"{{"type":"item","streamId":"7","value":{item}}}"#);
     bencher.bench(|| {
         let text = json::mend_surrogates(black_box(&frame));
-        FollowItem::parse(ServerFrame::parse(&text).unwrap().value.unwrap()).unwrap()
+        FollowItem::parse(ServerFrame::parse_item(&text).unwrap().value.unwrap()).unwrap()
     });
 }
 
 #[divan::bench]
 fn fold_task(bencher: Bencher) {
-    let config = Arc::new(Config::default());
+    let agent = Arc::new(domain::agent::AgentProfile::default());
     let prompted = || {
-        let mut conversation = Conversation::new(config.clone(), Vec::new(), Timestamp(0));
+        let mut conversation = Conversation::new(agent.clone(), Vec::new(), Timestamp(0));
         let admission = conversation.start_task(opening(context("", "c")), incoming("m")).unwrap();
         let task_id = &admission.record.task.id;
         let run = serde_json::json!(admission.record.run);
@@ -108,7 +107,7 @@ fn fold_rows(bencher: Bencher) {
 
 #[divan::bench]
 fn fold_spans(bencher: Bencher) {
-    let (entries, masker) = (entries(), trace::Masker::new(&Config::default()).unwrap());
+    let (entries, masker) = (entries(), trace::Masker::new(&Reloadable::default()).unwrap());
     bencher.counter(ItemsCount::new(entries.len())).bench(|| {
         let mut fold = trace::Fold {
             header: &entries[0].header,
@@ -127,7 +126,8 @@ fn fold_spans(bencher: Bencher) {
 fn encode_sse(bencher: Bencher, version: Version) {
     let responder = Responder { binding: Binding::JsonRpc { id: 1.into() }, version };
     let id = || uuid::Uuid::new_v4().to_string();
-    let heading = Heading { task_id: id(), context_id: id(), model: String::new() };
+    let heading =
+        StreamHeader { task_id: id().into(), context_id: id().into(), model: String::new() };
     let delta = || Update::Answer { text: "sixteen bytes...".into(), append: true, last: false };
     bencher.with_inputs(delta).bench_values(|update| {
         let mut chunk = Vec::new();

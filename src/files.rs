@@ -10,8 +10,9 @@ use rustix::fs::OFlags;
 
 use crate::a2a::protojson::Base64;
 use crate::a2a::{Artifact, Content, Part};
-use crate::config::Config;
-use crate::task::Presentation;
+use crate::config::Frozen;
+use crate::domain::task::Presentation;
+use crate::ids::TaskId;
 
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
@@ -28,15 +29,15 @@ pub enum FileError {
 }
 
 /// Where the copy of a large file is kept. `None` for ids that the relay would never make.
-pub fn kept_path(config: &Config, task_id: &str, artifact_id: &str) -> Option<PathBuf> {
+pub fn kept_path(config: &Frozen, task_id: &TaskId, artifact_id: &str) -> Option<PathBuf> {
     let plain = |id: &str| id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-    let path = config.data_dir.join("files").join(task_id).join(artifact_id);
+    let path = config.data_dir.join("files").join(task_id.as_str()).join(artifact_id);
     (plain(task_id) && plain(artifact_id)).then_some(path)
 }
 
 /// Blocks. A large file is copied, so that its URL gives what was presented even after the agent
 /// has changed or removed the original.
-pub fn to_artifact(config: &Config, presented: &Presentation) -> Result<Artifact, FileError> {
+pub fn to_artifact(config: &Frozen, presented: &Presentation) -> Result<Artifact, FileError> {
     let Presentation { task_id, artifact_id, file, workspace, base_url } = presented;
     let source = open_inside(Path::new(workspace), Path::new(&file.path))?;
     let (size, limit) = (source.metadata()?.len(), config.limits.presented_file_bytes as u64);

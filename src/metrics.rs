@@ -9,7 +9,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::journal::Sink;
+use crate::domain::journal::Sink;
 use crate::time::Timestamp;
 
 /// Declares each metric once: its field, its exported name and its help text.
@@ -17,7 +17,7 @@ macro_rules! metrics {
     ($($name:ident: $kind:ty = $help:literal,)*) => {
         pub struct Metrics {
             registry: Registry,
-            pub troubles: Troubles,
+            pub last_errors: LastErrors,
             $(#[doc = $help] pub $name: $kind,)*
         }
 
@@ -28,7 +28,7 @@ macro_rules! metrics {
                     let $name = <$kind>::default();
                     registry.register(stringify!($name), $help, $name.clone());
                 )*
-                Self { registry, troubles: Troubles::default(), $($name,)* }
+                Self { registry, last_errors: LastErrors::default(), $($name,)* }
             }
         }
     };
@@ -93,21 +93,21 @@ impl Metrics {
 
 /// The last error of each part.
 #[derive(Default)]
-pub struct Troubles(Mutex<HashMap<&'static str, Trouble>>);
+pub struct LastErrors(Mutex<HashMap<&'static str, LastError>>);
 
 #[derive(Clone, serde::Serialize)]
-pub struct Trouble {
+pub struct LastError {
     pub at: Timestamp,
     pub message: String,
 }
 
-impl Troubles {
-    pub fn note(&self, part: &'static str, error: impl ToString) {
-        let trouble = Trouble { at: Timestamp::now(), message: error.to_string() };
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(part, trouble);
+impl LastErrors {
+    pub fn record(&self, part: &'static str, error: impl ToString) {
+        let error = LastError { at: Timestamp::now(), message: error.to_string() };
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(part, error);
     }
 
-    pub fn last(&self, part: &str) -> Option<Trouble> {
+    pub fn last(&self, part: &str) -> Option<LastError> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).get(part).cloned()
     }
 }

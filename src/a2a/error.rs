@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::TaskState;
+use crate::ids::TaskId;
 use crate::text::excerpt;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -24,7 +25,7 @@ pub enum A2aError {
     #[error("{0}; try again shortly")]
     Unavailable(String),
     #[error("there is no task {:?}", excerpt(.0, 100))]
-    TaskNotFound(String),
+    TaskNotFound(TaskId),
     #[error("the task is {} and cannot be canceled", .0.label())]
     NotCancelable(TaskState),
     #[error("the task has no push config {:?}", excerpt(.0, 100))]

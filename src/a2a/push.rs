@@ -6,6 +6,7 @@ use url::Url;
 
 use super::A2aError;
 use super::protojson::{integer, or_default};
+use crate::ids::TaskId;
 use crate::secret::Secret;
 
 const MAX_FIELD_BYTES: usize = 8192;
@@ -17,7 +18,7 @@ pub struct PushConfig {
     #[serde(deserialize_with = "or_default")]
     pub id: String,
     #[serde(alias = "task_id", deserialize_with = "or_default")]
-    pub task_id: String,
+    pub task_id: TaskId,
     #[serde(deserialize_with = "or_default", skip_serializing_if = "String::is_empty")]
     pub tenant: String,
     #[serde(deserialize_with = "or_default")]
@@ -64,11 +65,11 @@ impl PushConfig {
     }
 
     /// A missing id is made from the URL, so that a config that is sent again replaces itself.
-    pub fn for_task(mut self, task_id: &str) -> Self {
+    pub fn for_task(mut self, task_id: &TaskId) -> Self {
         if self.id.is_empty() {
             self.id = hex::encode(&Sha256::digest(self.url.expose())[..16]);
         }
-        Self { task_id: task_id.to_owned(), ..self }
+        Self { task_id: task_id.clone(), ..self }
     }
 
     /// The value of the `Authorization` header.
@@ -83,7 +84,7 @@ impl PushConfig {
 #[serde(default, rename_all = "camelCase", expecting = "an object with taskId")]
 pub struct PushRequest {
     #[serde(alias = "task_id", deserialize_with = "or_default")]
-    pub task_id: String,
+    pub task_id: TaskId,
     #[serde(deserialize_with = "or_default")]
     pub id: String,
     #[serde(deserialize_with = "or_default")]

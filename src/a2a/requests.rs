@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::protojson::{integer, or_default};
 use super::push::PushConfig;
 use super::{A2aError, Message, Role, Task, TaskState};
+use crate::ids::{ContextId, TaskId};
 use crate::time::Timestamp;
 
 const MAX_ID_BYTES: usize = 1024;
@@ -40,7 +41,7 @@ impl SendRequest {
             return Err(A2aError::params("message.messageId", "is required"));
         }
         for (field, id) in [
-            ("message.messageId", &message.message_id),
+            ("message.messageId", message.message_id.as_str()),
             ("message.contextId", &message.context_id),
             ("message.taskId", &message.task_id),
             ("tenant", &self.tenant),
@@ -69,21 +70,21 @@ impl SendRequest {
 #[serde(default, rename_all = "camelCase", expecting = "an object with the task's id")]
 pub struct TaskRequest {
     #[serde(deserialize_with = "or_default")]
-    pub id: String,
+    pub id: TaskId,
     #[serde(alias = "history_length", deserialize_with = "history_length")]
     pub history_length: Option<usize>,
     #[serde(deserialize_with = "or_default")]
     pub tenant: String,
     /// Clients of dsh-a2a may name a context instead of a task.
     #[serde(deserialize_with = "or_default")]
-    pub context_id: String,
+    pub context_id: ContextId,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct ListRequest {
     #[serde(alias = "context_id", deserialize_with = "or_default")]
-    pub context_id: String,
+    pub context_id: ContextId,
     pub status: TaskState,
     #[serde(deserialize_with = "or_default")]
     pub tenant: String,
@@ -121,7 +122,7 @@ pub struct TaskList {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cursor {
     pub timestamp: Timestamp,
-    pub task_id: String,
+    pub task_id: TaskId,
 }
 
 impl Cursor {
@@ -140,7 +141,7 @@ impl Cursor {
         let parse = || {
             let text = String::from_utf8(URL_SAFE_NO_PAD.decode(token).ok()?).ok()?;
             let (millis, task_id) = text.split_once('|')?;
-            Some(Self { timestamp: Timestamp(millis.parse().ok()?), task_id: task_id.to_owned() })
+            Some(Self { timestamp: Timestamp(millis.parse().ok()?), task_id: task_id.into() })
         };
         parse().map(Some).ok_or_else(|| A2aError::params("pageToken", "is not a nextPageToken"))
     }

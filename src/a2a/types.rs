@@ -4,6 +4,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Part;
 use super::protojson::{enum_number, or_default};
+use crate::ids::{ContextId, TaskId};
 use crate::time::Timestamp;
 
 pub type Metadata = serde_json::Map<String, serde_json::Value>;
@@ -92,11 +93,11 @@ pub struct Message {
     #[serde(alias = "message_id", deserialize_with = "or_default")]
     pub message_id: String,
     #[serde(alias = "context_id", deserialize_with = "or_default")]
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub context_id: String,
+    #[serde(skip_serializing_if = "ContextId::is_empty")]
+    pub context_id: ContextId,
     #[serde(alias = "task_id", deserialize_with = "or_default")]
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub task_id: String,
+    #[serde(skip_serializing_if = "TaskId::is_empty")]
+    pub task_id: TaskId,
     pub role: Role,
     #[serde(deserialize_with = "or_default")]
     pub parts: Vec<Part>,
@@ -111,15 +112,15 @@ pub struct Message {
 
 impl Message {
     pub fn from_agent(
-        context_id: &str,
-        task_id: &str,
+        context_id: &ContextId,
+        task_id: &TaskId,
         message_id: String,
         parts: Vec<Part>,
     ) -> Self {
         Self {
             message_id,
-            context_id: context_id.to_owned(),
-            task_id: task_id.to_owned(),
+            context_id: context_id.clone(),
+            task_id: task_id.clone(),
             role: Role::Agent,
             parts,
             ..Self::default()
@@ -155,8 +156,8 @@ pub struct Artifact {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Task {
-    pub id: String,
-    pub context_id: String,
+    pub id: TaskId,
+    pub context_id: ContextId,
     pub status: TaskStatus,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub artifacts: Vec<Artifact>,
@@ -178,8 +179,8 @@ impl Task {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct StatusUpdate {
-    pub task_id: String,
-    pub context_id: String,
+    pub task_id: TaskId,
+    pub context_id: ContextId,
     pub status: TaskStatus,
     #[serde(skip_serializing_if = "Metadata::is_empty")]
     pub metadata: Metadata,
@@ -188,8 +189,8 @@ pub struct StatusUpdate {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ArtifactUpdate {
-    pub task_id: String,
-    pub context_id: String,
+    pub task_id: TaskId,
+    pub context_id: ContextId,
     pub artifact: Artifact,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub append: bool,

@@ -6,11 +6,12 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::auth::Caller;
 use crate::config::Role;
+use crate::domain::caller::{Audience, Caller};
+use crate::domain::task::prompt::session_references;
 use crate::dsh::frames::Summary;
+use crate::ids::{CallerId, SessionId};
 use crate::stores::{SessionStore, StoreError, TaskStore};
-use crate::task::prompt::session_references;
 
 /// dsh reports that a prompted session is running well within this.
 const TURN_START: Duration = Duration::from_secs(5);
@@ -26,24 +27,10 @@ pub struct Directory {
 
 #[derive(Default)]
 struct State {
-    parents: HashMap<String, String>,
-    running: HashSet<String>,
+    parents: HashMap<SessionId, SessionId>,
+    running: HashSet<SessionId>,
     /// The sessions with a turn that a browser began: by whom, and when.
-    turns: HashMap<String, (String, Instant)>,
-}
-
-/// Who may see one session.
-#[derive(Clone, Debug, Default)]
-pub struct Audience {
-    pub owner: Option<String>,
-    hidden_from: Vec<String>,
-}
-
-impl Audience {
-    pub fn includes(&self, caller: &Caller) -> bool {
-        (caller.has(Role::Admin) || self.owner.as_ref() == Some(&caller.name))
-            && !self.hidden_from.contains(&caller.name)
-    }
+    turns: HashMap<SessionId, (CallerId, Instant)>,
 }
 
 impl Directory {
@@ -51,7 +38,7 @@ impl Directory {
         Self { store, tasks, state: Arc::default() }
     }
 
-    pub async fn audience(&self, session_id: &str) -> Result<Audience, StoreError> {
+    pub async fn audience(&self, session_id: &SessionId) -> Result<Audience, StoreError> {
         let root = self.root_of(session_id);
         let (owner, hidden_from) = (self.tasks.session_owner(&root), self.store.hidden_from(&root));
         Ok(Audience { owner: owner.await?, hidden_from: hidden_from.await? })
@@ -61,15 +48,15 @@ impl Directory {
     pub async fn filter_for(
         &self,
         caller: &Caller,
-    ) -> Result<impl Fn(&str) -> bool + use<>, StoreError> {
+    ) -> Result<impl Fn(&SessionId) -> bool + use<>, StoreError> {
         let own: Option<HashSet<_>> = match caller.has(Role::Admin) {
             true => None,
-            false => Some(self.tasks.sessions_of(&caller.name).await?.into_iter().collect()),
+            false => Some(self.tasks.sessions_of(&caller.id).await?.into_iter().collect()),
         };
         let hidden: HashSet<_> =
-            self.store.hidden_sessions(&caller.name).await?.into_iter().collect();
+            self.store.hidden_sessions(&caller.id).await?.into_iter().collect();
         let directory = self.clone();
-        Ok(move |session_id: &str| {
+        Ok(move |session_id: &SessionId| {
             let root = directory.root_of(session_id);
             own.as_ref().is_none_or(|own| own.contains(&root)) && !hidden.contains(&root)
         })
@@ -85,15 +72,16 @@ impl Directory {
         Ok(true)
     }
 
-    pub fn root_of(&self, session_id: &str) -> String {
+    pub fn root_of(&self, session_id: &SessionId) -> SessionId {
         self.state().lineage(session_id).last().unwrap_or(session_id).to_owned()
     }
 
     /// The session's subagents at every depth, each with its parent.
-    pub fn descendants(&self, session_id: &str) -> Vec<(String, String)> {
+    pub fn descendants(&self, session_id: &SessionId) -> Vec<(SessionId, SessionId)> {
         let state = self.state();
-        let is_below =
-            |(_, parent): &(&String, &String)| state.lineage(parent).any(|id| id == session_id);
+        let is_below = |(_, parent): &(&SessionId, &SessionId)| {
+            state.lineage(parent).any(|id| id == session_id)
+        };
         state
             .parents
             .iter()
@@ -108,14 +96,14 @@ impl Directory {
         }
     }
 
-    pub fn is_running(&self, session_id: &str) -> bool {
+    pub fn is_running(&self, session_id: &SessionId) -> bool {
         self.state().running.contains(session_id)
     }
 
-    pub fn set_running(&self, session_id: &str, is_running: bool) {
+    pub fn set_running(&self, session_id: &SessionId, is_running: bool) {
         let mut state = self.state();
         if is_running {
-            state.running.insert(session_id.to_owned());
+            state.running.insert(session_id.clone());
         } else {
             state.running.remove(session_id);
             state.turns.remove(session_id);
@@ -127,16 +115,16 @@ impl Directory {
         self.state().running.clear();
     }
 
-    pub fn note_turn(&self, session_id: &str, caller: &Caller) {
-        self.state().turns.insert(session_id.to_owned(), (caller.name.clone(), Instant::now()));
+    pub fn note_turn(&self, session_id: &SessionId, caller: &Caller) {
+        self.state().turns.insert(session_id.clone(), (caller.id.clone(), Instant::now()));
     }
 
-    pub fn has_browser_turn(&self, session_id: &str) -> bool {
+    pub fn has_browser_turn(&self, session_id: &SessionId) -> bool {
         self.state().turns.contains_key(session_id)
     }
 
     /// How many turns that the caller began through the gateway are running.
-    pub fn turns_of(&self, caller: &str) -> usize {
+    pub fn turns_of(&self, caller: &CallerId) -> usize {
         let State { running, turns, .. } = &mut *self.state();
         turns.retain(|id, (_, began)| running.contains(id) || began.elapsed() < TURN_START);
         turns.values().filter(|(by, _)| by == caller).count()
@@ -149,8 +137,7 @@ impl Directory {
 
 impl State {
     /// The session, its parent, and so on.
-    fn lineage<'a>(&'a self, session_id: &'a str) -> impl Iterator<Item = &'a str> {
-        std::iter::successors(Some(session_id), |id| self.parents.get(*id).map(String::as_str))
-            .take(MAX_DEPTH)
+    fn lineage<'a>(&'a self, session_id: &'a SessionId) -> impl Iterator<Item = &'a SessionId> {
+        std::iter::successors(Some(session_id), |id| self.parents.get(*id)).take(MAX_DEPTH)
     }
 }

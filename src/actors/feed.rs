@@ -5,11 +5,11 @@ use serde_json::json;
 
 use super::journal::Journal;
 use super::link::{Dsh, Subscription};
+use crate::domain::journal::{Batch, Tracing};
+use crate::domain::task::{Context, Start};
 use crate::dsh::frames::{FollowItem, Header, Snapshot};
 use crate::dsh::log::CatchUp;
 use crate::dsh::{Address, Client, DshError};
-use crate::journal::{Batch, Tracing};
-use crate::task::{Context, Start};
 
 /// Enough to show whether a turn is open. Whatever else is needed is paged.
 const SNAPSHOT_MESSAGES: u32 = 4;

@@ -5,10 +5,11 @@ use serde::Serialize;
 use super::Services;
 use super::feed;
 use super::journal::Refusal;
+use crate::domain::journal::{Batch, Tracing};
 use crate::dsh::event::RawEvent;
 use crate::dsh::frames::{Header, Summary};
 use crate::dsh::{Client, DshError};
-use crate::journal::{Batch, Tracing};
+use crate::ids::SessionId;
 use crate::stores::JournalError;
 
 const PAGE_MESSAGES: u32 = 200;
@@ -30,7 +31,7 @@ pub enum ImportError {
 pub struct Progress {
     pub done: usize,
     pub total: usize,
-    pub session_id: String,
+    pub session_id: SessionId,
     pub new_events: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,

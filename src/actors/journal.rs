@@ -10,8 +10,7 @@ use actix::prelude::*;
 use tokio::sync::{Notify, oneshot, watch};
 use tracing::error;
 
-use crate::config::Config;
-use crate::journal::{Batch, Sink, Tracing};
+use crate::domain::journal::{Batch, Sink, Tracing};
 use crate::metrics::Metrics;
 use crate::stores::{JournalError, JournalStore};
 use crate::time::Timestamp;
@@ -51,7 +50,7 @@ pub struct Journal {
 impl Journal {
     pub async fn start(
         store: JournalStore,
-        settings: watch::Receiver<Arc<Config>>,
+        settings: crate::config::LiveSettings,
         metrics: Arc<Metrics>,
     ) -> Result<Self, JournalError> {
         let (head_sender, head) = watch::channel(store.head().await?);
@@ -107,7 +106,7 @@ impl Append {
 
 struct JournalWriter {
     store: JournalStore,
-    settings: watch::Receiver<Arc<Config>>,
+    settings: crate::config::LiveSettings,
     metrics: Arc<Metrics>,
     head: watch::Sender<i64>,
     dropped: Arc<Notify>,
@@ -195,7 +194,7 @@ impl JournalWriter {
             writer.announce(head);
             let appended = appended.inspect_err(|error| {
                 error!("{error}");
-                writer.metrics.troubles.note("journal", error);
+                writer.metrics.last_errors.record("journal", error);
             });
             writer
                 .metrics

@@ -8,10 +8,10 @@ use tokio::task::JoinHandle;
 use tracing::error;
 
 use super::link::Dsh;
-use crate::backoff::Backoff;
 use crate::dsh::process::{Launch, LaunchError, Process};
 use crate::dsh::sign_in::Endpoint;
 use crate::metrics::Metrics;
+use crate::retry::Backoff;
 
 /// A dsh that ran this long was not in a crash loop.
 const STEADY: Duration = Duration::from_secs(30);

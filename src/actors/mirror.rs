@@ -3,6 +3,7 @@
 //! It holds one stretch of the journal at a time, so an outage is lag on disk and nothing else.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,12 +13,13 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use super::journal::Journal;
-use super::sink::{self, Worker};
-use crate::config::Config;
-use crate::journal::{Entry, SetAside, Sink};
+use super::group::ActorGroup;
+use super::sink::{self, JournalReader};
+use crate::config::{LiveSettings, Reloadable};
+use crate::domain::journal::{Entry, SetAside, Sink};
+use crate::domain::mirror::{Edit, MessageRow, Related, changes, stored_session_id};
+use crate::ids::SessionId;
 use crate::metrics::Metrics;
-use crate::mirror::{Edit, MessageRow, Related, changes, stored_session_id};
 use crate::stores::{JournalError, JournalStore, MirrorDb, MirrorError, SessionChanges, Target};
 use crate::time::Timestamp;
 
@@ -30,92 +32,118 @@ impl From<JournalError> for MirrorError {
     }
 }
 
-/// The copier is locked for a step at a time, so that archiving happens between two batches.
-pub struct Mirror(Rc<Mutex<Copier>>);
-
-impl Actor for Mirror {
-    type Context = Context<Self>;
-}
+/// The handle on the mirror's actor.
+#[derive(Clone)]
+pub struct Mirror(Addr<MirrorActor>);
 
 impl Mirror {
     pub fn start(
-        journal: Journal,
-        settings: watch::Receiver<Arc<Config>>,
+        group: &ActorGroup,
+        journal: JournalStore,
+        head: watch::Receiver<i64>,
+        data_dir: PathBuf,
+        settings: LiveSettings,
         metrics: Arc<Metrics>,
-    ) -> Addr<Self> {
-        Self::start_in_arbiter(&Arbiter::new().handle(), move |ctx| {
+    ) -> Self {
+        Self(group.start_on_new_thread("mirror", move |ctx| {
             let config = settings.borrow().clone();
             let copier =
-                Rc::new(Mutex::new(Copier { journal: journal.store.clone(), config, link: None }));
-            ctx.spawn(fut::wrap_future(sink::run(copier.clone(), journal.head, settings, metrics)));
-            Self(copier)
-        })
+                Rc::new(Mutex::new(Copier { journal, data_dir, config, connection: None }));
+            ctx.spawn(fut::wrap_future(sink::run(copier.clone(), head, settings, metrics)));
+            MirrorActor(copier)
+        }))
+    }
+
+    /// Archives the session's rows once the mirror has caught up with the journal. Returns the id of
+    /// the history row, if there was anything to archive.
+    pub async fn archive(&self, session_id: &SessionId) -> Result<Option<String>, MirrorError> {
+        self.0.send(Archive(session_id.clone())).await?
+    }
+
+    /// The session's messages, oldest first. There are none while the mirror is off.
+    pub async fn conversation(
+        &self,
+        session_id: &SessionId,
+    ) -> Result<Vec<MessageRow>, MirrorError> {
+        self.0.send(ReadConversation(session_id.clone())).await?
     }
 }
 
-/// Answered with the id of the history row, if there was anything to archive.
-#[derive(Message)]
-#[rtype("Result<Option<String>, MirrorError>")]
-pub struct Archive {
-    pub session_id: String,
+impl From<MailboxError> for MirrorError {
+    fn from(error: MailboxError) -> Self {
+        Self::Failed(error.to_string())
+    }
 }
 
-impl Handler<Archive> for Mirror {
+/// Owns the copier, which is locked for a step at a time so that requests are served between two batches.
+struct MirrorActor(Rc<Mutex<Copier>>);
+
+impl Actor for MirrorActor {
+    type Context = Context<Self>;
+}
+
+#[derive(Message)]
+#[rtype("Result<Option<String>, MirrorError>")]
+struct Archive(SessionId);
+
+impl Handler<Archive> for MirrorActor {
     type Result = ResponseFuture<Result<Option<String>, MirrorError>>;
 
-    fn handle(&mut self, Archive { session_id }: Archive, _: &mut Context<Self>) -> Self::Result {
-        let copier = self.0.clone();
+    fn handle(&mut self, Archive(session_id): Archive, _: &mut Context<Self>) -> Self::Result {
+        let (copier, session_id) = (self.0.clone(), stored_session_id(&session_id));
         Box::pin(async move {
             let mut copier = copier.lock().await;
             copier.catch_up().await?;
             copier
-                .with_link(async |link, _| link.db.archive(&stored_session_id(&session_id)).await)
+                .with_connection(async |connection, _| connection.db.archive(&session_id).await)
                 .await
         })
     }
 }
 
-/// Answered with nothing while the mirror is off.
 #[derive(Message)]
 #[rtype("Result<Vec<MessageRow>, MirrorError>")]
-pub struct Recall {
-    pub session_id: String,
-}
+struct ReadConversation(SessionId);
 
-impl Handler<Recall> for Mirror {
+impl Handler<ReadConversation> for MirrorActor {
     type Result = ResponseFuture<Result<Vec<MessageRow>, MirrorError>>;
 
-    fn handle(&mut self, Recall { session_id }: Recall, _: &mut Context<Self>) -> Self::Result {
-        let (copier, session_id) = (self.0.clone(), stored_session_id(&session_id));
+    fn handle(&mut self, message: ReadConversation, _: &mut Context<Self>) -> Self::Result {
+        let (copier, session_id) = (self.0.clone(), stored_session_id(&message.0));
         Box::pin(async move {
-            match &mut *copier.lock().await {
-                copier if copier.is_enabled() => {
-                    copier.with_link(async |link, _| link.db.conversation(&session_id).await).await
-                }
-                _ => Ok(Vec::new()),
+            let mut copier = copier.lock().await;
+            if !copier.is_enabled() {
+                return Ok(Vec::new());
             }
+            copier
+                .with_connection(async |connection, _| {
+                    connection.db.conversation(&session_id).await
+                })
+                .await
         })
     }
 }
 
 struct Copier {
     journal: JournalStore,
-    config: Arc<Config>,
-    link: Option<Link>,
+    data_dir: PathBuf,
+    config: Arc<Reloadable>,
+    connection: Option<Connection>,
 }
 
-struct Link {
+/// The mirror's database, and the journal position that its rows reflect.
+struct Connection {
     db: MirrorDb,
     cursor: i64,
 }
 
-impl Worker for Copier {
+impl JournalReader for Copier {
     const SINK: Sink = Sink::Mirror;
     type Error = MirrorError;
 
-    fn configure(&mut self, config: Arc<Config>) {
+    fn configure(&mut self, config: Arc<Reloadable>) {
         if config.mirror != self.config.mirror {
-            self.link = None;
+            self.connection = None;
         }
         self.config = config;
     }
@@ -129,20 +157,21 @@ impl Worker for Copier {
     }
 
     async fn step(&mut self, head: i64) -> Result<i64, MirrorError> {
-        let copy = async |link: &mut Link, journal: &JournalStore| {
-            if link.cursor < head {
-                let stretch =
-                    journal.read(Sink::Mirror, link.cursor, head, Timestamp(i64::MAX)).await?;
-                link.copy(journal, &stretch.entries, stretch.end).await?;
-                journal.save_cursor(Sink::Mirror, link.cursor).await?;
+        let copy = async |connection: &mut Connection, journal: &JournalStore| {
+            if connection.cursor < head {
+                let batch = journal
+                    .read(Sink::Mirror, connection.cursor, head, Timestamp(i64::MAX))
+                    .await?;
+                connection.copy(journal, &batch.entries, batch.end).await?;
+                journal.save_cursor(Sink::Mirror, connection.cursor).await?;
             }
-            for (session_id, due) in journal.deletions_due(link.cursor).await? {
-                link.db.forget(&stored_session_id(&session_id)).await?;
+            for (session_id, due) in journal.deletions_due(connection.cursor).await? {
+                connection.db.forget(&stored_session_id(&session_id)).await?;
                 journal.settle_deletion(&session_id, due).await?;
             }
-            Ok(link.cursor)
+            Ok(connection.cursor)
         };
-        self.with_link(copy).await
+        self.with_connection(copy).await
     }
 }
 
@@ -157,17 +186,17 @@ impl Copier {
     }
 
     /// After any failure the connection is dropped, and the next one reads the cursor anew.
-    async fn with_link<T>(
+    async fn with_connection<T>(
         &mut self,
-        work: impl AsyncFnOnce(&mut Link, &JournalStore) -> Result<T, MirrorError>,
+        work: impl AsyncFnOnce(&mut Connection, &JournalStore) -> Result<T, MirrorError>,
     ) -> Result<T, MirrorError> {
         let working = async {
-            let mut link = match self.link.take() {
-                Some(link) => link,
+            let mut connection = match self.connection.take() {
+                Some(connection) => connection,
                 None => self.connect().await?,
             };
-            let result = work(&mut link, &self.journal).await?;
-            self.link = Some(link);
+            let result = work(&mut connection, &self.journal).await?;
+            self.connection = Some(connection);
             Ok(result)
         };
         timeout(TIMEOUT, working)
@@ -175,8 +204,8 @@ impl Copier {
             .map_err(|_| MirrorError::Failed(format!("no answer within {TIMEOUT:?}")))?
     }
 
-    async fn connect(&self) -> Result<Link, MirrorError> {
-        let target = Target::parse(self.config.mirror.url.expose(), &self.config.data_dir);
+    async fn connect(&self) -> Result<Connection, MirrorError> {
+        let target = Target::parse(self.config.mirror.url.expose(), &self.data_dir);
         let mut db = MirrorDb::connect(&target.map_err(MirrorError::Failed)?).await?;
         db.prepare().await?;
         let mut cursor = db.cursor(&self.journal.id).await?;
@@ -190,11 +219,11 @@ impl Copier {
         }
         self.journal.save_cursor(Sink::Mirror, cursor).await?;
         info!("the mirror is connected");
-        Ok(Link { db, cursor })
+        Ok(Connection { db, cursor })
     }
 }
 
-impl Link {
+impl Connection {
     /// Commits `entries` and moves the cursor to `end`. A refused batch is halved until the entry to
     /// blame stands alone.
     async fn copy(

@@ -7,6 +7,7 @@ pub mod directory;
 pub mod exporter;
 mod feed;
 pub mod gateway;
+pub mod group;
 pub mod import;
 pub mod journal;
 pub mod launcher;
@@ -26,7 +27,7 @@ pub mod watcher;
 
 use std::sync::Arc;
 
-use crate::config::Config;
+use crate::config::Frozen;
 use crate::dsh::Model;
 use crate::metrics::Metrics;
 
@@ -34,7 +35,8 @@ use crate::metrics::Metrics;
 #[derive(Clone)]
 pub struct Services {
     /// As at the start. What SIGHUP reloads reaches its users by a channel.
-    pub config: Arc<Config>,
+    pub config: Arc<Frozen>,
+    pub agent: Arc<crate::domain::agent::AgentProfile>,
     pub metrics: Arc<Metrics>,
     pub dsh: link::Dsh,
     pub tasks: task_store::Tasks,

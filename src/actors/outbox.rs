@@ -13,8 +13,9 @@ use tokio::sync::{mpsc, oneshot};
 use super::Services;
 use super::stream::Inlet;
 use crate::a2a::{A2aError, TaskState};
+use crate::domain::task::{Admission, TaskRecord, Update};
+use crate::ids::TaskId;
 use crate::stores::{StoreError, Write, Written};
-use crate::task::{Admission, TaskRecord, Update};
 
 /// Someone who has asked something of a task.
 pub struct Listener {
@@ -57,7 +58,7 @@ pub enum Step {
     Admit(Admission, Listener, oneshot::Sender<bool>),
     Attach(Arc<TaskRecord>, Option<Update>, Listener),
     Reject(Listener, Rejection),
-    Publish(Arc<str>, Update),
+    Publish(TaskId, Update),
     /// Packs the task's workspace, so that its archive is on disk before anyone hears of its end.
     Archive(Box<TaskRecord>),
     /// Says when everything before it is done.
@@ -96,7 +97,7 @@ impl Outbox {
 }
 
 struct Subscriber {
-    task_id: String,
+    task_id: TaskId,
     sink: Sink,
     until: Until,
     /// Plugin style: the turns of earlier messages, of which this subscriber hears nothing.
@@ -178,14 +179,14 @@ impl Courier {
         let _ = opened.send(Ok(record));
     }
 
-    fn publish(&mut self, task_id: &str, update: &Update) {
+    fn publish(&mut self, task_id: &TaskId, update: &Update) {
         let change = if let Update::State(change) = update { Some(change) } else { None };
         let state = change.map(|change| change.record.task.status.state);
         if let Some(state) = state.filter(|state| state.is_terminal()) {
             self.services.metrics.tasks_ended.get_or_create(&[("state", state.label())]).inc();
         }
         let hears_and_is_done = |subscriber: &mut Subscriber| {
-            if subscriber.task_id != task_id {
+            if subscriber.task_id != *task_id {
                 return false;
             }
             if subscriber.turns_ahead > 0 && !state.is_some_and(TaskState::is_terminal) {

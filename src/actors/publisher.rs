@@ -14,12 +14,13 @@ use tokio::time::{sleep, timeout};
 use tracing::{error, info};
 
 use super::cluster::Cluster;
-use crate::backoff::Backoff;
-use crate::config::{Config, StoreKind};
+use crate::config::{Frozen, StoreKind};
+use crate::domain::task::TaskRecord;
+use crate::ids::TaskId;
 use crate::metrics::Metrics;
+use crate::retry::Backoff;
 use crate::stores::StoreError;
 use crate::stores::remote::{Mark, RemoteTask, RemoteTasks, Scope, TaskOutbox, Unsent};
-use crate::task::TaskRecord;
 use crate::time::Timestamp;
 
 const TASKS_PER_ROUND: u32 = 256;
@@ -37,12 +38,12 @@ struct Shared {
     store: Arc<dyn RemoteTasks>,
     outbox: TaskOutbox,
     relay_id: Arc<str>,
-    config: Arc<Config>,
+    config: Arc<Frozen>,
     metrics: Arc<Metrics>,
     /// Everything in the outbox before this position has been written, or else why not.
     sent_before: watch::Sender<Result<i64, StoreError>>,
     /// The tasks that were written too recently to be written again.
-    written_at: Mutex<HashMap<String, Instant>>,
+    written_at: Mutex<HashMap<TaskId, Instant>>,
 }
 
 struct Writer;
@@ -56,7 +57,7 @@ impl Publisher {
         store: Arc<dyn RemoteTasks>,
         outbox: TaskOutbox,
         relay_id: Arc<str>,
-        config: Arc<Config>,
+        config: Arc<Frozen>,
         metrics: Arc<Metrics>,
         cluster: Option<Cluster>,
     ) -> Self {
@@ -148,7 +149,7 @@ impl Publisher {
                     let wait = backoff.next_wait().min(LONGEST_WAIT);
                     error!(retry_in = ?wait, "{problem}");
                     metrics.remote_store_errors.inc();
-                    metrics.troubles.note("tasks", &problem);
+                    metrics.last_errors.record("tasks", &problem);
                     sent_before.send_modify(|sent| *sent = Err(problem));
                     sleep(wait).await;
                 }
@@ -216,7 +217,7 @@ impl Publisher {
         written
     }
 
-    fn wait_for(&self, task_id: &str) -> Duration {
+    fn wait_for(&self, task_id: &TaskId) -> Duration {
         let written_at = self.0.written_at.lock().unwrap_or_else(PoisonError::into_inner);
         let since = written_at.get(task_id).map_or(Duration::MAX, Instant::elapsed);
         self.0.store.pace().saturating_sub(since)

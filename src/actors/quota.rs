@@ -9,8 +9,9 @@ use governor::{DefaultKeyedRateLimiter, RateLimiter};
 
 use super::Services;
 use crate::a2a::A2aError;
-use crate::auth::Caller;
 use crate::config::Limits;
+use crate::domain::caller::Caller;
+use crate::ids::{CallerId, TaskId};
 
 #[derive(Debug, thiserror::Error)]
 #[error("this token has made too many requests (limits.requests_per_minute)")]
@@ -20,14 +21,14 @@ pub struct TooFast {
 
 #[derive(Clone)]
 pub struct Quota {
-    rate: Arc<DefaultKeyedRateLimiter<String>>,
+    rate: Arc<DefaultKeyedRateLimiter<CallerId>>,
     /// The tasks and sessions whose work has been let in, and may not be counted elsewhere yet.
     entering: Arc<Mutex<Vec<Work>>>,
 }
 
 #[derive(Clone, PartialEq)]
 struct Work {
-    caller: String,
+    caller: CallerId,
     id: String,
 }
 
@@ -45,7 +46,7 @@ impl Quota {
         if caller.is_anonymous() {
             return Ok(());
         }
-        let checked = self.rate.check_key(&caller.name);
+        let checked = self.rate.check_key(&caller.id);
         checked.map_err(|until| TooFast { wait: until.wait_time_from(self.rate.clock().now()) })
     }
 
@@ -59,18 +60,18 @@ impl Quota {
         if caller.is_anonymous() {
             return Ok(None);
         }
-        let place = Entering(self.clone(), Work { caller: caller.name.clone(), id: id.to_owned() });
+        let place = Entering(self.clone(), Work { caller: caller.id.clone(), id: id.to_owned() });
         let entering: Vec<_> = {
             let mut all = self.entering();
             all.push(place.1.clone());
             all.iter()
-                .filter(|work| work.caller == caller.name)
-                .map(|work| work.id.clone())
+                .filter(|work| work.caller == caller.id)
+                .map(|work| TaskId::from(work.id.clone()))
                 .collect()
         };
-        let tasks = services.tasks.store.count_unfinished(&caller.name, &entering).await?;
+        let tasks = services.tasks.store.count_unfinished(&caller.id, &entering).await?;
         let limit = services.config.limits.running_tasks;
-        if entering.len() + tasks + services.directory.turns_of(&caller.name) > limit {
+        if entering.len() + tasks + services.directory.turns_of(&caller.id) > limit {
             return Err(A2aError::Busy(format!(
                 "this token has {limit} tasks running (limits.running_tasks)"
             )));

@@ -15,12 +15,13 @@ use super::outbox::Rejection;
 use super::session::{Command, Session};
 use crate::a2a::A2aError;
 use crate::dsh::Address;
+use crate::ids::SessionId;
 
 const IDLE_LIFE: Duration = Duration::from_secs(30);
 
 pub struct Registry {
     services: Services,
-    sessions: HashMap<String, Live>,
+    sessions: HashMap<SessionId, Live>,
     halted: bool,
 }
 
@@ -55,7 +56,7 @@ impl Actor for Registry {
 
 impl Registry {
     /// `unfinished` are the sessions whose tasks must be picked up.
-    pub fn start(services: Services, unfinished: Vec<String>) -> Addr<Self> {
+    pub fn start(services: Services, unfinished: Vec<SessionId>) -> Addr<Self> {
         Self::create(|ctx| {
             let mut registry = Self { services, sessions: HashMap::new(), halted: false };
             for session_id in unfinished {
@@ -65,7 +66,7 @@ impl Registry {
         })
     }
 
-    fn session(&mut self, id: String, ctx: &Context<Self>) -> &mut Live {
+    fn session(&mut self, id: SessionId, ctx: &Context<Self>) -> &mut Live {
         // A panic that got past the session's guard leaves an address that leads nowhere.
         if self.sessions.get(&id).is_some_and(|live| !live.address.connected()) {
             self.sessions.remove(&id);
@@ -89,7 +90,7 @@ impl Registry {
         self.services.metrics.live_sessions.set(self.sessions.len() as i64);
     }
 
-    fn make_room_for(&mut self, session_id: &str, for_callers: bool) -> Result<(), A2aError> {
+    fn make_room_for(&mut self, session_id: &SessionId, for_callers: bool) -> Result<(), A2aError> {
         let limit = self.services.config.limits.live_sessions;
         let is_full = |Self { sessions, .. }: &Self| {
             sessions.len() >= limit
@@ -113,7 +114,7 @@ impl Registry {
 #[derive(Message)]
 #[rtype("()")]
 pub(super) struct Route {
-    pub session_id: String,
+    pub session_id: SessionId,
     pub command: Command,
 }
 
@@ -147,7 +148,7 @@ impl Handler<Observe> for Registry {
 #[derive(Message)]
 #[rtype("()")]
 pub(super) struct Idle {
-    pub session_id: String,
+    pub session_id: SessionId,
     pub commands_seen: u64,
 }
 
@@ -187,7 +188,7 @@ impl Handler<Halt> for Registry {
 /// A session's context has gone to another node. Answered once the session will write no more.
 #[derive(Message)]
 #[rtype("()")]
-pub(super) struct Abandon(pub String);
+pub(super) struct Abandon(pub SessionId);
 
 impl Handler<Abandon> for Registry {
     type Result = ResponseFuture<()>;

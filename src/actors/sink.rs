@@ -10,20 +10,21 @@ use futures_util::FutureExt;
 use tokio::sync::{Mutex, watch};
 use tracing::error;
 
-use crate::backoff::Backoff;
-use crate::config::Config;
-use crate::journal::Sink;
+use crate::config::{LiveSettings, Reloadable};
+use crate::domain::journal::Sink;
 use crate::metrics::Metrics;
+use crate::retry::Backoff;
 use crate::stores::JournalStore;
 
 /// How often a sink that has nothing new to read gets a step all the same.
 const IDLE_STEP: Duration = Duration::from_millis(500);
 
-pub trait Worker {
+/// A sink's side of the loop.
+pub trait JournalReader {
     const SINK: Sink;
     type Error: std::fmt::Display;
 
-    fn configure(&mut self, config: Arc<Config>);
+    fn configure(&mut self, config: Arc<Reloadable>);
 
     fn is_enabled(&self) -> bool;
 
@@ -33,27 +34,27 @@ pub trait Worker {
     async fn step(&mut self, head: i64) -> Result<i64, Self::Error>;
 }
 
-pub async fn run<W: Worker>(
-    worker: Rc<Mutex<W>>,
+pub async fn run<R: JournalReader>(
+    reader: Rc<Mutex<R>>,
     mut head: watch::Receiver<i64>,
-    mut settings: watch::Receiver<Arc<Config>>,
+    mut settings: LiveSettings,
     metrics: Arc<Metrics>,
 ) {
-    let sink = W::SINK.name();
+    let sink = R::SINK.name();
     let label = [("sink", sink)];
-    let (up, cursor) = (metrics.sink_up.get_or_create_owned(&label), metrics.sink_cursor(W::SINK));
+    let (up, cursor) = (metrics.sink_up.get_or_create_owned(&label), metrics.sink_cursor(R::SINK));
     let errors = metrics.sink_errors.get_or_create_owned(&label);
     let mut backoff = Backoff::default();
-    cursor.set(worker.lock().await.journal().cursor(W::SINK).await.unwrap_or(0));
+    cursor.set(reader.lock().await.journal().cursor(R::SINK).await.unwrap_or(0));
     loop {
-        let mut working = worker.lock().await;
-        working.configure(settings.borrow_and_update().clone());
-        let (target, enabled) = (*head.borrow_and_update(), working.is_enabled());
+        let mut locked = reader.lock().await;
+        locked.configure(settings.borrow_and_update().clone());
+        let (target, enabled) = (*head.borrow_and_update(), locked.is_enabled());
         let stepped = match enabled {
-            true => Some(AssertUnwindSafe(working.step(target)).catch_unwind().await),
+            true => Some(AssertUnwindSafe(locked.step(target)).catch_unwind().await),
             false => None,
         };
-        drop(working);
+        drop(locked);
         up.set(matches!(stepped, Some(Ok(Ok(_)))).into());
         let problem = match stepped {
             Some(Ok(Err(error))) => error.to_string(),
@@ -73,7 +74,7 @@ pub async fn run<W: Worker>(
             None => return,
         };
         errors.inc();
-        metrics.troubles.note(sink, &problem);
+        metrics.last_errors.record(sink, &problem);
         let wait = backoff.next_wait();
         error!(sink, retry_in = ?wait, "{problem}");
         tokio::select! {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use actix::prelude::*;
 use tokio::sync::mpsc::{self, error::TrySendError};
 
+use crate::domain::task::{Backlog, Update};
 use crate::metrics::Metrics;
-use crate::task::{Backlog, Update};
 
 /// The official Python clients give up after 5 s of silence.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(2);

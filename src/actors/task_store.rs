@@ -12,9 +12,10 @@ use actix::prelude::*;
 use tokio::sync::{mpsc, oneshot};
 use tracing::error;
 
+use crate::domain::task::TaskRecord;
+use crate::ids::{CallerId, SessionId, TaskId};
 use crate::metrics::Metrics;
 use crate::stores::{StoreError, TaskStore, Write, Written};
-use crate::task::TaskRecord;
 
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 const MAX_BATCH: usize = 256;
@@ -58,17 +59,24 @@ impl Tasks {
         outcome.await.map_err(|_| stopped())?
     }
 
-    pub async fn get(&self, task_id: &str) -> Result<Option<TaskRecord>, StoreError> {
-        let id = task_id.to_owned();
+    pub async fn get(&self, task_id: &TaskId) -> Result<Option<TaskRecord>, StoreError> {
+        let id = task_id.clone();
         match self.unsaved(move |record| record.task.id == id).await? {
             Some(record) => Ok(Some(Arc::unwrap_or_clone(record))),
             None => self.store.get(task_id).await,
         }
     }
 
+    pub async fn session_owner(
+        &self,
+        session_id: &SessionId,
+    ) -> Result<Option<CallerId>, StoreError> {
+        self.store.session_owner(session_id).await
+    }
+
     /// Fails while the store is behind on this session, or a finished task would be run again.
-    pub async fn unfinished(&self, session_id: &str) -> Result<Vec<TaskRecord>, StoreError> {
-        let id = session_id.to_owned();
+    pub async fn unfinished(&self, session_id: &SessionId) -> Result<Vec<TaskRecord>, StoreError> {
+        let id = session_id.clone();
         match self.unsaved(move |record| record.context.session_id == id).await? {
             Some(_) => Err(StoreError("it is not taking writes".to_owned())),
             None => self.store.unfinished(session_id).await,
@@ -101,7 +109,7 @@ struct TaskWriter {
     saved: mpsc::UnboundedSender<Arc<TaskRecord>>,
     waiting: Vec<Commit>,
     committing: bool,
-    unsaved: HashMap<String, Arc<TaskRecord>>,
+    unsaved: HashMap<TaskId, Arc<TaskRecord>>,
     /// The size of `unsaved`, so that a read need not ask this actor while it is empty.
     lag: Arc<AtomicUsize>,
 }
@@ -137,7 +145,7 @@ impl TaskWriter {
             if let Err(error) = &result {
                 error!(%error, "cannot write tasks");
                 writer.metrics.task_store_errors.inc();
-                writer.metrics.troubles.note("tasks", error);
+                writer.metrics.last_errors.record("tasks", error);
             }
             for (index, commit) in batch.into_iter().enumerate() {
                 writer.settle(commit, result.as_ref().map(|all| all[index]).map_err(Clone::clone));

@@ -15,10 +15,11 @@ use super::cluster::Subject;
 use super::import::{ImportError, import};
 use super::link::Status;
 use super::registry::{Observe, Registry};
+use crate::domain::journal::Tracing;
 use crate::dsh::Address;
 use crate::dsh::frames::Summary;
 use crate::dsh::request::Activity;
-use crate::journal::Tracing;
+use crate::ids::SessionId;
 
 /// For changes that dsh does not announce, such as a rename.
 const SWEEP_EVERY: Duration = Duration::from_mins(5);
@@ -31,7 +32,7 @@ pub struct Watcher {
     services: Services,
     registry: Addr<Registry>,
     /// The loaded subagents. News of a session names only its id, and a child is followed by address.
-    children: HashMap<String, Address>,
+    children: HashMap<SessionId, Address>,
 }
 
 impl Watcher {
@@ -105,7 +106,7 @@ async fn sweep(
         let listed_length = session.length().filter(|_| session.agent_available || age >= doubted);
         match catch_up(services, registry, session, listed_length).await {
             Err(ImportError::Dsh(error)) if !error.is_outage() => {
-                warn!(session = session.session_id, %error, "cannot read a session");
+                warn!(session = session.session_id.as_str(), %error, "cannot read a session");
             }
             caught_up => outcome = outcome.and(caught_up),
         }

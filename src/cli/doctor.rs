@@ -4,7 +4,8 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use crate::actors::exporter;
-use crate::config::{Cluster, Config, StoreKind};
+use crate::config::{Cluster, Config, Frozen, StoreKind};
+use crate::domain::trace::Destination;
 use crate::dsh::install::{self, InstallError};
 use crate::dsh::process::{Launch, Process};
 use crate::dsh::sign_in::{Endpoint, sign_in};
@@ -13,7 +14,6 @@ use crate::secret::Secret;
 use crate::stores::gcs::Bucket;
 use crate::stores::redis::{Claims, Redis};
 use crate::stores::{MirrorDb, Target};
-use crate::trace::Destination;
 
 const SERVICE_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -37,11 +37,12 @@ impl Report {
 
 pub async fn run(config: &Config) -> ExitCode {
     let mut report = Report::default();
+    let (frozen, reloadable) = config.clone().split();
     let folder =
         super::startup::create_data_dir(&config.data_dir).map_err(|error| error.to_string());
     report.add("data folder", folder.map(|()| config.data_dir.display().to_string()));
     if config.dsh.enabled {
-        check_dsh(config, &mut report).await;
+        check_dsh(&frozen, &mut report).await;
         report.add("sandbox", sandbox());
     }
     check_stores(config, &mut report).await;
@@ -49,10 +50,11 @@ pub async fn run(config: &Config) -> ExitCode {
         report.add("mirror", in_time(mirror(config)).await);
     }
     for destination in
-        Destination::ALL.into_iter().filter(|destination| destination.is_enabled(config))
+        Destination::ALL.into_iter().filter(|destination| destination.is_enabled(&reloadable))
     {
-        let checking =
-            async { exporter::check(destination, config).await.map_err(|error| error.to_string()) };
+        let checking = async {
+            exporter::check(destination, &reloadable).await.map_err(|error| error.to_string())
+        };
         report.add(
             destination.name(),
             in_time(async { checking.await.map(|()| "it takes exports".into()) }).await,
@@ -67,7 +69,7 @@ async fn in_time(check: impl Future<Output = Finding>) -> Finding {
         .unwrap_or_else(|_| Err(format!("no answer within {SERVICE_TIMEOUT:?}; check its address")))
 }
 
-async fn check_dsh(config: &Config, report: &mut Report) {
+async fn check_dsh(config: &Frozen, report: &mut Report) {
     let mut launched = None;
     let connecting = async {
         let mut endpoint = Endpoint::attached(config);

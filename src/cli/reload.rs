@@ -7,19 +7,20 @@ use tokio::sync::watch;
 use tracing::{error, info, warn};
 
 use super::startup::{self, StartError};
-use crate::config::{self, Config};
+use crate::config::{self, Config, Reloadable};
 
 /// `initial` is the file as it was at the start, before `--demo` changed anything.
-pub fn reload(file: Option<&Path>, initial: &Config, settings: &watch::Sender<Arc<Config>>) {
-    let had_tokens = !settings.borrow().auth.tokens.is_empty();
+pub fn reload(file: Option<&Path>, initial: &Config, settings: &watch::Sender<Arc<Reloadable>>) {
+    let had_tokens = !settings.borrow().tokens.is_empty();
     let loaded = match load(file, had_tokens) {
         Ok(loaded) => loaded,
         Err(error) => return error!("keeping the old settings: {error}"),
     };
-    if initial.with_reloadable(&loaded) != loaded {
+    let (frozen, reloadable) = loaded.split();
+    if initial.clone().split().0 != frozen {
         warn!("only tokens and the sinks' settings are reloaded; the other changes need a restart");
     }
-    settings.send_modify(|current| *current = Arc::new(current.with_reloadable(&loaded)));
+    settings.send_replace(Arc::new(reloadable));
     info!("reloaded the settings");
 }
 

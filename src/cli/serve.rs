@@ -18,8 +18,9 @@ use super::{logging, reload};
 use crate::actors::Services;
 use crate::actors::cluster::Keeper;
 use crate::actors::directory::Directory;
-use crate::actors::exporter::Exporter;
+use crate::actors::exporter;
 use crate::actors::gateway::Gateway;
+use crate::actors::group::ActorGroup;
 use crate::actors::journal::Journal;
 use crate::actors::launcher::Launcher;
 use crate::actors::link::Dsh;
@@ -29,7 +30,7 @@ use crate::actors::quota::Quota;
 use crate::actors::registry::{Halt, Registry};
 use crate::actors::rpc::Operations;
 use crate::actors::watcher::Watcher;
-use crate::config::{self, Config};
+use crate::config::{self, Config, Frozen};
 use crate::dsh::process::Launch;
 use crate::dsh::sign_in::Endpoint;
 use crate::dsh::{DshError, Model, install, plugin};
@@ -51,15 +52,16 @@ pub async fn run(file: Option<&Path>, demo: bool) -> Result<(), StartError> {
     if demo {
         enter_demo(&mut config)?;
     }
-    let config = Arc::new(config);
     startup::allow_many_connections();
     let listener = startup::listen(&config)?;
+    let (config, reloadable) = config.split();
+    let config = Arc::new(config);
     let _lock = startup::lock_data_dir(&config.data_dir)?;
     let mut hangup = signal(SignalKind::hangup())?;
 
     let db = RelayDb::open(&config.data_dir.join("relay.db")).await?;
     let metrics = Arc::new(Metrics::default());
-    let (reloaded, settings) = watch::channel(config.clone());
+    let (reloaded, settings) = watch::channel(Arc::new(reloadable));
     let journal = JournalStore::open(db.clone()).await?;
     let journal = Journal::start(journal, settings.clone(), metrics.clone()).await?;
     let dsh = Dsh::start(config.dsh.enabled, metrics.clone());
@@ -78,6 +80,7 @@ pub async fn run(file: Option<&Path>, demo: bool) -> Result<(), StartError> {
         storage::open(&config, &db, &journal.store, &metrics).await?;
     let services = Services {
         directory: Directory::new(SessionStore(db.clone()), tasks.store.clone()),
+        agent: Arc::new((&*config).into()),
         config,
         metrics,
         dsh,
@@ -100,7 +103,8 @@ pub async fn run(file: Option<&Path>, demo: bool) -> Result<(), StartError> {
         streams: Arc::new(Semaphore::new(services.config.limits.open_streams)),
         services,
     };
-    let server = start_serving(listener, operations, settings, capture_token, demo)?;
+    let group = ActorGroup::default();
+    let server = start_serving(&group, listener, operations, settings, capture_token, demo)?;
     let handle = server.handle();
     let mut serving = actix::spawn(server);
     let ended = loop {
@@ -120,11 +124,12 @@ pub async fn run(file: Option<&Path>, demo: bool) -> Result<(), StartError> {
     }
     handle.stop(true).await;
     let _ = journal.append(Vec::new()).await;
+    group.stop().await;
     db.close().await;
     Ok(ended?)
 }
 
-async fn await_dsh(config: &Config, dsh: &Dsh) -> Result<Option<Model>, StartError> {
+async fn await_dsh(config: &Frozen, dsh: &Dsh) -> Result<Option<Model>, StartError> {
     if !config.dsh.enabled {
         return Ok(None);
     }
@@ -159,17 +164,32 @@ async fn start_sessions(
 }
 
 fn start_serving(
+    group: &ActorGroup,
     listener: TcpListener,
     operations: Operations,
-    settings: watch::Receiver<Arc<Config>>,
+    settings: crate::config::LiveSettings,
     capture_token: Secret,
     is_demo: bool,
 ) -> Result<actix_web::dev::Server, StartError> {
     let services = &operations.services;
     let (config, address) = (services.config.clone(), listener.local_addr()?);
-    let mirror =
-        Mirror::start(services.journal.clone(), settings.clone(), services.metrics.clone());
-    Exporter::spawn(services.clone(), settings.clone());
+    let (Journal { store, head, .. }, metrics) = (&services.journal, &services.metrics);
+    let mirror = Mirror::start(
+        group,
+        store.clone(),
+        head.clone(),
+        config.data_dir.clone(),
+        settings.clone(),
+        metrics.clone(),
+    );
+    exporter::start(
+        group,
+        store.clone(),
+        head.clone(),
+        services.tasks.clone(),
+        settings.clone(),
+        metrics.clone(),
+    );
     let webhooks = Semaphore::new(config.limits.open_webhooks);
     let server = http::serve(
         listener,
@@ -194,7 +214,7 @@ fn enter_demo(config: &mut Config) -> Result<(), StartError> {
     if !config.dsh.url.is_empty() || !config.dsh.enabled {
         return Err(StartError::DemoAttached);
     }
-    if !config.mirror.url.is_empty() || config.exports_traces() {
+    if !config.mirror.url.is_empty() || config.clone().split().1.exports_traces() {
         warn!("demo: its conversations go to the configured mirror.url and trace exporter too");
     }
     // Otherwise the script would be handed real callers' contexts.
@@ -213,7 +233,7 @@ fn enter_demo(config: &mut Config) -> Result<(), StartError> {
 
 /// This may block while it installs dsh, but nothing that needs the thread has been started.
 fn prepare_launch(
-    config: &Config,
+    config: &Frozen,
     runtime: &Path,
     demo: bool,
     mut relay: SocketAddr,

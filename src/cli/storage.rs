@@ -10,7 +10,7 @@ use crate::actors::cluster::Cluster;
 use crate::actors::publisher::Publisher;
 use crate::actors::pusher::Pushes;
 use crate::actors::task_store::Tasks;
-use crate::config::{Config, StoreKind};
+use crate::config::{Frozen, StoreKind};
 use crate::metrics::Metrics;
 use crate::net::Notifier;
 use crate::stores::gcs::{Bucket, GcsTasks};
@@ -29,7 +29,7 @@ pub struct Storage {
 
 /// Waits for no service, since one that is down is no reason not to start.
 pub async fn open(
-    config: &Arc<Config>,
+    config: &Arc<Frozen>,
     db: &RelayDb,
     journal: &JournalStore,
     metrics: &Arc<Metrics>,

@@ -3,6 +3,7 @@
 mod check;
 mod load;
 mod sinks;
+mod split;
 mod stores;
 
 use std::path::PathBuf;
@@ -14,8 +15,10 @@ use crate::a2a::card::Skill;
 use crate::secret::Secret;
 pub use load::{ConfigError, load};
 pub use sinks::*;
+pub use split::{Frozen, LiveSettings, Reloadable};
 pub use stores::*;
 
+/// The settings file. A running relay holds it as [`Frozen`] and [`Reloadable`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -34,15 +37,6 @@ pub struct Config {
     pub limits: Limits,
     pub auth: Auth,
     pub log: Log,
-}
-
-impl Config {
-    pub fn workspace_of(&self, session_id: &str) -> PathBuf {
-        match &self.agent.workspace {
-            shared if !shared.as_os_str().is_empty() => shared.clone(),
-            _ => self.data_dir.join("workspaces").join(session_id),
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

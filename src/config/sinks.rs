@@ -9,18 +9,6 @@ use super::Config;
 use crate::secret::Secret;
 
 impl Config {
-    /// These settings, with the tokens and the sinks of `newer`.
-    pub fn with_reloadable(&self, newer: &Self) -> Self {
-        let Self { journal, mirror, langfuse, otlp, traces, auth, .. } = newer.clone();
-        let mut merged = Self { journal, mirror, langfuse, otlp, traces, ..self.clone() };
-        merged.auth.tokens = auth.tokens;
-        merged
-    }
-
-    pub fn exports_traces(&self) -> bool {
-        self.langfuse.is_on() || !self.otlp.endpoint.is_empty()
-    }
-
     /// Langfuse's own variables fill the keys that are empty.
     pub(super) fn take_langfuse_variables(&mut self, variable: impl Fn(&str) -> Option<String>) {
         let variable = |name| {

@@ -17,6 +17,7 @@ use super::request::Verdict;
 use super::socket::{self, Socket};
 use super::{Address, DshError, Outcome, Refusal};
 use crate::a2a::protojson::Base64;
+use crate::ids::SessionId;
 use crate::json::mend_surrogates;
 use crate::secret::Secret;
 use crate::text::root_cause;
@@ -103,7 +104,7 @@ impl Client {
 
     /// dsh does not report its version, but it checks method and argument names exactly.
     pub(super) async fn check_protocol(&self) -> Result<(), DshError> {
-        match self.page(&Address::session("dsh-relay.protocol-check"), 0, 1).await {
+        match self.page(&Address::session(&"dsh-relay.protocol-check".into()), 0, 1).await {
             Err(error) if error.is_not_found() => Ok(()),
             Err(DshError::Refused(refusal)) => Err(DshError::Protocol(refusal.to_string())),
             other => other.map(drop),
@@ -116,7 +117,12 @@ impl Client {
         dialed.await.map_err(|cause| self.lost(cause))
     }
 
-    pub async fn create_session(&self, id: &str, cwd: &Path, preset: &str) -> Result<(), DshError> {
+    pub async fn create_session(
+        &self,
+        id: &SessionId,
+        cwd: &Path,
+        preset: &str,
+    ) -> Result<(), DshError> {
         let mut request = json!({ "sessionId": id, "cwd": cwd.to_string_lossy() });
         if !preset.is_empty() {
             request["agentPreset"] = preset.into();
@@ -124,7 +130,11 @@ impl Client {
         self.request("session/create", request).await
     }
 
-    pub async fn select_model(&self, session_id: &str, model: &Model) -> Result<(), DshError> {
+    pub async fn select_model(
+        &self,
+        session_id: &SessionId,
+        model: &Model,
+    ) -> Result<(), DshError> {
         let request =
             json!({ "sessionId": session_id, "provider": model.provider, "model": model.model });
         self.request("session/selectModel", request).await
@@ -132,7 +142,7 @@ impl Client {
 
     pub async fn prompt(
         &self,
-        session_id: &str,
+        session_id: &SessionId,
         request_id: &str,
         mode: PromptMode,
         content: &[PromptBlock],
@@ -146,7 +156,7 @@ impl Client {
     /// Returns the receipt that a prompt names the file by.
     pub async fn upload(
         &self,
-        session_id: &str,
+        session_id: &SessionId,
         name: &str,
         bytes: Bytes,
     ) -> Result<String, DshError> {
@@ -162,42 +172,51 @@ impl Client {
     /// Returns dsh's whole answer, whether it took the file or not.
     pub async fn send_file<T: DeserializeOwned>(
         &self,
-        session_id: &str,
+        session_id: &SessionId,
         name: &str,
         bytes: Bytes,
     ) -> Result<T, DshError> {
-        let request = self.post(UPLOAD).query(&[("sessionId", session_id), ("name", name)]);
+        let request =
+            self.post(UPLOAD).query(&[("sessionId", session_id.as_str()), ("name", name)]);
         self.read(UPLOAD, request.header(CONTENT_TYPE, "application/octet-stream").body(bytes))
             .await
     }
 
-    pub async fn cancel_turn(&self, session_id: &str) -> Result<(), DshError> {
+    pub async fn cancel_turn(&self, session_id: &SessionId) -> Result<(), DshError> {
         self.request("session/cancel", json!({ "sessionId": session_id })).await
     }
 
-    pub async fn remove_queued(&self, session_id: &str, item_id: &str) -> Result<(), DshError> {
+    pub async fn remove_queued(
+        &self,
+        session_id: &SessionId,
+        item_id: &str,
+    ) -> Result<(), DshError> {
         let request =
             json!({ "sessionId": session_id, "itemId": item_id, "action": { "kind": "remove" } });
         self.request("session/updateQueue", request).await
     }
 
-    pub async fn interrupt_child(&self, parent: &str, child: &str) -> Result<(), DshError> {
+    pub async fn interrupt_child(
+        &self,
+        parent: &SessionId,
+        child: &SessionId,
+    ) -> Result<(), DshError> {
         let args =
             json!({ "parentSessionId": parent, "childSessionId": child, "mode": "continuable" });
         self.command("subagents/interruptByParent", args).await
     }
 
-    pub async fn kill_job(&self, session_id: &str, job_id: &str) -> Result<(), DshError> {
+    pub async fn kill_job(&self, session_id: &SessionId, job_id: &str) -> Result<(), DshError> {
         self.request("job/kill", json!({ "sessionId": session_id, "jobId": job_id })).await
     }
 
-    pub async fn goal(&self, session_id: &str) -> Result<Option<Goal>, DshError> {
+    pub async fn goal(&self, session_id: &SessionId) -> Result<Option<Goal>, DshError> {
         self.call("goals/get", json!({ "agentId": session_id })).await
     }
 
     pub async fn pause_goal(
         &self,
-        session_id: &str,
+        session_id: &SessionId,
         id: &str,
         revision: u64,
     ) -> Result<(), DshError> {
@@ -244,7 +263,7 @@ impl Client {
     }
 
     /// Does not wake the agent.
-    pub async fn has_session(&self, session_id: &str) -> Result<bool, DshError> {
+    pub async fn has_session(&self, session_id: &SessionId) -> Result<bool, DshError> {
         let args = json!({ "request": { "sessionId": session_id } });
         match self.call::<Option<IgnoredAny>>("session/projections", args).await {
             Err(error) if error.is_not_found() => Ok(false),
@@ -253,7 +272,7 @@ impl Client {
     }
 
     /// `None` for an empty log. Does not wake the agent.
-    pub async fn last_seq(&self, session_id: &str) -> Result<Option<u64>, DshError> {
+    pub async fn last_seq(&self, session_id: &SessionId) -> Result<Option<u64>, DshError> {
         let args = json!({ "request": { "sessionId": session_id } });
         let end: Option<LogEnd> = self.call("session/projections", args).await?;
         let seq = end.and_then(|end| end.as_of_seq).ok_or_else(|| Refusal {

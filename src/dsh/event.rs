@@ -9,6 +9,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::Refusal;
+use crate::ids::SessionId;
 
 /// An event's identity and its whole JSON, which is what the journal keeps.
 #[derive(Clone, Debug)]
@@ -205,7 +206,7 @@ pub struct Source {
     pub kind: String,
     /// The `requestId` of the prompt.
     pub rpc_id: String,
-    pub sender_session_id: String,
+    pub sender_session_id: SessionId,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -314,7 +315,7 @@ pub struct ApprovalDecided {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SubagentCatalog {
-    pub child_id: String,
+    pub child_id: SessionId,
     /// The `description` that the delegating call gave.
     #[serde(default)]
     pub label: String,

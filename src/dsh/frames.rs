@@ -6,6 +6,7 @@ use serde_json::value::RawValue;
 
 use super::event::{Event, Message};
 use super::{Address, DshError, Refusal};
+use crate::ids::SessionId;
 
 #[derive(Debug, Serialize)]
 #[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
@@ -30,6 +31,7 @@ pub struct ServerFrame<'a> {
 }
 
 impl<'a> ServerFrame<'a> {
+    /// Reads the whole frame, whatever its form.
     pub fn parse(text: &'a str) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
@@ -39,16 +41,13 @@ impl<'a> ServerFrame<'a> {
             value: Option<&'a RawValue>,
             error: Option<Refusal>,
         }
-        if let Some(frame) = Self::item(text).filter(|frame| frame.stream_id != "0") {
-            return Ok(frame);
-        }
         let Frame { stream_id, value, error } = serde_json::from_str(text)?;
         Ok(Self { stream_id, value: value.map(RawValue::get), error })
     }
 
-    /// dsh writes every item in this form, so the link need not read what its session will read again.
-    /// Stream 0 is read in full, since a frame of another form would fail there unnoticed.
-    fn item(text: &'a str) -> Option<Self> {
+    /// Splits an item in the exact form that dsh writes, without reading its value. `None` for any
+    /// other frame, which needs [`Self::parse`].
+    pub fn parse_item(text: &'a str) -> Option<Self> {
         let (stream_id, rest) =
             text.strip_prefix(r#"{"type":"item","streamId":""#)?.split_once('"')?;
         let value = rest.strip_prefix(r#","value":"#)?.strip_suffix('}')?;
@@ -105,11 +104,11 @@ pub struct Snapshot {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "a session header")]
 pub struct Header {
-    pub id: String,
+    pub id: SessionId,
     pub created_at: i64,
     #[serde(default)]
     pub cwd: Option<String>,
-    pub parent_session: Option<String>,
+    pub parent_session: Option<SessionId>,
     pub origin: Option<String>,
     #[serde(default)]
     pub is_seeded: bool,
@@ -118,10 +117,10 @@ pub struct Header {
 
 impl Header {
     /// A session that a person forked has a parent too, but is nobody's subagent.
-    pub fn delegating_session(&self) -> Option<&str> {
+    pub fn delegating_session(&self) -> Option<&SessionId> {
         let delegated =
             self.origin.as_deref() == Some("subagent") || self.delegation_depth > Some(0);
-        self.parent_session.as_deref().filter(|_| delegated)
+        self.parent_session.as_ref().filter(|_| delegated)
     }
 }
 
@@ -129,12 +128,12 @@ impl Header {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Summary {
-    pub session_id: String,
+    pub session_id: SessionId,
     pub updated_at: i64,
     pub running: bool,
     /// Its agent is loaded.
     pub agent_available: bool,
-    pub parent_session_id: Option<String>,
+    pub parent_session_id: Option<SessionId>,
     pub origin: Option<String>,
     pub cwd: Option<String>,
     pub projections: LogEnd,
@@ -283,6 +282,8 @@ mod tests {
             format!(r#"{{"value":{value}, "streamId":"7", "type":"item"}}"#),
         ] {
             let frame = ServerFrame::parse(&text).unwrap();
+            let fast = ServerFrame::parse_item(&text);
+            assert!(fast.is_none_or(|fast| (fast.stream_id, fast.value) == ("7", Some(value))));
             assert_eq!((frame.stream_id, frame.value), ("7", Some(value)));
         }
         assert!(ServerFrame::parse(r#"{"type":"end","streamId":"7"}"#).unwrap().value.is_none());

@@ -14,6 +14,8 @@ pub mod socket;
 
 use serde::{Deserialize, Serialize};
 
+use crate::ids::SessionId;
+
 pub use client::{Client, Model, PromptBlock, PromptMode, UPLOAD};
 pub use outcome::Outcome;
 
@@ -74,25 +76,25 @@ impl Refusal {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase", rename_all_fields = "camelCase")]
 pub enum Address {
-    Session { session_id: String },
-    Subagent { parent_session_id: String, child_session_id: String, mode: String },
+    Session { session_id: SessionId },
+    Subagent { parent_session_id: SessionId, child_session_id: SessionId, mode: String },
 }
 
 impl Address {
-    pub fn session_id(&self) -> &str {
+    pub fn session_id(&self) -> &SessionId {
         let (Self::Session { session_id } | Self::Subagent { child_session_id: session_id, .. }) =
             self;
         session_id
     }
 
-    pub fn session(id: &str) -> Self {
-        Self::Session { session_id: id.to_owned() }
+    pub fn session(id: &SessionId) -> Self {
+        Self::Session { session_id: id.clone() }
     }
 
-    pub fn child(parent: &str, child: &str) -> Self {
+    pub fn child(parent: &SessionId, child: &SessionId) -> Self {
         Self::Subagent {
-            parent_session_id: parent.to_owned(),
-            child_session_id: child.to_owned(),
+            parent_session_id: parent.clone(),
+            child_session_id: child.clone(),
             mode: "unknown".to_owned(),
         }
     }

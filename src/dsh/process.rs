@@ -15,7 +15,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::process::{Child, ChildStdin, Command};
 use tracing::{debug, info};
 
-use crate::config::Config;
+use crate::config::Frozen;
 use crate::secret::Secret;
 use crate::text::excerpt;
 
@@ -39,7 +39,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub fn new(program: PathBuf, config: &Config) -> Self {
+    pub fn new(program: PathBuf, config: &Frozen) -> Self {
         let home = Some(config.dsh.home.clone()).filter(|home| !home.as_os_str().is_empty());
         let home = home.unwrap_or_else(|| config.data_dir.join("dsh-home"));
         Self { program, home, environment: Vec::new(), patch: None }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::frames::Summary;
+use crate::ids::SessionId;
 
 #[derive(Debug, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
@@ -15,7 +16,7 @@ pub enum HostItem {
         event: String,
         event_id: String,
         #[serde(default)]
-        agent_id: String,
+        agent_id: SessionId,
         #[serde(default)]
         request: Value,
     },
@@ -34,13 +35,13 @@ pub enum HostItem {
 #[derive(Debug)]
 pub enum Activity {
     Loaded(Box<Summary>),
-    Changed(String),
-    Unloaded(String),
+    Changed(SessionId),
+    Unloaded(SessionId),
 }
 
 impl Activity {
     pub fn new(event: &str, args: &[Value]) -> Option<Self> {
-        let id = || Some(args.first()?.as_str()?.to_owned());
+        let id = || Some(args.first()?.as_str()?.into());
         match event {
             "api-session/added" => {
                 let session = Box::<Summary>::deserialize(args.first()?).ok()?;

@@ -8,7 +8,7 @@ use tracing::warn;
 use url::Url;
 
 use super::{Client, DshError};
-use crate::config::Config;
+use crate::config::Frozen;
 use crate::secret::Secret;
 
 /// A running dsh.
@@ -21,7 +21,7 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// The dsh of `dsh.url`.
-    pub fn attached(config: &Config) -> Self {
+    pub fn attached(config: &Frozen) -> Self {
         Self { url: config.dsh.url.clone(), cookie_file: Some(config.data_dir.join("dsh-cookie")) }
     }
 }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use crate::a2a::{Binding, Message, Responder, Version};
-use crate::config::{Config, Style};
-use crate::task::prompt::Piece;
-use crate::task::tests::{context, opening};
-use crate::task::{Conversation, Effect, Incoming, MessageKey, Origin, TaskRecord};
+use crate::config::Style;
+use crate::domain::agent::AgentProfile;
+use crate::domain::task::prompt::Piece;
+use crate::domain::task::tests::{context, opening};
+use crate::domain::task::{Conversation, Effect, IncomingMessage, MessageKey, Origin, TaskRecord};
 use crate::time::Timestamp;
 
 pub struct Session {
@@ -14,16 +15,16 @@ pub struct Session {
     pub first: Arc<TaskRecord>,
 }
 
-pub fn incoming(message: Message) -> Incoming {
+pub fn incoming(message: Message) -> IncomingMessage {
     let pieces = message.parts.iter().filter_map(Piece::from_text_or_data).collect();
-    Incoming { key: MessageKey::of(&message), message, pieces, origin: Origin::default() }
+    IncomingMessage { key: MessageKey::of(&message), message, pieces, origin: Origin::default() }
 }
 
 impl Session {
-    pub fn start(incoming: Incoming, plugin_style: bool) -> Option<Self> {
-        let mut config = Config::default();
-        config.a2a.style = if plugin_style { Style::Plugin } else { Style::Standard };
-        let mut conversation = Conversation::new(Arc::new(config), Vec::new(), Timestamp(0));
+    pub fn start(incoming: IncomingMessage, plugin_style: bool) -> Option<Self> {
+        let style = if plugin_style { Style::Plugin } else { Style::Standard };
+        let agent = AgentProfile { style, ..AgentProfile::default() };
+        let mut conversation = Conversation::new(Arc::new(agent), Vec::new(), Timestamp(0));
         let message_id = incoming.message.message_id.clone();
         let first = conversation.start_task(opening(context("", "c")), incoming).ok()?.record;
         assert_storable(&first);

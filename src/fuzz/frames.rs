@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 use super::conversation::Session;
 use super::mutate::{pick, spoil};
 use super::sinks;
-use crate::console::Stage;
+use crate::domain::task::tests::{RECORDINGS, incoming};
+use crate::domain::transcript::LiveTranscript;
 use crate::dsh::frames::{FollowItem, ServerFrame};
 use crate::dsh::log::CatchUp;
 use crate::dsh::request::{Activity, HostItem, Request};
 use crate::json::mend_surrogates;
-use crate::task::tests::{RECORDINGS, incoming};
 
 /// Each is a snapshot and the items after it.
 static STREAMS: LazyLock<Vec<Vec<Value>>> = LazyLock::new(|| {
@@ -88,7 +88,8 @@ fn any_host_item(rng: &mut Rng) -> Value {
 /// The item's text as the link would route it.
 fn through_link(frame: &str) -> Option<String> {
     let text = mend_surrogates(frame);
-    Some(ServerFrame::parse(&text).ok()?.value?.to_owned())
+    let frame = ServerFrame::parse_item(&text).or_else(|| ServerFrame::parse(&text).ok());
+    Some(frame?.value?.to_owned())
 }
 
 pub fn stream(rng: &mut Rng) -> bool {
@@ -96,7 +97,7 @@ pub fn stream(rng: &mut Rng) -> bool {
     let mut session = Session::start(incoming("m"), rng.bool()).unwrap();
     let request_id = json!(session.first)["run"]["inputs"][0]["request_id"].to_string();
     assert_ne!(request_id, "null");
-    let (mut stage, mut header, mut events) = (Stage::new(None), None, Vec::new());
+    let (mut stage, mut header, mut events) = (LiveTranscript::new(None), None, Vec::new());
     let mut all_decoded = true;
     for item in &items {
         let is_rare = |rng: &mut Rng, times| rng.usize(..items.len()) < times;
@@ -109,7 +110,7 @@ pub fn stream(rng: &mut Rng) -> bool {
             Some(FollowItem::Snapshot(snapshot)) => {
                 header = Some(snapshot.header.clone());
                 events.extend(snapshot.records.iter().map(|record| record.event.raw.clone()));
-                stage = Stage::from_snapshot((*snapshot).clone());
+                stage = LiveTranscript::from_snapshot((*snapshot).clone());
                 session.conversation.lost();
                 session.conversation.caught_up(&CatchUp::new(*snapshot, None));
             }

@@ -9,10 +9,10 @@ use crate::a2a::jsonrpc::Request;
 use crate::a2a::rest::Route;
 use crate::a2a::{A2aError, Binding, Cursor, Operation, Responder, Version};
 use crate::config::Style;
+use crate::domain::task::prompt::session_references;
+use crate::domain::task::reply;
 use crate::dsh::request::Request as DshRequest;
 use crate::gateway::{Call, Envelope, strings_in};
-use crate::task::prompt::session_references;
-use crate::task::reply;
 
 fn push_config() -> Value {
     let authentication = json!({"scheme": "Bearer", "schemes": ["Bearer"], "credentials": "k"});
@@ -148,7 +148,7 @@ pub fn gateway(rng: &mut Rng) -> bool {
     let Ok(call) = Call::read(method, &args) else { return false };
     // Access is checked for this session, so it must be the one that dsh will be told.
     if let Call::Prompt(id) | Call::Delete(id) = call {
-        assert_eq!(args["request"]["sessionId"], id);
+        assert_eq!(args["request"]["sessionId"], id.as_str());
     }
     true
 }

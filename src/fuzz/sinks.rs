@@ -7,18 +7,18 @@ use serde_json::json;
 
 use super::frames::any_stream;
 use super::mutate::{pick, spoil};
-use crate::config::Config;
-use crate::console::{self, Stage};
+use crate::config::Reloadable;
+use crate::domain::journal::{Entry, webhook};
+use crate::domain::mirror::{Related, Sheet, changes};
+use crate::domain::trace::{Destination, Fold, Input, Masker, Need, State, encode};
+use crate::domain::transcript::{self, LiveTranscript};
 use crate::dsh::event::RawEvent;
 use crate::dsh::frames::Header;
-use crate::journal::{Entry, webhook};
-use crate::mirror::{Related, Sheet, changes};
 use crate::time::Timestamp;
-use crate::trace::{Destination, Fold, Input, Masker, Need, State, encode};
 
-static SETTINGS: LazyLock<[(Config, Masker); 2]> = LazyLock::new(|| {
+static SETTINGS: LazyLock<[(Reloadable, Masker); 2]> = LazyLock::new(|| {
     [true, false].map(|captures| {
-        let mut config = Config::default();
+        let mut config = Reloadable::default();
         config.traces.capture_content = captures;
         config.traces.redact_fields = vec!["password".into()];
         config.traces.max_payload_bytes = 1001;
@@ -41,9 +41,9 @@ pub fn webhook(rng: &mut Rng) -> bool {
     for mut batch in batches {
         for call in batch.calls {
             let stored = serde_json::to_string(&call).unwrap();
-            serde_json::from_str::<crate::trace::Captured>(&stored).unwrap();
+            serde_json::from_str::<crate::domain::trace::Captured>(&stored).unwrap();
             let json = json!({"data": call}).to_string().into();
-            let kind = crate::trace::SIDE_CALL.into();
+            let kind = crate::domain::trace::SIDE_CALL.into();
             batch.events.push(RawEvent {
                 seq: call.after_seq.into(),
                 time: call.started_at,
@@ -59,7 +59,7 @@ pub fn webhook(rng: &mut Rng) -> bool {
 pub fn fold(rng: &mut Rng, header: &Header, events: &[RawEvent]) {
     mirror(header, events);
     traces(pick(rng, &*SETTINGS), header, events);
-    let mut stage = Stage::new(None);
+    let mut stage = LiveTranscript::new(None);
     events.iter().for_each(|event| stage.event(event));
     serde_json::to_string(&stage.take_change()).unwrap();
 }
@@ -77,14 +77,14 @@ fn mirror(header: &Header, events: &[RawEvent]) {
     let rows = sheet.new_rows();
     for row in &rows {
         assert!(!row.content.contains('\0'), "PostgreSQL refuses NUL");
-        serde_json::to_string(&console::Entry::of_row(row)).unwrap();
+        serde_json::to_string(&transcript::Entry::of_row(row)).unwrap();
     }
     let messages = rows.iter().filter(|row| matches!(&*row.kind, "user" | "model")).count();
     let counted = sheet.into_rollup().map_or(0, |(rollup, _)| rollup.message_count);
     assert_eq!(counted as usize, messages);
 }
 
-fn traces((config, masker): &(Config, Masker), header: &Header, events: &[RawEvent]) {
+fn traces((config, masker): &(Reloadable, Masker), header: &Header, events: &[RawEvent]) {
     let (mut whole, mut spans, mut delegations) = (State::default(), Vec::new(), Vec::new());
     for (at, event) in events.iter().enumerate() {
         let state = whole.for_event(event);

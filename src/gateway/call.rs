@@ -5,11 +5,12 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::GatewayError;
+use crate::domain::task::REQUEST_PREFIX;
 use crate::dsh::Address;
 use crate::dsh::frames::Payload;
 use crate::dsh::request::Verdict;
+use crate::ids::SessionId;
 use crate::json::{check_shape, describe, mend_surrogates};
-use crate::task::REQUEST_PREFIX;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "a client-request object")]
@@ -31,17 +32,17 @@ impl Envelope {
 pub enum Call {
     Create(NewSession),
     List,
-    Delete(String),
-    Prompt(String),
+    Delete(SessionId),
+    Prompt(SessionId),
     /// Any other call about this session.
-    About(String),
+    About(SessionId),
     Answer(Answer),
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct NewSession {
-    pub session_id: Option<String>,
+    pub session_id: Option<SessionId>,
     pub cwd: Option<String>,
     pub agent_preset: Option<String>,
 }
@@ -95,9 +96,9 @@ impl Call {
         })
     }
 
-    pub fn session_id(&self) -> Option<&str> {
+    pub fn session_id(&self) -> Option<&SessionId> {
         match self {
-            Self::Create(new) => new.session_id.as_deref(),
+            Self::Create(new) => new.session_id.as_ref(),
             Self::Delete(id) | Self::Prompt(id) | Self::About(id) => Some(id),
             Self::List | Self::Answer(_) => None,
         }
@@ -105,7 +106,7 @@ impl Call {
 }
 
 /// The session that a page or a follow needs the right to. dsh checks that a child is its parent's.
-pub fn addressed_session(args: &Value) -> Result<String, GatewayError> {
+pub fn addressed_session(args: &Value) -> Result<SessionId, GatewayError> {
     let (Address::Session { session_id } | Address::Subagent { parent_session_id: session_id, .. }) =
         typed(args, "/request/address")?;
     Ok(session_id)

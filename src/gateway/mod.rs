@@ -4,6 +4,7 @@ mod call;
 
 use crate::a2a::A2aError;
 use crate::dsh::{DshError, Refusal};
+use crate::ids::SessionId;
 use crate::stores::{JournalError, StoreError};
 use crate::text::excerpt;
 pub use call::{Answer, Call, Envelope, NewSession, Reply, addressed_session, strings_in, typed};
@@ -21,12 +22,12 @@ pub enum GatewayError {
     Forbidden(String),
     /// Also for someone else's session.
     #[error("session {:?} not found", excerpt(.0, 100))]
-    NotFound(String),
+    NotFound(SessionId),
     /// Only other nodes hear this.
     #[error("no such request waits here")]
     NoSuchRequest,
     #[error("the session id {0:?} is taken")]
-    Taken(String),
+    Taken(SessionId),
     #[error("{0}; try again shortly")]
     Busy(String),
     #[error("{0}; try again shortly")]

@@ -14,9 +14,9 @@ use super::{Shared, card, header, sse};
 use crate::a2a::{A2aError, Binding, Operation, Responder, StreamEvent, Task, Version};
 use crate::actors::rpc::{A2aRpc, Perform, Performed};
 use crate::actors::stream::KEEP_ALIVE;
-use crate::auth::Caller;
-use crate::task::Origin;
-use crate::trace::parse_traceparent;
+use crate::domain::caller::Caller;
+use crate::domain::task::Origin;
+use crate::domain::trace::parse_traceparent;
 
 /// `body` is the request's, in case it has to be passed on.
 pub async fn perform(

@@ -6,8 +6,9 @@ use actix_web::{HttpRequest, HttpResponse, ResponseError};
 
 use super::{Shared, header, refusal};
 use crate::actors::quota::TooFast;
-use crate::auth::{Caller, identify, same_secret};
+use crate::auth::{identify, same_secret};
 use crate::config::Role;
+use crate::domain::caller::Caller;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Denied {
@@ -53,7 +54,7 @@ impl Denied {
 
 impl Shared {
     pub(super) fn has_tokens(&self) -> bool {
-        !self.settings.borrow().auth.tokens.is_empty()
+        !self.settings.borrow().tokens.is_empty()
     }
 
     pub(super) fn admit(&self, request: &HttpRequest, role: Role) -> Result<Caller, Denied> {
@@ -71,7 +72,7 @@ impl Shared {
             Some(visit) => visit?.caller,
             None => {
                 let caller =
-                    identify(&self.settings.borrow().auth.tokens, token).ok_or(Denied::Unknown)?;
+                    identify(&self.settings.borrow().tokens, token).ok_or(Denied::Unknown)?;
                 self.operations.quota.count_request(&caller)?;
                 caller
             }

@@ -13,10 +13,10 @@ use super::{Shared, refusal, sse, unavailable};
 use crate::a2a::push_sse;
 use crate::actors::cluster::Subject;
 use crate::actors::import::{Progress, import};
-use crate::actors::mirror::Archive;
 use crate::actors::stream::KEEP_ALIVE;
 use crate::config::Role;
-use crate::journal::Tracing;
+use crate::domain::journal::Tracing;
+use crate::ids::SessionId;
 
 const SET_ASIDE_SHOWN: u32 = 1000;
 
@@ -75,7 +75,7 @@ pub async fn backfill(
 
 pub async fn archive(
     request: HttpRequest,
-    path: web::Path<String>,
+    path: web::Path<SessionId>,
     shared: web::Data<Shared>,
 ) -> Result<HttpResponse, Denied> {
     #[derive(Serialize)]
@@ -99,10 +99,9 @@ pub async fn archive(
     if let Err(error) = shared.operations.services.journal.append(Vec::new()).await {
         return Ok(unavailable(error));
     }
-    Ok(match shared.mirror.send(Archive { session_id: path.into_inner() }).await {
-        Ok(Ok(history_id)) => HttpResponse::Ok().json(Archived { history_id }),
-        Ok(Err(error)) => unavailable(format!("the mirror failed: {error}")),
-        Err(error) => unavailable(error),
+    Ok(match shared.mirror.archive(&path).await {
+        Ok(history_id) => HttpResponse::Ok().json(Archived { history_id }),
+        Err(error) => unavailable(format!("the mirror failed: {error}")),
     })
 }
 

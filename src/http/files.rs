@@ -16,12 +16,13 @@ use super::{Shared, refusal, unavailable};
 use crate::a2a::A2aError;
 use crate::config::Role;
 use crate::files::kept_path;
+use crate::ids::TaskId;
 
 const CHUNK_BYTES: usize = 64 << 10;
 
 pub async fn get(
     request: HttpRequest,
-    path: web::Path<(String, String, String)>,
+    path: web::Path<(TaskId, String, String)>,
     shared: web::Data<Shared>,
 ) -> Result<HttpResponse, Denied> {
     let caller = shared.admit(&request, Role::Client)?;

@@ -15,7 +15,8 @@ use super::{Shared, header};
 use crate::a2a::{A2aError, Version};
 use crate::actors::cluster::Peer;
 use crate::actors::rpc::{Claimed, Owner, Place};
-use crate::auth::{Caller, same_secret};
+use crate::auth::same_secret;
+use crate::domain::caller::Caller;
 use crate::text::root_cause;
 
 const SECRET_HEADER: &str = "x-relay-secret";

@@ -5,7 +5,7 @@ use actix_web::{HttpRequest, HttpResponse, web};
 use super::Shared;
 use super::access::Denied;
 use crate::config::Role;
-use crate::journal::Sink;
+use crate::domain::journal::Sink;
 
 pub async fn alive() -> &'static str {
     "ok\n"

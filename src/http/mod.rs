@@ -24,20 +24,20 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Actor, Addr};
+use actix::Actor;
 use actix_web::dev::Server;
 use actix_web::http::StatusCode;
 use actix_web::http::header::RETRY_AFTER;
 use actix_web::middleware::from_fn;
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::Semaphore;
 use tracing_actix_web::TracingLogger;
 
 use crate::a2a::HttpError;
 use crate::actors::gateway::Gateway;
 use crate::actors::mirror::Mirror;
 use crate::actors::rpc::{A2aRpc, Operations};
-use crate::config::{Config, Style};
+use crate::config::{Frozen, Style};
 use crate::secret::Secret;
 pub use forward::client as peer_client;
 
@@ -51,9 +51,9 @@ const KEEP_ALIVE: Duration = Duration::from_mins(2);
 pub struct Shared {
     pub operations: Operations,
     pub gateway: Gateway,
-    pub mirror: Addr<Mirror>,
+    pub mirror: Mirror,
     /// With the tokens and the sinks as last reloaded.
-    pub settings: watch::Receiver<Arc<Config>>,
+    pub settings: crate::config::LiveSettings,
     /// One permit for each webhook in progress.
     pub webhooks: Semaphore,
     /// One permit for each browser's socket.
@@ -66,7 +66,7 @@ pub struct Shared {
 }
 
 impl Shared {
-    fn config(&self) -> &Config {
+    fn config(&self) -> &Frozen {
         &self.operations.services.config
     }
 
@@ -103,7 +103,7 @@ pub fn serve(listener: TcpListener, shared: Shared) -> std::io::Result<Server> {
     Ok(server.disable_signals().shutdown_timeout(SHUTDOWN_SECONDS).listen(listener)?.run())
 }
 
-fn add_routes(routes: &mut web::ServiceConfig, config: &Config) {
+fn add_routes(routes: &mut web::ServiceConfig, config: &Frozen) {
     let base = &config.a2a.base_path;
     routes
         .service(web::resource([base.clone(), format!("{base}/")]).post(jsonrpc::post))

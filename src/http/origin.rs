@@ -77,8 +77,7 @@ fn check(request: &HttpRequest, shared: &Shared) -> Result<(), &'static str> {
         .to_lowercase();
     let is_ours = is_loopback(&name) || public.as_ref().and_then(Url::host_str) == Some(&name);
     // An orchestrator's probes come to the machine's own address, past the proxy.
-    let is_probe =
-        config.auth.proxy_authenticates && matches!(request.path(), "/healthz" | "/readyz");
+    let is_probe = config.proxy_authenticates && matches!(request.path(), "/healthz" | "/readyz");
     if !shared.has_tokens() && !is_ours && !is_probe && !shared.is_own_dsh(request) {
         return Err("that Host is not this relay's; use 127.0.0.1, or set server.public_url");
     }

@@ -15,12 +15,13 @@ use super::forward::Unreached;
 use super::{Shared, header, refusal};
 use crate::actors::cluster::{ClusterError, Peer, Subject};
 use crate::actors::journal::Refusal;
-use crate::auth::Caller;
-use crate::config::{Config, Role};
-use crate::journal::Batch;
-use crate::journal::webhook::{self, BadBatch};
+use crate::config::{Reloadable, Role};
+use crate::domain::caller::Caller;
+use crate::domain::journal::Batch;
+use crate::domain::journal::webhook::{self, BadBatch};
+use crate::domain::trace::Masker;
+use crate::ids::SessionId;
 use crate::json::{MAX_VALUES, has_too_many_values};
-use crate::trace::Masker;
 
 #[derive(Debug, thiserror::Error)]
 enum IntakeError {
@@ -79,7 +80,7 @@ struct Receipt {
     wants_requests: bool,
     /// The sessions to send again from their start, since a compaction needs the whole log.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    resend: Vec<String>,
+    resend: Vec<SessionId>,
 }
 
 pub async fn post(
@@ -103,7 +104,7 @@ pub async fn post(
     // A batch can be megabytes, and this thread also writes other callers' streams.
     let settings = shared.settings.borrow().clone();
     let body = bytes.clone();
-    let mut batches = web::block(move || decode(body, gzipped, &settings)).await??;
+    let mut batches = web::block(move || decode(body, gzipped, limit, &settings)).await??;
     let receipt = match caller {
         Some(caller) => distribute(&shared, (&request, bytes), &caller, batches).await?,
         // The launched dsh is followed, so only its requests are wanted.
@@ -166,8 +167,12 @@ fn count_events(batches: &[Batch]) -> usize {
     batches.iter().map(|batch| batch.events.len()).sum()
 }
 
-fn decode(mut bytes: Bytes, gzipped: bool, config: &Config) -> Result<Vec<Batch>, IntakeError> {
-    let limit = config.limits.body_bytes;
+fn decode(
+    mut bytes: Bytes,
+    gzipped: bool,
+    limit: usize,
+    config: &Reloadable,
+) -> Result<Vec<Batch>, IntakeError> {
     if gzipped {
         let mut plain = Vec::new();
         MultiGzDecoder::new(&*bytes)

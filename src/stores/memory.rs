@@ -8,21 +8,19 @@ use tokio::sync::Mutex;
 
 use super::{Listing, Query, SeenMessage, StoreError, TaskStore, Write, Written};
 use crate::a2a::Cursor;
-use crate::task::{Context, TaskRecord};
+use crate::domain::task::{Context, TaskRecord};
+use crate::ids::{CallerId, ContextId, SessionId, TaskId};
 
 #[derive(Default)]
 pub struct MemoryTasks(Mutex<Tables>);
 
-/// An owner, and an id that the owner chose.
-type OwnedId = (String, String);
-
 #[derive(Default)]
 struct Tables {
-    tasks: HashMap<String, Arc<TaskRecord>>,
-    unfinished: HashMap<String, BTreeSet<String>>,
-    contexts: HashMap<OwnedId, Context>,
-    session_owners: HashMap<String, String>,
-    messages: HashMap<OwnedId, SeenMessage>,
+    tasks: HashMap<TaskId, Arc<TaskRecord>>,
+    unfinished: HashMap<SessionId, BTreeSet<TaskId>>,
+    contexts: HashMap<(CallerId, ContextId), Context>,
+    session_owners: HashMap<SessionId, CallerId>,
+    messages: HashMap<(CallerId, String), SeenMessage>,
 }
 
 impl Tables {
@@ -76,7 +74,7 @@ impl TaskStore for MemoryTasks {
         Ok(batch.iter().map(|write| tables.apply(write)).collect())
     }
 
-    async fn get(&self, task_id: &str) -> Result<Option<TaskRecord>, StoreError> {
+    async fn get(&self, task_id: &TaskId) -> Result<Option<TaskRecord>, StoreError> {
         Ok(self.0.lock().await.tasks.get(task_id).map(|record| TaskRecord::clone(record)))
     }
 
@@ -102,7 +100,7 @@ impl TaskStore for MemoryTasks {
         Ok(Listing { records, total: found.len() as u64 })
     }
 
-    async fn sessions_with_unfinished_tasks(&self) -> Result<Vec<String>, StoreError> {
+    async fn sessions_with_unfinished_tasks(&self) -> Result<Vec<SessionId>, StoreError> {
         let tables = self.0.lock().await;
         Ok(tables
             .unfinished
@@ -112,7 +110,7 @@ impl TaskStore for MemoryTasks {
             .collect())
     }
 
-    async fn unfinished(&self, session_id: &str) -> Result<Vec<TaskRecord>, StoreError> {
+    async fn unfinished(&self, session_id: &SessionId) -> Result<Vec<TaskRecord>, StoreError> {
         let tables = self.0.lock().await;
         let ids = tables.unfinished.get(session_id).into_iter().flatten();
         Ok(ids
@@ -121,23 +119,31 @@ impl TaskStore for MemoryTasks {
             .collect())
     }
 
-    async fn count_unfinished(&self, owner: &str, except: &[String]) -> Result<usize, StoreError> {
+    async fn count_unfinished(
+        &self,
+        owner: &CallerId,
+        except: &[TaskId],
+    ) -> Result<usize, StoreError> {
         let tables = self.0.lock().await;
         let records = tables.unfinished.values().flatten().filter_map(|id| tables.tasks.get(id));
         Ok(records
-            .filter(|record| record.context.owner == owner && !except.contains(&record.task.id))
+            .filter(|record| record.context.owner == *owner && !except.contains(&record.task.id))
             .count())
     }
 
-    async fn context(&self, owner: &str, context_id: &str) -> Result<Option<Context>, StoreError> {
-        Ok(self.0.lock().await.contexts.get(&(owner.to_owned(), context_id.to_owned())).cloned())
+    async fn context(
+        &self,
+        owner: &CallerId,
+        context_id: &ContextId,
+    ) -> Result<Option<Context>, StoreError> {
+        Ok(self.0.lock().await.contexts.get(&(owner.clone(), context_id.clone())).cloned())
     }
 
-    async fn session_owner(&self, session_id: &str) -> Result<Option<String>, StoreError> {
+    async fn session_owner(&self, session_id: &SessionId) -> Result<Option<CallerId>, StoreError> {
         Ok(self.0.lock().await.session_owners.get(session_id).cloned())
     }
 
-    async fn sessions_of(&self, owner: &str) -> Result<Vec<String>, StoreError> {
+    async fn sessions_of(&self, owner: &CallerId) -> Result<Vec<SessionId>, StoreError> {
         let tables = self.0.lock().await;
         let owned = tables.session_owners.iter().filter(|(_, known)| *known == owner);
         Ok(owned.map(|(session_id, _)| session_id.clone()).collect())
@@ -149,9 +155,9 @@ impl TaskStore for MemoryTasks {
 
     async fn message(
         &self,
-        owner: &str,
+        owner: &CallerId,
         message_id: &str,
     ) -> Result<Option<SeenMessage>, StoreError> {
-        Ok(self.0.lock().await.messages.get(&(owner.to_owned(), message_id.to_owned())).cloned())
+        Ok(self.0.lock().await.messages.get(&(owner.clone(), message_id.to_owned())).cloned())
     }
 }

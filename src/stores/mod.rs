@@ -1,6 +1,7 @@
 //! Where tasks, the journal and the mirror are kept.
 
 pub mod gcs;
+mod ids;
 mod journal;
 mod memory;
 mod mirror;
@@ -19,10 +20,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::a2a::{A2aError, Cursor, TaskState};
-use crate::task::{Context, MessageKey, TaskRecord};
+use crate::domain::task::{Context, MessageKey, TaskRecord};
+use crate::ids::{CallerId, ContextId, SessionId, TaskId};
 use crate::time::Timestamp;
 pub use journal::{
-    JournalError, JournalStore, LoggedSession, SessionQuery, Stretch, TraceCommit, TraceState,
+    JournalBatch, JournalError, JournalStore, LoggedSession, SessionQuery, TraceCommit, TraceState,
     WaitingSpan,
 };
 pub use memory::MemoryTasks;
@@ -73,19 +75,26 @@ pub enum Written {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SeenMessage {
-    pub task_id: String,
+    pub task_id: TaskId,
     pub digest: String,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Query {
-    pub owner: String,
-    pub context_id: Option<String>,
+    pub owner: CallerId,
+    pub context_id: Option<ContextId>,
     pub state: Option<TaskState>,
     /// Inclusive.
     pub changed_since: Option<Timestamp>,
     pub after: Option<Cursor>,
     pub limit: usize,
+}
+
+impl Default for Query {
+    fn default() -> Self {
+        let (context_id, state, changed_since, after, limit) = Default::default();
+        Self { owner: CallerId::Anonymous, context_id, state, changed_since, after, limit }
+    }
 }
 
 #[derive(Debug)]
@@ -102,28 +111,36 @@ pub trait TaskStore: Send + Sync {
     /// a message also stores its context. A terminal task, or a later revision, is never overwritten.
     async fn write(&self, batch: &[Write]) -> Result<Vec<Written>, StoreError>;
 
-    async fn get(&self, task_id: &str) -> Result<Option<TaskRecord>, StoreError>;
+    async fn get(&self, task_id: &TaskId) -> Result<Option<TaskRecord>, StoreError>;
 
     async fn list(&self, query: &Query) -> Result<Listing, StoreError>;
 
-    async fn sessions_with_unfinished_tasks(&self) -> Result<Vec<String>, StoreError>;
+    async fn sessions_with_unfinished_tasks(&self) -> Result<Vec<SessionId>, StoreError>;
 
-    async fn unfinished(&self, session_id: &str) -> Result<Vec<TaskRecord>, StoreError>;
+    async fn unfinished(&self, session_id: &SessionId) -> Result<Vec<TaskRecord>, StoreError>;
 
-    async fn count_unfinished(&self, owner: &str, except: &[String]) -> Result<usize, StoreError>;
+    async fn count_unfinished(
+        &self,
+        owner: &CallerId,
+        except: &[TaskId],
+    ) -> Result<usize, StoreError>;
 
-    async fn context(&self, owner: &str, context_id: &str) -> Result<Option<Context>, StoreError>;
+    async fn context(
+        &self,
+        owner: &CallerId,
+        context_id: &ContextId,
+    ) -> Result<Option<Context>, StoreError>;
 
-    async fn session_owner(&self, session_id: &str) -> Result<Option<String>, StoreError>;
+    async fn session_owner(&self, session_id: &SessionId) -> Result<Option<CallerId>, StoreError>;
 
-    async fn sessions_of(&self, owner: &str) -> Result<Vec<String>, StoreError>;
+    async fn sessions_of(&self, owner: &CallerId) -> Result<Vec<SessionId>, StoreError>;
 
     /// Stores a context that has no task. False if its session or its id is taken.
     async fn add_context(&self, context: &Context) -> Result<bool, StoreError>;
 
     async fn message(
         &self,
-        owner: &str,
+        owner: &CallerId,
         message_id: &str,
     ) -> Result<Option<SeenMessage>, StoreError>;
 }

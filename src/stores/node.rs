@@ -2,7 +2,8 @@
 
 use super::redis::Nodes;
 use super::{RelayDb, SeenMessage, StoreError};
-use crate::task::Context;
+use crate::domain::task::Context;
+use crate::ids::{CallerId, SessionId};
 use crate::time::Timestamp;
 
 #[derive(Clone)]
@@ -35,7 +36,7 @@ impl NodeStore {
         Ok(query.fetch_all(&self.0.readers).await?.into_iter().map(context).collect())
     }
 
-    pub async fn sessions(&self) -> Result<Vec<String>, StoreError> {
+    pub async fn sessions(&self) -> Result<Vec<SessionId>, StoreError> {
         let query =
             sqlx::query_scalar("SELECT session_id FROM logs UNION SELECT session_id FROM contexts");
         Ok(query.fetch_all(&self.0.readers).await?)
@@ -45,7 +46,7 @@ impl NodeStore {
     pub async fn messages_since(
         &self,
         since: Timestamp,
-    ) -> Result<Vec<(String, String, SeenMessage)>, StoreError> {
+    ) -> Result<Vec<(CallerId, String, SeenMessage)>, StoreError> {
         let query = sqlx::query_as(
             "SELECT messages.owner, message_id, task_id, digest FROM messages
              JOIN tasks ON tasks.id = task_id WHERE status_at >= ?",

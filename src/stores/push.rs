@@ -3,7 +3,8 @@
 use super::{RelayDb, StoreError};
 use crate::a2a::Version;
 use crate::a2a::push::PushConfig;
-use crate::task::{TaskRecord, Told};
+use crate::domain::task::{PushCursor, TaskRecord};
+use crate::ids::TaskId;
 use crate::time::Timestamp;
 
 /// Names a config among those of all tasks.
@@ -52,14 +53,14 @@ impl PushStore {
     }
 
     /// Oldest first.
-    pub async fn configs(&self, task_id: &str) -> Result<Vec<PushConfig>, StoreError> {
+    pub async fn configs(&self, task_id: &TaskId) -> Result<Vec<PushConfig>, StoreError> {
         let query =
             sqlx::query_scalar("SELECT config FROM push_configs WHERE task_id = ? ORDER BY key");
         let rows: Vec<String> = query.bind(task_id).fetch_all(&self.0.readers).await?;
         rows.iter().map(|json| Ok(serde_json::from_str(json)?)).collect()
     }
 
-    pub async fn delete(&self, task_id: &str, id: &str) -> Result<(), StoreError> {
+    pub async fn delete(&self, task_id: &TaskId, id: &str) -> Result<(), StoreError> {
         let delete = sqlx::query("DELETE FROM push_configs WHERE task_id = ? AND id = ?");
         delete.bind(task_id).bind(id).execute(&self.0.writer).await?;
         Ok(())
@@ -73,7 +74,7 @@ impl PushStore {
             query.bind(&record.task.id).fetch_all(&mut *db).await?;
         let mut with_news = Vec::new();
         for (key, version, told) in configs {
-            let mut told: Told = serde_json::from_str(&told)?;
+            let mut told: PushCursor = serde_json::from_str(&told)?;
             let bodies = told.catch_up(record, serde_json::from_str(&version)?)?;
             if bodies.is_empty() {
                 continue;
@@ -118,7 +119,7 @@ impl PushStore {
     }
 
     /// Each config's task, and whether its end has been told.
-    pub async fn tasks(&self) -> Result<Vec<(String, bool)>, StoreError> {
+    pub async fn tasks(&self) -> Result<Vec<(TaskId, bool)>, StoreError> {
         let query = sqlx::query_as(
             "SELECT task_id, min(ended_at IS NOT NULL) FROM push_configs GROUP BY task_id",
         );
@@ -132,14 +133,14 @@ impl PushStore {
     }
 
     /// Starts the time for which the configs of a task that is gone are kept.
-    pub async fn end(&self, task_id: &str) -> Result<(), StoreError> {
+    pub async fn end(&self, task_id: &TaskId) -> Result<(), StoreError> {
         let update = sqlx::query("UPDATE push_configs SET ended_at = ? WHERE task_id = ?");
         update.bind(Timestamp::now().0).bind(task_id).execute(&self.0.writer).await?;
         Ok(())
     }
 
     /// Drops the configs of tasks that ended before that time. Returns each task that has none left.
-    pub async fn expire(&self, before: Timestamp) -> Result<Vec<String>, StoreError> {
+    pub async fn expire(&self, before: Timestamp) -> Result<Vec<TaskId>, StoreError> {
         let delete = sqlx::query_scalar(
             "DELETE FROM push_configs WHERE task_id IN (
                  SELECT task_id FROM push_configs AS old WHERE ended_at < ?1 AND NOT EXISTS (

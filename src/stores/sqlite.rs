@@ -8,7 +8,8 @@ use sqlx::{QueryBuilder, Sqlite, SqliteConnection};
 
 use super::remote::TaskOutbox;
 use super::{Listing, Query, RelayDb, SeenMessage, StoreError, TaskStore, Write, Written};
-use crate::task::{Context, TaskRecord};
+use crate::domain::task::{Context, TaskRecord};
+use crate::ids::{CallerId, ContextId, SessionId, TaskId};
 
 const CACHED_TASKS: usize = 1024;
 /// As stored JSON.
@@ -19,7 +20,7 @@ pub struct SqliteTasks {
     /// With a remote store.
     outbox: Option<TaskOutbox>,
     /// Tasks that were read after their end. No write changes those.
-    ended: Mutex<LruCache<String, TaskRecord>>,
+    ended: Mutex<LruCache<TaskId, TaskRecord>>,
 }
 
 impl SqliteTasks {
@@ -27,7 +28,7 @@ impl SqliteTasks {
         Self { db, outbox, ended: Mutex::new(LruCache::new(CACHED_TASKS)) }
     }
 
-    fn ended(&self) -> MutexGuard<'_, LruCache<String, TaskRecord>> {
+    fn ended(&self) -> MutexGuard<'_, LruCache<TaskId, TaskRecord>> {
         self.ended.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -55,16 +56,15 @@ impl TaskStore for SqliteTasks {
         Ok(results)
     }
 
-    async fn get(&self, task_id: &str) -> Result<Option<TaskRecord>, StoreError> {
+    async fn get(&self, task_id: &TaskId) -> Result<Option<TaskRecord>, StoreError> {
         if let Some(record) = self.ended().get(task_id) {
             return Ok(Some(record.clone()));
         }
-        let Some(json) = stored(&self.db, task_id).await? else { return Ok(None) };
-        let record: TaskRecord = serde_json::from_str(&json)?;
+        let Some((record, bytes)) = read_task(&self.db, task_id).await? else { return Ok(None) };
         // A node may give up a task whose end the remote store lacks.
         let is_final = record.task.status.state.is_terminal() && self.outbox.is_none();
-        if is_final && json.len() <= MAX_CACHED_TASK_BYTES {
-            self.ended().insert(task_id.to_owned(), record.clone());
+        if is_final && bytes <= MAX_CACHED_TASK_BYTES {
+            self.ended().insert(task_id.clone(), record.clone());
         }
         Ok(Some(record))
     }
@@ -87,19 +87,23 @@ impl TaskStore for SqliteTasks {
         })
     }
 
-    async fn sessions_with_unfinished_tasks(&self) -> Result<Vec<String>, StoreError> {
+    async fn sessions_with_unfinished_tasks(&self) -> Result<Vec<SessionId>, StoreError> {
         let query =
             sqlx::query_scalar("SELECT DISTINCT session_id FROM tasks WHERE unfinished = 1");
         Ok(query.fetch_all(&self.db.readers).await?)
     }
 
-    async fn unfinished(&self, session_id: &str) -> Result<Vec<TaskRecord>, StoreError> {
+    async fn unfinished(&self, session_id: &SessionId) -> Result<Vec<TaskRecord>, StoreError> {
         let query =
             sqlx::query_scalar("SELECT record FROM tasks WHERE unfinished = 1 AND session_id = ?");
         parse(query.bind(session_id).fetch_all(&self.db.readers).await?)
     }
 
-    async fn count_unfinished(&self, owner: &str, except: &[String]) -> Result<usize, StoreError> {
+    async fn count_unfinished(
+        &self,
+        owner: &CallerId,
+        except: &[TaskId],
+    ) -> Result<usize, StoreError> {
         let query = sqlx::query_scalar(
             "SELECT count(*) FROM tasks INDEXED BY tasks_unfinished_by_owner
              WHERE unfinished = 1 AND owner = ? AND id NOT IN (SELECT value FROM json_each(?))",
@@ -112,26 +116,30 @@ impl TaskStore for SqliteTasks {
         Ok(count as usize)
     }
 
-    async fn context(&self, owner: &str, context_id: &str) -> Result<Option<Context>, StoreError> {
+    async fn context(
+        &self,
+        owner: &CallerId,
+        context_id: &ContextId,
+    ) -> Result<Option<Context>, StoreError> {
         let query = sqlx::query_as(
             "SELECT session_id, workspace FROM contexts WHERE owner = ? AND context_id = ?",
         );
-        let row: Option<(String, String)> =
+        let row: Option<(SessionId, String)> =
             query.bind(owner).bind(context_id).fetch_optional(&self.db.readers).await?;
         Ok(row.map(|(session_id, workspace)| Context {
-            owner: owner.to_owned(),
-            id: context_id.to_owned(),
+            owner: owner.clone(),
+            id: context_id.clone(),
             session_id,
             workspace: workspace.into(),
         }))
     }
 
-    async fn session_owner(&self, session_id: &str) -> Result<Option<String>, StoreError> {
+    async fn session_owner(&self, session_id: &SessionId) -> Result<Option<CallerId>, StoreError> {
         let query = sqlx::query_scalar("SELECT owner FROM contexts WHERE session_id = ?");
         Ok(query.bind(session_id).fetch_optional(&self.db.readers).await?)
     }
 
-    async fn sessions_of(&self, owner: &str) -> Result<Vec<String>, StoreError> {
+    async fn sessions_of(&self, owner: &CallerId) -> Result<Vec<SessionId>, StoreError> {
         let query = sqlx::query_scalar("SELECT session_id FROM contexts WHERE owner = ?");
         Ok(query.bind(owner).fetch_all(&self.db.readers).await?)
     }
@@ -142,7 +150,7 @@ impl TaskStore for SqliteTasks {
 
     async fn message(
         &self,
-        owner: &str,
+        owner: &CallerId,
         message_id: &str,
     ) -> Result<Option<SeenMessage>, StoreError> {
         let query = sqlx::query_as(
@@ -153,13 +161,14 @@ impl TaskStore for SqliteTasks {
     }
 }
 
-pub(super) async fn get(db: &RelayDb, task_id: &str) -> Result<Option<TaskRecord>, StoreError> {
-    Ok(stored(db, task_id).await?.map(|json| serde_json::from_str(&json)).transpose()?)
-}
-
-async fn stored(db: &RelayDb, task_id: &str) -> Result<Option<String>, StoreError> {
+/// A task's record, with the size of its JSON.
+pub(super) async fn read_task(
+    db: &RelayDb,
+    task_id: &TaskId,
+) -> Result<Option<(TaskRecord, usize)>, StoreError> {
     let query = sqlx::query_scalar("SELECT record FROM tasks WHERE id = ?").bind(task_id);
-    Ok(query.fetch_optional(&db.readers).await?)
+    let json: Option<String> = query.fetch_optional(&db.readers).await?;
+    json.map(|json| Ok((serde_json::from_str(&json)?, json.len()))).transpose()
 }
 
 async fn apply(db: &mut SqliteConnection, write: &Write) -> Result<Written, StoreError> {

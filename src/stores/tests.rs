@@ -2,7 +2,12 @@
 
 use super::*;
 use crate::a2a::{Task, TaskStatus};
-use crate::task::tests::context;
+use crate::domain::task::tests::context;
+use crate::ids::CallerId;
+
+fn named(name: &str) -> CallerId {
+    CallerId::from_stored(name)
+}
 
 fn write(owner: &str, id: &str, revision: u32, state: TaskState, at: i64) -> Write {
     let context = context(owner, &id[..1]);
@@ -31,7 +36,7 @@ async fn for_each_store(test: impl AsyncFn(&dyn TaskStore)) {
 #[actix::test]
 async fn a_late_write_changes_nothing() {
     for_each_store(async |store| {
-        let state = async || store.get("a1").await.unwrap().unwrap().task.status.state;
+        let state = async || store.get(&"a1".into()).await.unwrap().unwrap().task.status.state;
         let early = [
             write("ann", "a1", 2, TaskState::Working, 2),
             write("ann", "a1", 1, TaskState::Submitted, 1),
@@ -39,7 +44,10 @@ async fn a_late_write_changes_nothing() {
         store.write(&early).await.unwrap();
         assert_eq!(state().await, TaskState::Working);
         assert_eq!(store.sessions_with_unfinished_tasks().await.unwrap(), ["ann.a"]);
-        assert_eq!(store.unfinished("ann.a").await.unwrap(), [TaskRecord::clone(&early[0].record)]);
+        assert_eq!(
+            store.unfinished(&"ann.a".into()).await.unwrap(),
+            [TaskRecord::clone(&early[0].record)]
+        );
 
         let late = [
             write("ann", "a1", 3, TaskState::Canceled, 3),
@@ -70,14 +78,20 @@ async fn a_message_is_accepted_once_for_each_owner() {
             ..keyed("ann", "a1")
         };
         assert_eq!(store.write(&[late]).await.unwrap(), [Written::Overtaken]);
-        assert_eq!(store.message("ann", "late").await.unwrap(), None);
-        assert_eq!(store.message("ann", "m").await.unwrap().unwrap().task_id, "a1");
+        assert_eq!(store.message(&named("ann"), "late").await.unwrap(), None);
+        assert_eq!(store.message(&named("ann"), "m").await.unwrap().unwrap().task_id, "a1");
         assert_eq!(
-            (store.get("b1").await.unwrap(), store.context("ann", "b").await.unwrap()),
+            (
+                store.get(&"b1".into()).await.unwrap(),
+                store.context(&named("ann"), &"b".into()).await.unwrap()
+            ),
             (None, None)
         );
-        assert_eq!(store.context("bob", "a").await.unwrap(), Some(context("bob", "a")));
-        assert_eq!(store.session_owner("ann.a").await.unwrap().unwrap(), "ann");
+        assert_eq!(
+            store.context(&named("bob"), &"a".into()).await.unwrap(),
+            Some(context("bob", "a"))
+        );
+        assert_eq!(store.session_owner(&"ann.a".into()).await.unwrap().unwrap(), named("ann"));
     })
     .await;
 }
@@ -99,7 +113,7 @@ async fn listing_filters_counts_and_pages_through_ties() {
             .unwrap();
         store.write(&[write("bob", "a3", 1, Working, 9)]).await.unwrap();
 
-        let all = || Query { owner: "ann".into(), limit: 2, ..Query::default() };
+        let all = || Query { owner: named("ann"), limit: 2, ..Query::default() };
         let after = |id: &str| Some(Cursor { timestamp: Timestamp(5), task_id: id.into() });
         for (query, ids, total) in [
             (all(), &["b1", "a2"][..], 4),
@@ -107,7 +121,7 @@ async fn listing_filters_counts_and_pages_through_ties() {
             (Query { state: Some(Working), ..all() }, &["b1", "a2"], 2),
             (Query { context_id: Some("b".into()), state: Some(Completed), ..all() }, &["b2"], 1),
             (Query { changed_since: Some(Timestamp(5)), after: after("a2"), ..all() }, &["a1"], 3),
-            (Query { owner: "eve".into(), ..all() }, &[], 0),
+            (Query { owner: named("eve"), ..all() }, &[], 0),
         ] {
             let listing = store.list(&query).await.unwrap();
             let found: Vec<_> = listing.records.iter().map(|record| &*record.task.id).collect();

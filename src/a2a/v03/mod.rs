@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::protojson::{Base64, or_default};
 use super::requests::history_length;
 use super::{self as v1, Content, Metadata};
+use crate::ids::{ContextId, TaskId};
 use crate::time::Timestamp;
 use push::PushConfig;
 pub use push::{PushRequest, TaskPushConfig};
@@ -53,10 +54,10 @@ struct Message {
     message_id: String,
     role: Role,
     parts: Vec<Part>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "String::is_empty")]
-    context_id: String,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "String::is_empty")]
-    task_id: String,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "ContextId::is_empty")]
+    context_id: ContextId,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "TaskId::is_empty")]
+    task_id: TaskId,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Metadata::is_empty")]
     metadata: Metadata,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
@@ -203,8 +204,8 @@ pub struct Event(Tagged);
 #[serde(tag = "kind", rename_all = "kebab-case", rename_all_fields = "camelCase")]
 enum Tagged {
     Task {
-        id: String,
-        context_id: String,
+        id: TaskId,
+        context_id: ContextId,
         status: Status,
         #[serde(skip_serializing_if = "Vec::is_empty")]
         artifacts: Vec<Artifact>,
@@ -214,16 +215,16 @@ enum Tagged {
         metadata: Metadata,
     },
     StatusUpdate {
-        task_id: String,
-        context_id: String,
+        task_id: TaskId,
+        context_id: ContextId,
         status: Status,
         r#final: bool,
         #[serde(skip_serializing_if = "Metadata::is_empty")]
         metadata: Metadata,
     },
     ArtifactUpdate {
-        task_id: String,
-        context_id: String,
+        task_id: TaskId,
+        context_id: ContextId,
         artifact: Artifact,
         append: bool,
         last_chunk: bool,

@@ -4,12 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::a2a::protojson::or_default;
 use crate::a2a::push as v1;
+use crate::ids::TaskId;
 use crate::secret::Secret;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "an object with taskId and pushNotificationConfig")]
 pub struct TaskPushConfig {
-    task_id: String,
+    task_id: TaskId,
     push_notification_config: PushConfig,
 }
 
@@ -64,7 +65,7 @@ impl From<v1::PushConfig> for TaskPushConfig {
 #[serde(default, rename_all = "camelCase", expecting = "an object with the task's id")]
 pub struct PushRequest {
     /// Of the task.
-    id: String,
+    id: TaskId,
     push_notification_config_id: Option<String>,
 }
 

@@ -19,13 +19,14 @@ use tokio::task::spawn_blocking;
 use tracing::error;
 
 use crate::archive::{self, ArchiveError, Excludes, Limits};
-use crate::config::Config;
-use crate::journal::SetAside;
+use crate::config::Frozen;
+use crate::domain::journal::SetAside;
+use crate::domain::task::Context;
+use crate::ids::TaskId;
 use crate::metrics::Metrics;
 use crate::stores::gcs::{ArchiveId, Archives, Bucket, ContextKey};
 use crate::stores::remote::Scope;
 use crate::stores::{JournalStore, StoreError};
-use crate::task::Context;
 use locks::Locks;
 pub use restore::RestoreError;
 use spool::Spool;
@@ -59,7 +60,7 @@ impl Archiver {
     /// Goes on with what an earlier run left in the spool.
     pub fn start(
         bucket: Bucket,
-        config: Arc<Config>,
+        config: Arc<Frozen>,
         journal: JournalStore,
         metrics: Arc<Metrics>,
         fence: Fence,
@@ -88,10 +89,9 @@ impl Archiver {
     }
 
     /// Returns once the archive is safe on disk. A problem is set aside, since it is not the task's.
-    pub async fn pack(&self, context: &Context, tenant: &str, task_id: &str) {
+    pub async fn pack(&self, context: &Context, tenant: &str, task_id: &TaskId) {
         let (shared, key, workspace) = (self.0.clone(), key_of(context), context.workspace.clone());
-        let id =
-            ArchiveId { scope: Scope::of(tenant, &context.owner), task_id: task_id.to_owned() };
+        let id = ArchiveId { scope: Scope::of(tenant, &context.owner), task_id: task_id.clone() };
         let lock = shared.locks.acquire(&key).await;
         let packed = spawn_blocking(move || {
             let _lock = lock;
@@ -118,7 +118,7 @@ impl Archiver {
     }
 
     /// Brings back a missing workspace, and returns the id of the task after which it was packed.
-    pub async fn restore(&self, context: &Context) -> Result<Option<String>, RestoreError> {
+    pub async fn restore(&self, context: &Context) -> Result<Option<TaskId>, RestoreError> {
         let restored = restore::restore(&self.0, key_of(context), &context.workspace).await;
         restored.inspect_err(|_| _ = self.0.metrics.archive_errors.inc())
     }

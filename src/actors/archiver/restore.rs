@@ -9,6 +9,7 @@ use tokio::task::spawn_blocking;
 
 use super::Shared;
 use crate::archive::{self, ArchiveError, Limits};
+use crate::ids::TaskId;
 use crate::stores::gcs::{ContextKey, GcsError};
 
 #[derive(Debug, thiserror::Error)]
@@ -16,9 +17,9 @@ pub enum RestoreError {
     #[error("{0}")]
     Bucket(#[from] GcsError),
     #[error("the archive of task {task_id} cannot be unpacked: {problem}")]
-    Unpack { task_id: String, problem: ArchiveError },
+    Unpack { task_id: TaskId, problem: ArchiveError },
     #[error("the archive of task {0} is no longer in the bucket")]
-    Gone(String),
+    Gone(TaskId),
     #[error("the workspace cannot be written: {0}")]
     Disk(#[from] io::Error),
 }
@@ -35,7 +36,7 @@ pub async fn restore(
     shared: &Shared,
     context: ContextKey,
     workspace: &Path,
-) -> Result<Option<String>, RestoreError> {
+) -> Result<Option<TaskId>, RestoreError> {
     if exists(workspace).await? {
         return Ok(None);
     }
@@ -66,7 +67,7 @@ async fn exists(workspace: &Path) -> io::Result<bool> {
 async fn newest(
     shared: &Shared,
     context: &ContextKey,
-) -> Result<Option<(String, File)>, RestoreError> {
+) -> Result<Option<(TaskId, File)>, RestoreError> {
     if let Some(spooled) = shared.spool.newest(context) {
         match tokio::fs::File::open(&spooled.path).await {
             Ok(file) => return Ok(Some((spooled.id.task_id, file.into_std().await))),

@@ -180,6 +180,6 @@ impl Dropped {
 fn parse(name: &str) -> Option<(ContextKey, u64, ArchiveId)> {
     let mut parts = name.strip_suffix(SUFFIX)?.splitn(4, '.');
     let (context, number) = (ContextKey::parse(parts.next()?)?, parts.next()?.parse().ok()?);
-    let (scope, task_id) = (Scope::parse(parts.next()?)?, parts.next()?.to_owned());
+    let (scope, task_id) = (Scope::parse(parts.next()?)?, parts.next()?.into());
     Some((context, number, ArchiveId { scope, task_id }))
 }

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 
 use super::*;
+use crate::config::Config;
+use crate::ids::CallerId;
 use crate::stores::RelayDb;
 use crate::stores::gcs::mock::{BUCKET, MockGcs};
 
@@ -29,13 +31,19 @@ impl Node {
         let fence: Fence =
             Arc::new(move || std::future::ready(flag.load(Ordering::SeqCst)).boxed());
         let bucket = Bucket::new(&config.tasks.gcs).unwrap();
-        let archiver = Archiver::start(bucket, config.into(), journal, Arc::default(), fence);
+        let archiver =
+            Archiver::start(bucket, config.split().0.into(), journal, Arc::default(), fence);
         Self { archiver: archiver.unwrap(), folder, may_write }
     }
 
     fn context(&self, id: &str) -> Context {
         let workspace = self.folder.path().join("workspaces").join(id);
-        Context { owner: "ann".into(), id: id.into(), session_id: id.into(), workspace }
+        Context {
+            owner: CallerId::from_stored("ann"),
+            id: id.into(),
+            session_id: id.into(),
+            workspace,
+        }
     }
 
     /// Leaves the task's id in the workspace, and packs it.
@@ -43,13 +51,13 @@ impl Node {
         let context = self.context(context_id);
         fs::create_dir_all(&context.workspace).unwrap();
         fs::write(context.workspace.join("last"), task_id).unwrap();
-        self.archiver.pack(&context, "", task_id).await;
+        self.archiver.pack(&context, "", &task_id.into()).await;
     }
 
     async fn delete_and_restore(&self, context_id: &str) -> Option<String> {
         let context = self.context(context_id);
         _ = fs::remove_dir_all(&context.workspace);
-        let task_id = self.archiver.restore(&context).await.unwrap();
+        let task_id = self.archiver.restore(&context).await.unwrap().map(|id| id.to_string());
         assert_eq!(fs::read_to_string(context.workspace.join("last")).ok(), task_id);
         task_id
     }
@@ -87,7 +95,8 @@ async fn archives_arrive_in_order_at_gcs_pace_and_another_node_restores_the_newe
     let restored: Vec<_> = [a, b].into_iter().filter_map(Result::unwrap).collect();
     assert_eq!(restored, ["second"]);
     assert_eq!(fs::read_dir(context.workspace.parent().unwrap()).unwrap().count(), 1);
-    let bobs = Context { owner: "bob".into(), id: "c".into(), ..other.context("bobs") };
+    let bobs =
+        Context { owner: CallerId::from_stored("bob"), id: "c".into(), ..other.context("bobs") };
     assert_eq!(other.archiver.restore(&bobs).await.unwrap(), None);
 }
 
@@ -142,11 +151,11 @@ async fn one_stuck_upload_holds_up_no_other() {
 async fn a_damaged_archive_is_no_outage_and_leaves_no_workspace() {
     let mock = MockGcs::start();
     let node = Node::start(&mock).await;
-    node.archiver.pack(&node.context("missing"), "", "t0").await;
+    node.archiver.pack(&node.context("missing"), "", &"t0".into()).await;
     node.end_task("c", "t").await;
     node.has_waiting(0).await;
     assert_eq!(node.archiver.0.metrics.archive_errors.get(), 0);
-    let name = format!("tasks/{}/t/workspace.tar.gz", Scope::of("", "ann"));
+    let name = format!("tasks/{}/t/workspace.tar.gz", Scope::of("", &CallerId::from_stored("ann")));
     mock.state().objects.get_mut(&name).unwrap().content.pop();
 
     let context = node.context("c");

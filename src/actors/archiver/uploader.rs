@@ -8,7 +8,7 @@ use tracing::{error, warn};
 
 use super::Shared;
 use super::spool::Spooled;
-use crate::backoff::Backoff;
+use crate::retry::Backoff;
 use crate::stores::gcs::{ContextKey, GcsError, Upload};
 
 const FENCE_POLL: Duration = Duration::from_secs(1);
@@ -41,7 +41,10 @@ impl Uploader {
         while let Some(spooled) = self.shared.spool.begin(&self.context) {
             if let Err(error) = self.deliver(&spooled).await {
                 self.shared.metrics.archive_errors.inc();
-                error!(task = spooled.id.task_id, "giving up on a workspace's archive: {error}");
+                error!(
+                    task = spooled.id.task_id.as_str(),
+                    "giving up on a workspace's archive: {error}"
+                );
                 self.shared.spool.finish(&self.context).delete_off_thread().await;
             }
         }
@@ -68,7 +71,7 @@ impl Uploader {
                 }
                 Err(Halt::Failed(error)) => {
                     shared.metrics.archive_errors.inc();
-                    let (task, wait) = (&spooled.id.task_id, self.backoff.next_wait());
+                    let (task, wait) = (spooled.id.task_id.as_str(), self.backoff.next_wait());
                     warn!(task, retry_in = ?wait, "cannot upload a workspace's archive: {error}");
                     wait
                 }

@@ -11,9 +11,9 @@ use super::{Cluster, ClusterError, Subject};
 use crate::actors::Services;
 use crate::actors::pusher::Pushes;
 use crate::actors::registry::{Abandon, Registry};
+use crate::domain::task;
 use crate::stores::NodeStore;
 use crate::stores::redis::{Claim, Claims, Node, Nodes, Order};
-use crate::task;
 use crate::time::Timestamp;
 
 const BEAT_EVERY: Duration = Duration::from_secs(1);
@@ -77,7 +77,7 @@ impl Keeper {
         self.services.metrics.cluster_up.set(problem.is_none().into());
         if let Some(problem) = problem.as_ref().filter(|_| problem != self.last_problem) {
             error!("{problem}");
-            self.services.metrics.troubles.note("cluster", problem);
+            self.services.metrics.last_errors.record("cluster", problem);
         }
         self.last_problem = problem;
     }
@@ -141,7 +141,7 @@ impl Keeper {
     }
 
     async fn give_up(&self, context: &task::Context) -> Result<(), ClusterError> {
-        warn!(session = context.session_id, "its context has gone to another node");
+        warn!(session = context.session_id.as_str(), "its context has gone to another node");
         if let Some(registry) = &self.registry {
             let _ = registry.send(Abandon(context.session_id.clone())).await;
         }

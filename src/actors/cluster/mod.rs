@@ -11,6 +11,7 @@ use uuid::Uuid;
 use crate::a2a::A2aError;
 use crate::config;
 use crate::gateway::GatewayError;
+use crate::ids::{CallerId, ContextId, SessionId, TaskId};
 use crate::stores::redis::{Claim, Claims, Node, Order, Refusal, View};
 use crate::stores::{NodeStore, StoreError};
 pub use keeper::Keeper;
@@ -53,15 +54,15 @@ impl From<ClusterError> for GatewayError {
 pub struct Subject(String);
 
 impl Subject {
-    pub fn context(owner: &str, id: &str) -> Self {
-        Self::new("context", &[owner, id])
+    pub fn context(owner: &CallerId, id: &ContextId) -> Self {
+        Self::new("context", &[owner.as_stored(), id])
     }
 
-    pub fn message(owner: &str, id: &str) -> Self {
-        Self::new("message", &[owner, id])
+    pub fn message(owner: &CallerId, id: &str) -> Self {
+        Self::new("message", &[owner.as_stored(), id])
     }
 
-    pub fn session(id: &str) -> Self {
+    pub fn session(id: &SessionId) -> Self {
         Self::new("session", &[id])
     }
 
@@ -126,7 +127,7 @@ impl Cluster {
         format!("{}{}", &id[..id.len() - ID_DIGITS], self.id())
     }
 
-    pub fn maker_of(&self, task_id: &str) -> Option<Peer> {
+    pub fn maker_of(&self, task_id: &TaskId) -> Option<Peer> {
         self.peer(task_id.get(task_id.len().checked_sub(ID_DIGITS)?..)?)
     }
 

@@ -12,13 +12,13 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::{Console, encode};
 use crate::actors::feed;
 use crate::actors::gateway::mux::Items;
-use crate::actors::mirror::Recall;
-use crate::console::{Change, Entry, Opening, ReadOnly, Stage};
+use crate::domain::transcript::{Change, Entry, LiveTranscript, Opening, ReadOnly};
 use crate::dsh::Address;
 use crate::dsh::event::Body;
 use crate::dsh::frames::FollowItem;
 use crate::files::open_inside;
 use crate::gateway::GatewayError;
+use crate::ids::SessionId;
 use crate::stores::SessionQuery;
 use crate::text::file_name;
 
@@ -33,9 +33,9 @@ const STORED_PAUSE: Duration = Duration::from_millis(250);
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Target {
-    pub session_id: String,
+    pub session_id: SessionId,
     /// For a subagent.
-    pub parent_id: Option<String>,
+    pub parent_id: Option<SessionId>,
 }
 
 impl Target {
@@ -129,12 +129,16 @@ impl Console {
     }
 
     /// It ends when dsh is back, and the browser then opens the session there.
-    fn stored(self, id: String, why: ReadOnly) -> impl Stream<Item = Result<String, GatewayError>> {
+    fn stored(
+        self,
+        id: SessionId,
+        why: ReadOnly,
+    ) -> impl Stream<Item = Result<String, GatewayError>> {
         async_stream::try_stream! {
             let services = self.gateway.services();
             let journal = &services.journal.store;
             let query = SessionQuery { among: Some(std::slice::from_ref(&id)), search: "", limit: 1 };
-            let mut stage = Stage::new(journal.sessions(&query).await?.pop().and_then(|session| session.title));
+            let mut stage = LiveTranscript::new(journal.sessions(&query).await?.pop().and_then(|session| session.title));
             let mut next = match (journal.length(&id).await?, why) {
                 (None, ReadOnly::NotInDsh) => Err(GatewayError::NotFound(id.clone()))?,
                 (length, _) => length.unwrap_or(0),
@@ -159,7 +163,7 @@ impl Console {
     /// The entries, and the seq at which they start. What the journal has trimmed comes from the mirror.
     async fn stored_page(
         &self,
-        session_id: &str,
+        session_id: &SessionId,
         before: u64,
     ) -> Result<(Vec<Entry>, u64), GatewayError> {
         let events = self
@@ -175,8 +179,8 @@ impl Console {
         let failed = |error: &dyn std::error::Error| {
             GatewayError::Unavailable(format!("the mirror cannot be read: {error}"))
         };
-        let rows = self.mirror.send(Recall { session_id: session_id.to_owned() }).await;
-        let mut rows = rows.map_err(|error| failed(&error))?.map_err(|error| failed(&error))?;
+        let rows = self.mirror.conversation(session_id).await;
+        let mut rows = rows.map_err(|error| failed(&error))?;
         rows.retain(|row| row.seq() < before);
         // Rows without a seq cannot be paged, and come together at the end.
         let cut = rows.len().saturating_sub(PAGE_MESSAGES as usize);
@@ -189,7 +193,7 @@ fn live(snapshot: String, mut items: Items) -> impl Stream<Item = Result<String,
     async_stream::try_stream! {
         let FollowItem::Snapshot(snapshot) = FollowItem::parse(&snapshot)? else { return };
         let start = snapshot.records.first().map_or(0, |record| record.event.seq);
-        let mut stage = Stage::from_snapshot(*snapshot);
+        let mut stage = LiveTranscript::from_snapshot(*snapshot);
         let opening = Some(Opening { start, read_only: None });
         yield encode(Change { opening, ..stage.take_change().unwrap_or_default() });
         while let Some(first) = items.next().await {

@@ -6,13 +6,13 @@ use serde::Serialize;
 
 use super::{Console, keep_looking};
 use crate::actors::gateway::mux::Items;
-use crate::config::{Config, Role};
+use crate::config::{Frozen, Reloadable, Role};
+use crate::domain::journal::Sink;
+use crate::domain::trace::Destination;
 use crate::dsh::SUPPORTED_VERSION;
 use crate::gateway::GatewayError;
-use crate::journal::Sink;
-use crate::metrics::Trouble;
+use crate::metrics::LastError;
 use crate::time::Timestamp;
-use crate::trace::Destination;
 
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -34,7 +34,7 @@ struct Part {
     about: String,
     /// Each count with what it counts.
     lags: Vec<(i64, &'static str)>,
-    last_error: Option<Trouble>,
+    last_error: Option<LastError>,
 }
 
 impl Console {
@@ -45,7 +45,10 @@ impl Console {
         Ok(keep_looking(PAUSE, async move || {
             let (config, metrics) =
                 (self.settings.borrow().clone(), &self.gateway.services().metrics);
-            let mut parts = vec![self.dsh_part(&config), self.store_part(&config).await];
+            let mut parts = vec![
+                self.dsh_part(&self.gateway.services().config),
+                self.store_part(&self.gateway.services().config).await,
+            ];
             parts.extend([
                 self.mirror_part(&config),
                 self.exporter_part(&config),
@@ -66,7 +69,7 @@ impl Console {
     ) -> Part {
         let troubles = sources
             .iter()
-            .filter_map(|source| self.gateway.services().metrics.troubles.last(source));
+            .filter_map(|source| self.gateway.services().metrics.last_errors.last(source));
         Part {
             name,
             is_up,
@@ -76,7 +79,7 @@ impl Console {
         }
     }
 
-    fn dsh_part(&self, config: &Config) -> Part {
+    fn dsh_part(&self, config: &Frozen) -> Part {
         let services = self.gateway.services();
         let about = match (config.dsh.enabled, config.dsh.url.is_empty()) {
             (false, _) => "dsh.enabled is false, so sessions come by webhook alone.".to_owned(),
@@ -90,7 +93,7 @@ impl Console {
         }
     }
 
-    async fn store_part(&self, config: &Config) -> Part {
+    async fn store_part(&self, config: &Frozen) -> Part {
         let services = self.gateway.services();
         let mut lag = services.tasks.lag() as i64;
         let mut is_up = lag == 0;
@@ -104,7 +107,7 @@ impl Console {
         }
     }
 
-    fn mirror_part(&self, config: &Config) -> Part {
+    fn mirror_part(&self, config: &Reloadable) -> Part {
         let about = match config.mirror.url.expose().split_once(':') {
             _ if !config.mirror.enabled => {
                 "Set mirror.enabled to copy conversations into SQL.".to_owned()
@@ -117,7 +120,7 @@ impl Console {
         Part { lags: vec![self.lag(sink)], ..self.part("Mirror", &[sink.name()], is_up, about) }
     }
 
-    fn exporter_part(&self, config: &Config) -> Part {
+    fn exporter_part(&self, config: &Reloadable) -> Part {
         let enabled =
             Destination::ALL.into_iter().filter(|destination| destination.is_enabled(config));
         let mut sources: Vec<_> = enabled.map(Destination::name).collect();
@@ -138,7 +141,7 @@ impl Console {
         Part { lags, ..self.part("Exporter", &sources, is_up, about) }
     }
 
-    fn journal_part(&self, config: &Config) -> Part {
+    fn journal_part(&self, config: &Reloadable) -> Part {
         let metrics = &self.gateway.services().metrics;
         let (used, limit) = (metrics.journal_bytes.get().cast_unsigned(), config.journal.max_bytes);
         let about = format!("{} of {}", indicatif::HumanBytes(used), indicatif::HumanBytes(limit));

@@ -5,18 +5,14 @@ mod health;
 mod sessions;
 mod tasks;
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use actix::Addr;
 use serde::Serialize;
-use tokio::sync::watch;
 
 use super::gateway::Gateway;
 use super::gateway::mux::Items;
 use super::mirror::Mirror;
-use crate::auth::Caller;
-use crate::config::Config;
+use crate::domain::caller::Caller;
 use crate::gateway::GatewayError;
 pub use conversation::Target;
 
@@ -25,8 +21,8 @@ pub use conversation::Target;
 pub struct Console {
     pub caller: Caller,
     pub gateway: Gateway,
-    pub mirror: Addr<Mirror>,
-    pub settings: watch::Receiver<Arc<Config>>,
+    pub mirror: Mirror,
+    pub settings: crate::config::LiveSettings,
 }
 
 /// Looks again and again, and gives each view that differs from the last. `None` is "as before".

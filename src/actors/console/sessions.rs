@@ -10,9 +10,10 @@ use serde_json::Value;
 use super::{Console, keep_looking};
 use crate::actors::gateway::mux::Items;
 use crate::config::Role;
+use crate::domain::journal::digest::SessionState;
 use crate::dsh::frames::Summary;
 use crate::gateway::GatewayError;
-use crate::journal::digest::SessionState;
+use crate::ids::{CallerId, SessionId};
 use crate::stores::{LoggedSession, SessionQuery};
 
 const PAUSE: Duration = Duration::from_millis(300);
@@ -34,16 +35,16 @@ struct List {
     sessions: Vec<Line>,
     has_more: bool,
     /// The session in whose conversation each waiting request is shown.
-    requests: BTreeMap<String, String>,
+    requests: BTreeMap<String, SessionId>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Line {
-    id: String,
+    id: SessionId,
     title: Option<String>,
     origin: Origin,
-    owner: Option<String>,
+    owner: Option<CallerId>,
     state: SessionState,
     tokens: u64,
     active_at: i64,
@@ -109,8 +110,9 @@ impl Console {
         });
         let matches = |line: &LoggedSession| {
             line.title
-                .iter()
-                .chain([&line.session_id])
+                .as_deref()
+                .into_iter()
+                .chain([line.session_id.as_str()])
                 .any(|text| text.to_lowercase().contains(&search))
         };
         Ok(lines.filter(matches).take(wanted.limit as usize + 1).collect())
@@ -120,20 +122,15 @@ impl Console {
         &self,
         wanted: &Wanted,
         in_dsh: &[LoggedSession],
-        requests: BTreeMap<String, String>,
+        requests: BTreeMap<String, SessionId>,
     ) -> Result<List, GatewayError> {
         let services = self.gateway.services();
         let own = match self.caller.has(Role::Admin) {
             true => None,
-            false => Some(services.tasks.store.sessions_of(&self.caller.name).await?),
+            false => Some(services.tasks.store.sessions_of(&self.caller.id).await?),
         };
-        let hidden: HashSet<_> = services
-            .directory
-            .store
-            .hidden_sessions(&self.caller.name)
-            .await?
-            .into_iter()
-            .collect();
+        let hidden: HashSet<_> =
+            services.directory.store.hidden_sessions(&self.caller.id).await?.into_iter().collect();
         let waiting: Vec<_> = requests.values().cloned().collect();
         let also: Vec<_> =
             in_dsh.iter().map(|line| line.session_id.clone()).chain(waiting.clone()).collect();

@@ -10,9 +10,10 @@ use uuid::Uuid;
 use super::{Console, keep_looking};
 use crate::a2a::{Cursor, ListRequest, Task, TaskState};
 use crate::actors::gateway::mux::Items;
-use crate::auth::Caller;
 use crate::config::Role;
+use crate::domain::caller::Caller;
 use crate::gateway::GatewayError;
+use crate::ids::{CallerId, ContextId, SessionId, TaskId};
 use crate::text::excerpt;
 use crate::time::Timestamp;
 
@@ -26,7 +27,7 @@ const PAGE_SIZE: usize = 50;
 pub struct Wanted {
     /// As A2A 0.3 names it. Empty for all.
     state: String,
-    context_id: String,
+    context_id: ContextId,
     page_token: String,
 }
 
@@ -41,10 +42,10 @@ struct Page {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Line {
-    id: String,
-    owner: String,
-    context_id: String,
-    session_id: Option<String>,
+    id: TaskId,
+    owner: CallerId,
+    context_id: ContextId,
+    session_id: Option<SessionId>,
     state: &'static str,
     prompt: String,
     created_at: Option<Timestamp>,
@@ -64,16 +65,15 @@ impl Console {
 
     /// The callers whose tasks this token may see and cancel.
     pub fn task_owners(&self) -> Vec<Caller> {
-        let tokens = &self.settings.borrow().auth.tokens;
+        let tokens = &self.settings.borrow().tokens;
         let others = tokens
             .iter()
             .filter(|token| self.caller.has(Role::Admin) && token.role != Role::Webhook);
-        let names: BTreeSet<_> =
-            others.map(|token| &token.name).chain([&self.caller.name]).collect();
-        names
-            .into_iter()
-            .map(|name| Caller { name: name.clone(), role: Role::Client, tenant: String::new() })
-            .collect()
+        let names: BTreeSet<_> = others
+            .map(|token| CallerId::from_stored(&token.name))
+            .chain([self.caller.id.clone()])
+            .collect();
+        names.into_iter().map(|name| Caller::new(name, Role::Client)).collect()
     }
 
     async fn page(&self, wanted: &Wanted) -> Result<Page, GatewayError> {
@@ -89,7 +89,7 @@ impl Console {
             let list = self.gateway.operations.list(&owner, request).await?;
             (total, has_more) =
                 (total + list.total_size, has_more || !list.next_page_token.is_empty());
-            found.extend(list.tasks.into_iter().map(|task| (owner.name.clone(), task)));
+            found.extend(list.tasks.into_iter().map(|task| (owner.id.clone(), task)));
         }
         found.sort_by_cached_key(|(_, task)| Reverse(Cursor::at(task)));
         has_more |= found.len() > PAGE_SIZE;
@@ -103,7 +103,7 @@ impl Console {
         Ok(Page { tasks, total, next_page_token })
     }
 
-    async fn task_line(&self, owner: String, task: Task) -> Result<Line, GatewayError> {
+    async fn task_line(&self, owner: CallerId, task: Task) -> Result<Line, GatewayError> {
         let context = self.gateway.services().tasks.store.context(&owner, &task.context_id).await?;
         // A2A's task has no time of creation, but the ids that relays make begin with it.
         let made = Uuid::try_parse(&task.id)

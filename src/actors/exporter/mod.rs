@@ -13,13 +13,15 @@ use std::time::Duration;
 use actix::prelude::*;
 use tokio::sync::{Mutex, watch};
 
-use super::Services;
-use super::sink::{self, Worker};
-use crate::config::Config;
-use crate::journal::Sink;
+use super::group::ActorGroup;
+use super::sink::{self, JournalReader};
+use super::task_store::Tasks;
+use crate::config::{LiveSettings, Reloadable};
+use crate::domain::journal::Sink;
+use crate::domain::trace::{Destination, Masker};
+use crate::metrics::Metrics;
 use crate::stores::{JournalError, JournalStore};
 use crate::time::Timestamp;
-use crate::trace::{Destination, Masker};
 use pass::Pass;
 pub use sender::check;
 
@@ -29,47 +31,52 @@ const SETTLE: Duration = Duration::from_secs(1);
 const ENOUGH_SPANS: i64 = 2000;
 const MAX_SPAN_BYTES: i64 = 512 << 20;
 
-pub struct Exporter;
+/// Takes no messages: the journal's head and the settings reach it by their channels.
+struct Exporter;
 
 impl Actor for Exporter {
     type Context = Context<Self>;
 }
 
-impl Exporter {
-    pub fn spawn(services: Services, settings: watch::Receiver<Arc<Config>>) {
-        Self::start_in_arbiter(&Arbiter::new().handle(), move |ctx| {
-            let (made, _) = watch::channel(());
-            for destination in Destination::ALL {
-                let sending =
-                    sender::run(destination, services.clone(), settings.clone(), made.subscribe());
-                ctx.spawn(fut::wrap_future(sending));
-            }
-            let (head, metrics) = (services.journal.head.clone(), services.metrics.clone());
-            let folder = Folder { config: services.config.clone(), services, masker: None, made };
-            ctx.spawn(fut::wrap_future(sink::run(
-                Rc::new(Mutex::new(folder)),
-                head,
-                settings,
-                metrics,
-            )));
-            Self
-        });
-    }
+pub fn start(
+    group: &ActorGroup,
+    journal: JournalStore,
+    head: watch::Receiver<i64>,
+    tasks: Tasks,
+    settings: LiveSettings,
+    metrics: Arc<Metrics>,
+) {
+    group.start_on_new_thread("trace exporter", move |ctx| {
+        let (made, _) = watch::channel(());
+        for destination in Destination::ALL {
+            let (journal, settings, metrics) = (journal.clone(), settings.clone(), metrics.clone());
+            let sending = sender::run(destination, journal, settings, metrics, made.subscribe());
+            ctx.spawn(fut::wrap_future(sending));
+        }
+        let config = settings.borrow().clone();
+        let maker =
+            SpanMaker { journal, tasks, metrics: metrics.clone(), config, masker: None, made };
+        ctx.spawn(fut::wrap_future(sink::run(Rc::new(Mutex::new(maker)), head, settings, metrics)));
+        Exporter
+    });
 }
 
-struct Folder {
-    services: Services,
-    config: Arc<Config>,
+/// Reads the journal, and stores the spans that its events complete.
+struct SpanMaker {
+    journal: JournalStore,
+    tasks: Tasks,
+    metrics: Arc<Metrics>,
+    config: Arc<Reloadable>,
     masker: Option<Masker>,
     /// Tells the senders of new spans.
     made: watch::Sender<()>,
 }
 
-impl Worker for Folder {
+impl JournalReader for SpanMaker {
     const SINK: Sink = Sink::Traces;
     type Error = JournalError;
 
-    fn configure(&mut self, config: Arc<Config>) {
+    fn configure(&mut self, config: Arc<Reloadable>) {
         if !Arc::ptr_eq(&config, &self.config) {
             (self.config, self.masker) = (config, None);
         }
@@ -80,22 +87,18 @@ impl Worker for Folder {
     }
 
     fn journal(&self) -> &JournalStore {
-        &self.services.journal.store
+        &self.journal
     }
 
     async fn step(&mut self, head: i64) -> Result<i64, JournalError> {
-        let (journal, now) = (&self.services.journal.store, Timestamp::now());
+        let (journal, now) = (&self.journal, Timestamp::now());
         let cursor = journal.cursor(Sink::Traces).await?;
         let destinations: Vec<_> =
             Destination::ALL.into_iter().filter(|d| d.is_enabled(&self.config)).collect();
         let mut waiting = Vec::new();
         for destination in &destinations {
             let (count, bytes) = journal.spans_waiting(*destination).await?;
-            self.services
-                .metrics
-                .spans_waiting
-                .get_or_create(&[("sink", destination.name())])
-                .set(count);
+            self.metrics.spans_waiting.get_or_create(&[("sink", destination.name())]).set(count);
             waiting.push((count, bytes));
         }
         if waiting.iter().all(|(count, _)| *count >= ENOUGH_SPANS)
@@ -110,11 +113,11 @@ impl Worker for Folder {
                     .map_err(|_| JournalError("traces.redact_fields is too long".into()))?,
             ),
         };
-        let mut pass = Pass::new(&self.services, &self.config, masker, &destinations, now);
-        let stretch = journal.read(Sink::Traces, cursor, head, now.minus(SETTLE)).await?;
-        let position = pass.take_all(&stretch).await?;
+        let mut pass = Pass::new(journal, &self.tasks, &self.config, masker, &destinations, now);
+        let batch = journal.read(Sink::Traces, cursor, head, now.minus(SETTLE)).await?;
+        let position = pass.take_all(&batch).await?;
         // What seems overdue may only be further on in the journal.
-        let due_by = if stretch.is_current && position == stretch.end { now } else { Timestamp(0) };
+        let due_by = if batch.is_current && position == batch.end { now } else { Timestamp(0) };
         pass.revisit(position, due_by).await?;
         let commit = pass.into_commit(position);
         if position != cursor || !commit.states.is_empty() {

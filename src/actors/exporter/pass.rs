@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use prost::Message;
 
-use crate::actors::Services;
-use crate::config::Config;
-use crate::dsh::frames::Header;
-use crate::journal::Entry;
-use crate::stores::{JournalError, Stretch, TraceCommit, TraceState};
-use crate::time::Timestamp;
-use crate::trace::{
+use crate::actors::task_store::Tasks;
+use crate::config::Reloadable;
+use crate::domain::journal::Entry;
+use crate::domain::trace::{
     Delegation, Destination, Fold, Input, Masker, Need, SIDE_CALL, Span, State, TaskInfo, encode,
 };
+use crate::dsh::frames::Header;
+use crate::stores::{JournalBatch, JournalError, JournalStore, TraceCommit, TraceState};
+use crate::time::Timestamp;
 
 /// How far back a request that was not captured is rebuilt. All of it would cost the square of a
 /// conversation's length.
@@ -22,8 +22,9 @@ const REBUILT_MESSAGES: u32 = 100;
 const MAX_PASS_BYTES: usize = 8 << 20;
 
 pub struct Pass<'a> {
-    services: &'a Services,
-    config: &'a Config,
+    journal: &'a JournalStore,
+    tasks: &'a Tasks,
+    config: &'a Reloadable,
     masker: &'a Masker,
     destinations: &'a [Destination],
     now: Timestamp,
@@ -34,14 +35,16 @@ pub struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     pub fn new(
-        services: &'a Services,
-        config: &'a Config,
+        journal: &'a JournalStore,
+        tasks: &'a Tasks,
+        config: &'a Reloadable,
         masker: &'a Masker,
         destinations: &'a [Destination],
         now: Timestamp,
     ) -> Self {
         Self {
-            services,
+            journal,
+            tasks,
             config,
             masker,
             destinations,
@@ -53,8 +56,8 @@ impl<'a> Pass<'a> {
     }
 
     /// Returns the position reached.
-    pub async fn take_all(&mut self, stretch: &Stretch) -> Result<i64, JournalError> {
-        for entry in &stretch.entries {
+    pub async fn take_all(&mut self, batch: &JournalBatch) -> Result<i64, JournalError> {
+        for entry in &batch.entries {
             let mut log = self.state_of(entry.log_id).await?;
             if log.parked_from.is_none() {
                 self.take(&mut log, entry, true).await?;
@@ -64,12 +67,12 @@ impl<'a> Pass<'a> {
                 return Ok(entry.position);
             }
         }
-        Ok(stretch.end)
+        Ok(batch.end)
     }
 
     /// Goes on with the subagents that were parked, and ends the turns that were abandoned.
     pub async fn revisit(&mut self, position: i64, due_by: Timestamp) -> Result<(), JournalError> {
-        let journal = &self.services.journal.store;
+        let journal = self.journal;
         for (log_id, header) in journal.logs_to_revisit(due_by).await? {
             let mut log = self.state_of(log_id).await?;
             if let Some(from) = log.parked_from.take() {
@@ -101,7 +104,7 @@ impl<'a> Pass<'a> {
     async fn state_of(&mut self, log_id: i64) -> Result<TraceState, JournalError> {
         match self.states.remove(&log_id) {
             Some(log) => Ok(log),
-            None => self.services.journal.store.trace_state(log_id).await,
+            None => self.journal.trace_state(log_id).await,
         }
     }
 
@@ -115,10 +118,10 @@ impl<'a> Pass<'a> {
         if entry.is_inherited() {
             return Ok(());
         }
-        let (journal, header) = (&self.services.journal.store, &*entry.header);
+        let (journal, header) = (self.journal, &*entry.header);
         let state = log.state.for_event(&entry.event);
         if entry.event.kind == "turn/start" && state.owner.is_none() {
-            let owner = self.services.tasks.store.session_owner(&header.id).await;
+            let owner = self.tasks.session_owner(&header.id).await;
             state.owner = owner.map_err(|error| JournalError(error.0))?;
         }
         let input = match state.need(header, &entry.event) {
@@ -145,8 +148,7 @@ impl<'a> Pass<'a> {
             self.commit.used_side_calls.push(entry.position);
         }
         if let Some(task_id) = state.wanted_task() {
-            let record =
-                self.services.tasks.get(&task_id).await.map_err(|error| JournalError(error.0))?;
+            let record = self.tasks.get(&task_id).await.map_err(|error| JournalError(error.0))?;
             // A webhook can claim any task for its session.
             let record = record.filter(|record| record.context.session_id == header.id);
             state.found_task(record.map(|record| TaskInfo {
@@ -166,7 +168,7 @@ impl<'a> Pass<'a> {
         child: &Header,
         time: i64,
     ) -> Result<Option<Delegation>, JournalError> {
-        let mut known = self.services.journal.store.delegations(&child.id).await?;
+        let mut known = self.journal.delegations(&child.id).await?;
         known.extend(
             self.commit
                 .delegations
@@ -174,8 +176,7 @@ impl<'a> Pass<'a> {
                 .filter(|delegation| delegation.child_id == child.id)
                 .cloned(),
         );
-        known
-            .retain(|delegation| Some(delegation.parent_id.as_str()) == child.delegating_session());
+        known.retain(|delegation| Some(&delegation.parent_id) == child.delegating_session());
         Ok(known
             .into_iter()
             .min_by_key(|delegation| (delegation.time > time, delegation.time.abs_diff(time))))

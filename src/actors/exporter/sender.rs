@@ -13,13 +13,13 @@ use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use tokio::sync::watch;
 use tracing::error;
 
-use crate::actors::Services;
-use crate::backoff::Backoff;
-use crate::config::Config;
-use crate::journal::SetAside;
+use crate::config::{LiveSettings, Reloadable};
+use crate::domain::journal::SetAside;
+use crate::domain::trace::Destination;
+use crate::metrics::Metrics;
+use crate::retry::Backoff;
 use crate::stores::{JournalError, JournalStore, WaitingSpan};
 use crate::text::{excerpt, root_cause};
-use crate::trace::Destination;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(1);
@@ -55,17 +55,18 @@ fn client() -> Result<reqwest::Client, SendError> {
 }
 
 /// Sends no spans, which still tries the address and the keys.
-pub async fn check(destination: Destination, config: &Config) -> Result<(), SendError> {
+pub async fn check(destination: Destination, config: &Reloadable) -> Result<(), SendError> {
     post(&client()?, destination, config, Vec::new()).await
 }
 
 pub async fn run(
     destination: Destination,
-    services: Services,
-    mut settings: watch::Receiver<Arc<Config>>,
+    journal: JournalStore,
+    mut settings: LiveSettings,
+    metrics: Arc<Metrics>,
     mut made: watch::Receiver<()>,
 ) {
-    let (sink, journal) = (destination.name(), &services.journal.store);
+    let (sink, journal) = (destination.name(), &journal);
     let (mut backoff, mut http) = (Backoff::default(), None);
     loop {
         let config = settings.borrow_and_update().clone();
@@ -79,11 +80,7 @@ pub async fn run(
             Ok(spans.len())
         };
         let sent = if destination.is_enabled(&config) { Some(sending.await) } else { None };
-        services
-            .metrics
-            .sink_up
-            .get_or_create(&[("sink", sink)])
-            .set(matches!(sent, Some(Ok(_))).into());
+        metrics.sink_up.get_or_create(&[("sink", sink)]).set(matches!(sent, Some(Ok(_))).into());
         let wait = match sent {
             None | Some(Ok(0)) => None,
             Some(Ok(_)) => {
@@ -96,9 +93,9 @@ pub async fn run(
                     || backoff.next_wait(),
                     |asked| asked.clamp(Duration::from_secs(1), LONGEST_RETRY_AFTER),
                 );
-                services.metrics.sink_errors.get_or_create(&[("sink", sink)]).inc();
+                metrics.sink_errors.get_or_create(&[("sink", sink)]).inc();
                 error!(sink, retry_in = ?wait, "the export is paused: {error}");
-                services.metrics.troubles.note(sink, &error);
+                metrics.last_errors.record(sink, &error);
                 Some(wait)
             }
         };
@@ -114,7 +111,7 @@ pub async fn run(
 async fn deliver(
     http: &reqwest::Client,
     destination: Destination,
-    config: &Config,
+    config: &Reloadable,
     journal: &JournalStore,
     spans: &[WaitingSpan],
 ) -> Result<(), SendError> {
@@ -154,7 +151,7 @@ async fn deliver(
 async fn post(
     http: &reqwest::Client,
     destination: Destination,
-    config: &Config,
+    config: &Reloadable,
     spans: Vec<Span>,
 ) -> Result<(), SendError> {
     let (langfuse, otlp) = (&config.langfuse, &config.otlp);

@@ -11,15 +11,16 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::Services;
-use super::directory::Audience;
 use super::registry::Observe;
 use super::rpc::Operations;
-use crate::auth::Caller;
 use crate::config::{Approvals, Role};
+use crate::domain::caller::Audience;
+use crate::domain::caller::Caller;
 use crate::dsh::frames::Summary;
 use crate::dsh::request::{Ask, Decision, Verdict};
 use crate::dsh::{Address, DshError, Outcome};
 use crate::gateway::{Answer, Call, GatewayError, Reply, addressed_session, strings_in};
+use crate::ids::SessionId;
 use switchboard::Switchboard;
 
 #[derive(Clone)]
@@ -84,7 +85,7 @@ impl Gateway {
     pub async fn upload(
         &self,
         caller: &Caller,
-        session_id: &str,
+        session_id: &SessionId,
         name: &str,
         bytes: Bytes,
     ) -> Result<Outcome, GatewayError> {
@@ -115,13 +116,13 @@ impl Gateway {
     pub async fn require(
         &self,
         caller: &Caller,
-        session_id: &str,
+        session_id: &SessionId,
     ) -> Result<Audience, GatewayError> {
         let audience = self.services().directory.audience(session_id).await?;
         audience
             .includes(caller)
             .then_some(audience)
-            .ok_or_else(|| GatewayError::NotFound(session_id.to_owned()))
+            .ok_or_else(|| GatewayError::NotFound(session_id.clone()))
     }
 
     pub async fn list(&self, caller: &Caller) -> Result<SessionList, GatewayError> {
@@ -140,7 +141,7 @@ impl Gateway {
     async fn prompt(
         &self,
         caller: &Caller,
-        session_id: &str,
+        session_id: &SessionId,
         args: Value,
     ) -> Result<Outcome, GatewayError> {
         let services @ Services { directory, dsh, .. } = self.services();

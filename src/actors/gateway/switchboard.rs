@@ -13,15 +13,16 @@ use tokio::sync::broadcast;
 use tracing::warn;
 
 use crate::actors::Services;
-use crate::actors::directory::Audience;
 use crate::actors::link::{Connection, HostNews, Standing};
 use crate::actors::registry::{Observe, Registry};
-use crate::auth::Caller;
 use crate::config::Approvals;
+use crate::domain::caller::Audience;
+use crate::domain::caller::Caller;
 use crate::dsh::frames::Summary;
 use crate::dsh::request::{Ask, Decision, Verdict};
 use crate::dsh::{Address, DshError};
 use crate::gateway::GatewayError;
+use crate::ids::SessionId;
 
 const NEWS_CAPACITY: usize = 16_384;
 
@@ -127,7 +128,7 @@ impl Switchboard {
     }
 
     /// Tells those who could see a session that it is gone.
-    pub fn announce_removal(&self, session_id: &str, audience: Audience) {
+    pub fn announce_removal(&self, session_id: &SessionId, audience: Audience) {
         let json = json!({ "type": "emit", "event": "api-session/removed", "args": [session_id] });
         self.send(News::Item { json: json.to_string().into(), audience, except: String::new() });
     }
@@ -184,14 +185,15 @@ impl Switchboard {
     }
 
     /// Returns the session that the event is about. dsh's other events are about the machine.
-    fn note(&self, event: &str, args: &[Value]) -> Option<String> {
+    fn note(&self, event: &str, args: &[Value]) -> Option<SessionId> {
         let (directory, first) = (&self.0.services.directory, args.first()?);
         if event == "api-session/added" {
             let session = Summary::deserialize(first).ok()?;
             directory.learn(&session);
             return Some(session.session_id);
         }
-        let session_id = first.as_str().filter(|_| event.starts_with("api-session/"))?;
+        let session_id =
+            &SessionId::from(first.as_str().filter(|_| event.starts_with("api-session/"))?);
         if matches!(event, "api-session/status" | "api-session/removed") {
             let is_running = args.get(1) == Some(&Value::Bool(true));
             if is_running && directory.has_browser_turn(session_id) {
@@ -200,11 +202,11 @@ impl Switchboard {
             }
             directory.set_running(session_id, is_running);
         }
-        Some(session_id.to_owned())
+        Some(session_id.clone())
     }
 
     /// dsh opens turns by itself, as when a job ends or a subagent is stopped.
-    async fn stop_if_deleted(&self, session_id: &str) {
+    async fn stop_if_deleted(&self, session_id: &SessionId) {
         let Services { directory, dsh, .. } = &self.0.services;
         if directory.is_running(session_id)
             && directory.store.is_deleted(session_id).await.unwrap_or(false)
@@ -232,7 +234,7 @@ impl Switchboard {
     }
 
     /// If the owner cannot be read, only admins hear of it.
-    async fn audience(&self, session_id: &str) -> Audience {
+    async fn audience(&self, session_id: &SessionId) -> Audience {
         let audience = self.0.services.directory.audience(session_id).await;
         audience.inspect_err(|error| warn!("{error}")).unwrap_or_default()
     }

@@ -14,14 +14,15 @@ use tokio_tungstenite::tungstenite::{self, Message as WsMessage};
 use tracing::{debug, info, warn};
 
 use super::{Connection, HostNews, RequestNotice, STREAM_CAPACITY, Standing, Status, Subscription};
-use crate::backoff::Backoff;
 use crate::dsh::frames::{ClientFrame, Payload, ServerFrame};
 use crate::dsh::request::{Activity, HostItem, Request};
 use crate::dsh::sign_in::{Endpoint, sign_in};
 use crate::dsh::socket::Socket;
 use crate::dsh::{Client, DshError, Refusal};
+use crate::ids::SessionId;
 use crate::json::mend_surrogates;
 use crate::metrics::Metrics;
+use crate::retry::Backoff;
 use crate::text::root_cause;
 
 /// dsh pings every 2 s, but not while its one thread is busy.
@@ -38,7 +39,7 @@ pub struct Link {
     pending: Option<SpawnHandle>,
     wire: Option<Wire>,
     next_stream: u64,
-    watchers: HashMap<String, mpsc::UnboundedSender<RequestNotice>>,
+    watchers: HashMap<SessionId, mpsc::UnboundedSender<RequestNotice>>,
     activity: Option<mpsc::UnboundedSender<Activity>>,
     host: Option<mpsc::UnboundedSender<HostNews>>,
 }
@@ -142,7 +143,7 @@ impl Link {
     fn retry(&mut self, cause: DshError, ctx: &mut Context<Self>) {
         let wait = self.backoff.next_wait();
         warn!(%cause, retry_in = ?wait, "no link to dsh");
-        self.metrics.troubles.note("dsh", &cause);
+        self.metrics.last_errors.record("dsh", &cause);
         self.go_down(cause, ctx);
         self.pending = Some(ctx.run_later(wait, Self::connect));
     }
@@ -169,7 +170,8 @@ impl Link {
         let Some(wire) = &mut self.wire else { return Ok(()) };
         let unreadable = |error: serde_json::Error| DshError::Protocol(format!("a frame: {error}"));
         let text = mend_surrogates(text);
-        let frame = ServerFrame::parse(&text).map_err(unreadable)?;
+        let item = ServerFrame::parse_item(&text).filter(|frame| frame.stream_id != "0");
+        let frame = item.map_or_else(|| ServerFrame::parse(&text), Ok).map_err(unreadable)?;
         let Ok(id) = frame.stream_id.parse() else { return Ok(()) };
         match (id, frame.value, frame.error) {
             (EVENTS, Some(json), _) => match serde_json::from_str(json) {
@@ -229,7 +231,7 @@ impl Link {
     }
 
     /// Returns the request's session.
-    fn settle(&mut self, request_id: &str) -> Option<String> {
+    fn settle(&mut self, request_id: &str) -> Option<SessionId> {
         let requests = &mut self.wire.as_mut()?.requests;
         let index =
             requests.iter().position(|standing| standing.request.request_id == request_id)?;
@@ -250,7 +252,7 @@ impl Link {
         }
     }
 
-    fn notify(&self, session_id: &str, notice: RequestNotice) {
+    fn notify(&self, session_id: &SessionId, notice: RequestNotice) {
         if let Some(watcher) = self.watchers.get(session_id) {
             let _ = watcher.send(notice);
         }
@@ -305,7 +307,7 @@ impl Handler<Open> for Link {
 pub enum Order {
     SetEndpoint(Option<Endpoint>),
     Close(u64),
-    Watch { session_id: String, notices: mpsc::UnboundedSender<RequestNotice> },
+    Watch { session_id: SessionId, notices: mpsc::UnboundedSender<RequestNotice> },
     Forget(String),
     Withdraw(String),
     WatchHost(mpsc::UnboundedSender<HostNews>),

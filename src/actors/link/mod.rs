@@ -16,6 +16,7 @@ use tokio::sync::{mpsc, watch};
 use crate::dsh::request::{Activity, Request};
 use crate::dsh::sign_in::Endpoint;
 use crate::dsh::{Client, DshError, Refusal};
+use crate::ids::SessionId;
 use crate::metrics::Metrics;
 use actor::{Link, Open, Order};
 
@@ -54,7 +55,7 @@ pub enum HostNews {
 /// A request that dsh is waiting on.
 #[derive(Clone, Debug)]
 pub struct Standing {
-    pub session_id: String,
+    pub session_id: SessionId,
     pub request: Request,
     pub json: Arc<str>,
 }
@@ -106,9 +107,9 @@ impl Dsh {
     }
 
     /// The requests of one session: those that stand now, and then every change.
-    pub fn watch_requests(&self, session_id: &str) -> mpsc::UnboundedReceiver<RequestNotice> {
+    pub fn watch_requests(&self, session_id: &SessionId) -> mpsc::UnboundedReceiver<RequestNotice> {
         let (notices, receiver) = mpsc::unbounded_channel();
-        self.link.do_send(Order::Watch { session_id: session_id.to_owned(), notices });
+        self.link.do_send(Order::Watch { session_id: session_id.clone(), notices });
         receiver
     }
 

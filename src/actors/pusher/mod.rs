@@ -16,11 +16,12 @@ use tracing::error;
 use super::task_store::Tasks;
 use crate::a2a::push::PushConfig;
 use crate::a2a::{A2aError, Version};
+use crate::domain::task::TaskRecord;
+use crate::ids::TaskId;
 use crate::metrics::Metrics;
 use crate::net::Notifier;
 use crate::stores::StoreError;
 use crate::stores::push::PushStore;
-use crate::task::TaskRecord;
 use crate::time::Timestamp;
 use sender::Senders;
 
@@ -78,7 +79,7 @@ impl Pushes {
     }
 
     /// For a task that has no config after all.
-    pub fn unwatch(&self, task_id: String) {
+    pub fn unwatch(&self, task_id: TaskId) {
         self.pusher.do_send(Order::Unwatch(task_id));
     }
 
@@ -92,9 +93,9 @@ struct Pusher {
     store: PushStore,
     senders: Senders,
     /// The tasks that may have configs.
-    watched: HashSet<String>,
+    watched: HashSet<TaskId>,
     /// Each task's saves that wait for their turn. Of those that fail, only the newest is kept.
-    untold: HashMap<String, Vec<Arc<TaskRecord>>>,
+    untold: HashMap<TaskId, Vec<Arc<TaskRecord>>>,
     telling: bool,
 }
 
@@ -166,8 +167,8 @@ impl StreamHandler<Arc<TaskRecord>> for Pusher {
 #[derive(Message)]
 #[rtype("()")]
 enum Order {
-    Watch(String),
-    Unwatch(String),
+    Watch(TaskId),
+    Unwatch(TaskId),
     Tell(Arc<TaskRecord>),
 }
 

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use tracing::{debug, warn};
 
 use crate::a2a::{MEDIA_TYPE, Version};
-use crate::backoff::Backoff;
+use crate::ids::TaskId;
 use crate::metrics::Metrics;
 use crate::net::{FetchError, Notifier};
+use crate::retry::Backoff;
 use crate::stores::StoreError;
 use crate::stores::push::{ConfigKey, Push, PushStore};
 
@@ -19,7 +20,7 @@ enum PushError {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error("the push receiver of task {0} failed: {1}")]
-    Receiver(String, FetchError),
+    Receiver(TaskId, FetchError),
 }
 
 #[derive(Clone)]
@@ -77,7 +78,7 @@ impl Shared {
             // The fault is in this one's body, and it must not hold back the task's end.
             Err(FetchError::Status(status)) if matches!(status.as_u16(), 400 | 413 | 415 | 422) => {
                 self.metrics.push_errors.inc();
-                warn!(task = config.task_id, %status, "skipping a push notification that was refused");
+                warn!(task = config.task_id.as_str(), %status, "skipping a push notification that was refused");
             }
             Err(error) => return Err(PushError::Receiver(config.task_id, error)),
         }

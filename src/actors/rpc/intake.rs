@@ -8,10 +8,10 @@ use url::Url;
 
 use super::Operations;
 use crate::a2a::{A2aError, Content, Message, Part};
-use crate::auth::Caller;
 use crate::config::Style;
+use crate::domain::caller::Caller;
+use crate::domain::task::prompt::{Piece, label};
 use crate::net::without_secrets;
-use crate::task::prompt::{Piece, label};
 
 /// Less than a node that has passed the message on will wait.
 const ALL_DOWNLOADS: Duration = Duration::from_secs(60);

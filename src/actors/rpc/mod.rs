@@ -26,11 +26,12 @@ use super::session::{Ask, Command};
 use super::stream::{self, Frame};
 use crate::a2a::push::{PushConfig, PushConfigList};
 use crate::a2a::{A2aError, Operation, Task, TaskList, TaskRequest, TaskState};
-use crate::auth::Caller;
 use crate::config::Style;
+use crate::domain::caller::Caller;
+use crate::domain::task::{Origin, StreamHeader, TaskRecord};
+use crate::ids::{SessionId, TaskId};
 use crate::net::Fetcher;
 use crate::stores::Query;
-use crate::task::{Heading, Origin, TaskRecord};
 pub use placement::{Claimed, Owner, Place};
 
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(20);
@@ -79,7 +80,7 @@ pub enum Performed {
 
 pub struct OpenStream {
     pub first: Task,
-    pub heading: Heading,
+    pub heading: StreamHeader,
     /// `None` when the first event is all there is.
     pub frames: Option<mpsc::Receiver<Frame>>,
     pub slot: Slot,
@@ -172,7 +173,7 @@ impl Operations {
         {
             let context_id = Some(request.context_id);
             let query =
-                Query { owner: caller.name.clone(), context_id, limit: 1, ..Query::default() };
+                Query { owner: caller.id.clone(), context_id, limit: 1, ..Query::default() };
             match self.search(caller, &query).await?.0.into_iter().next() {
                 Some(newest) => request.id = newest.id,
                 None => return Ok(Performed::Nothing),
@@ -182,7 +183,7 @@ impl Operations {
         self.respond(record, outlet, Mode::Now, request.history_length)
     }
 
-    async fn subscribe(&self, caller: &Caller, task_id: &str) -> Result<Performed, A2aError> {
+    async fn subscribe(&self, caller: &Caller, task_id: &TaskId) -> Result<Performed, A2aError> {
         let until =
             if self.style() == Style::Plugin { Until::Interrupted } else { Until::Terminal };
         let (record, outlet) = self.watch(caller, task_id, Mode::Stream(until)).await?;
@@ -196,7 +197,7 @@ impl Operations {
     async fn watch(
         &self,
         caller: &Caller,
-        task_id: &str,
+        task_id: &TaskId,
         mode: Mode,
     ) -> Result<(TaskRecord, Outlet), A2aError> {
         for _ in 0..ATTEMPTS {
@@ -213,7 +214,7 @@ impl Operations {
         Err(changing())
     }
 
-    pub async fn cancel(&self, caller: &Caller, task_id: &str) -> Result<Performed, A2aError> {
+    pub async fn cancel(&self, caller: &Caller, task_id: &TaskId) -> Result<Performed, A2aError> {
         let mode = Mode::Wait(Until::Terminal);
         for _ in 0..ATTEMPTS {
             let record = self.load_own(caller, task_id).await?;
@@ -237,7 +238,7 @@ impl Operations {
 
     async fn ask(
         &self,
-        session_id: String,
+        session_id: SessionId,
         ask: Ask,
         mode: Mode,
     ) -> Result<(TaskRecord, Outlet), Rejection> {
@@ -259,7 +260,7 @@ impl Operations {
 
     async fn route(
         &self,
-        session_id: String,
+        session_id: SessionId,
         ask: Ask,
         sink: Option<Sink>,
         until: Until,
@@ -302,7 +303,7 @@ impl Operations {
         };
         let model = self.services.config.agent.model.clone();
         let heading =
-            Heading { task_id: first.id.clone(), context_id: first.context_id.clone(), model };
+            StreamHeader { task_id: first.id.clone(), context_id: first.context_id.clone(), model };
         Ok(Performed::Stream(Box::new(OpenStream { first, heading, frames, slot })))
     }
 }
@@ -318,7 +319,7 @@ async fn confirm_cancel(ended: oneshot::Receiver<Arc<TaskRecord>>) -> Result<Tas
 }
 
 /// For a stream or a blocking call that the relay ends before its task does.
-pub fn cut_off(task_id: &str) -> A2aError {
+pub fn cut_off(task_id: &TaskId) -> A2aError {
     A2aError::Unavailable(format!(
         "the relay is stopping or handing over, so ask for the task {task_id} again"
     ))

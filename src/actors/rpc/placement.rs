@@ -4,10 +4,11 @@ use super::Operations;
 use crate::a2a::push::{PushConfig, PushRequest};
 use crate::a2a::{A2aError, Message, Operation};
 use crate::actors::cluster::{Cluster, ClusterError, Peer, Subject};
-use crate::auth::Caller;
+use crate::domain::caller::Caller;
+use crate::domain::task::MessageKey;
+use crate::ids::{CallerId, ContextId, TaskId};
 use crate::stores::SeenMessage;
 use crate::stores::redis::Claim;
-use crate::task::MessageKey;
 
 pub enum Place {
     Here(Claimed),
@@ -69,7 +70,7 @@ impl Operations {
     pub async fn place_task(
         &self,
         caller: &Caller,
-        task_id: &str,
+        task_id: &TaskId,
         needs_owner: bool,
     ) -> Result<Place, A2aError> {
         let Some(cluster) = self.services.cluster.as_ref().filter(|_| !task_id.is_empty()) else {
@@ -77,8 +78,8 @@ impl Operations {
         };
         if let Some(record) = self.services.tasks.get(task_id).await? {
             let is_over = record.task.status.state.is_terminal();
-            return match record.context.owner == caller.name && needs_owner && !is_over {
-                true => self.place_context(cluster, &caller.name, &record.context.id).await,
+            return match record.context.owner == caller.id && needs_owner && !is_over {
+                true => self.place_context(cluster, &caller.id, &record.context.id).await,
                 false => Ok(Place::on(None, false)),
             };
         }
@@ -88,7 +89,7 @@ impl Operations {
             Err(error) if maker.is_none() => return Err(error.into()),
             _ => return Ok(Place::on(maker, false)),
         };
-        if task.status.state.is_terminal() || owner != caller.name {
+        if task.status.state.is_terminal() || *owner != caller.id {
             return Ok(Place::on(maker, true));
         }
         if needs_owner {
@@ -101,8 +102,8 @@ impl Operations {
     async fn place_context(
         &self,
         cluster: &Cluster,
-        owner: &str,
-        context_id: &str,
+        owner: &CallerId,
+        context_id: &ContextId,
     ) -> Result<Place, A2aError> {
         match cluster.take(Subject::context(owner, context_id), Claim::default()).await {
             Ok(Claim { node, moved, .. }) => Ok(match cluster.peer(&node) {
@@ -126,14 +127,13 @@ impl Operations {
         message: &Message,
     ) -> Result<Place, A2aError> {
         let key = MessageKey::of(message);
-        if let Some(seen) = self.services.tasks.store.message(&caller.name, &key.message_id).await?
-        {
+        if let Some(seen) = self.services.tasks.store.message(&caller.id, &key.message_id).await? {
             return self.place_repeat(caller, &key, seen).await;
         }
         let place = match (message.task_id.as_str(), message.context_id.as_str()) {
             ("", "") => Place::on(None, false),
-            ("", context_id) => self.place_context(cluster, &caller.name, context_id).await?,
-            (task_id, _) => self.place_task(caller, task_id, true).await?,
+            ("", _) => self.place_context(cluster, &caller.id, &message.context_id).await?,
+            _ => self.place_task(caller, &message.task_id, true).await?,
         };
         if let Place::There(_) = place {
             return Ok(place);
@@ -141,7 +141,7 @@ impl Operations {
         // A repeat names the same task or context, so it comes to this node without the claim too.
         let is_anchored = !message.task_id.is_empty() || !message.context_id.is_empty();
         let wanted = Claim { digest: Some(key.digest.clone()), ..Claim::default() };
-        match cluster.take(Subject::message(&caller.name, &key.message_id), wanted).await {
+        match cluster.take(Subject::message(&caller.id, &key.message_id), wanted).await {
             Ok(Claim { digest: Some(digest), task: Some(task_id), .. }) => {
                 self.place_repeat(caller, &key, SeenMessage { task_id, digest }).await
             }
@@ -178,13 +178,13 @@ impl Operations {
         &self,
         caller: &Caller,
         key: MessageKey,
-        outcome: Result<&str, &A2aError>,
+        outcome: Result<&TaskId, &A2aError>,
     ) {
         let Some(cluster) = &self.services.cluster else { return };
-        let subject = Subject::message(&caller.name, &key.message_id);
+        let subject = Subject::message(&caller.id, &key.message_id);
         match outcome {
             Ok(task_id) => {
-                let (digest, task) = (Some(key.digest), Some(task_id.to_owned()));
+                let (digest, task) = (Some(key.digest), Some(task_id.clone()));
                 drop(cluster.take(subject, Claim { digest, task, ..Claim::default() }).await);
             }
             // A twin of it may be getting in.

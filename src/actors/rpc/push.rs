@@ -3,8 +3,9 @@
 use super::Operations;
 use crate::a2a::push::{PushConfig, PushConfigList, PushRequest};
 use crate::a2a::{A2aError, Version};
-use crate::auth::Caller;
-use crate::task::TaskRecord;
+use crate::domain::caller::Caller;
+use crate::domain::task::TaskRecord;
+use crate::ids::TaskId;
 
 impl Operations {
     /// `place` goes before a field's name in an error.
@@ -83,13 +84,13 @@ impl Operations {
     async fn push_configs(
         &self,
         caller: &Caller,
-        task_id: &str,
+        task_id: &TaskId,
     ) -> Result<Vec<PushConfig>, A2aError> {
         self.push_task(caller, task_id).await?;
         Ok(self.pushes.store.configs(task_id).await?)
     }
 
-    async fn push_task(&self, caller: &Caller, task_id: &str) -> Result<TaskRecord, A2aError> {
+    async fn push_task(&self, caller: &Caller, task_id: &TaskId) -> Result<TaskRecord, A2aError> {
         if task_id.is_empty() {
             return Err(A2aError::params("taskId", "is required"));
         }

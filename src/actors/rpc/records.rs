@@ -9,11 +9,12 @@ use super::Operations;
 use crate::a2a::{A2aError, Cursor, ListRequest, Task, TaskList, TaskState};
 use crate::actors::cluster::Subject;
 use crate::actors::publisher::Publisher;
-use crate::auth::Caller;
 use crate::config::Role;
+use crate::domain::caller::Caller;
+use crate::domain::task::TaskRecord;
+use crate::ids::{CallerId, TaskId};
 use crate::stores::remote::{Mark, RemoteTask, Scope};
 use crate::stores::{Query, StoreError, Write};
-use crate::task::TaskRecord;
 use crate::time::Timestamp;
 
 /// A task of this relay's is in the remote store, and not yet in `relay.db`, for far less than this.
@@ -21,29 +22,29 @@ const ADMISSION: Duration = Duration::from_mins(1);
 
 impl Operations {
     /// Someone else's task looks exactly like a missing one.
-    pub async fn load(&self, caller: &Caller, task_id: &str) -> Result<TaskRecord, A2aError> {
+    pub async fn load(&self, caller: &Caller, task_id: &TaskId) -> Result<TaskRecord, A2aError> {
         if task_id.is_empty() {
             return Err(A2aError::params("id", "is required"));
         }
         let owners = self.readable_owners(caller);
         let found = match self.services.tasks.get(task_id).await? {
-            Some(record) => Some(record).filter(|record| owners.contains(&&*record.context.owner)),
+            Some(record) => Some(record).filter(|record| owners.contains(&&record.context.owner)),
             None => match self.find_remote(caller, task_id).await? {
                 Some((owner, remote)) => Some(self.take_in(caller, owner, remote).await?),
                 None => None,
             },
         };
-        found.ok_or_else(|| A2aError::TaskNotFound(task_id.to_owned()))
+        found.ok_or_else(|| A2aError::TaskNotFound(task_id.clone()))
     }
 
     /// The task, to change it.
     pub(super) async fn load_own(
         &self,
         caller: &Caller,
-        task_id: &str,
+        task_id: &TaskId,
     ) -> Result<TaskRecord, A2aError> {
         let record = self.load(caller, task_id).await?;
-        if record.context.owner != caller.name {
+        if record.context.owner != caller.id {
             let problem = "this task was made without a token, so an admin can only read it";
             return Err(A2aError::Unsupported(problem.to_owned()));
         }
@@ -51,19 +52,19 @@ impl Operations {
     }
 
     /// dsh-a2a's records have no owner.
-    fn readable_owners<'a>(&self, caller: &'a Caller) -> Vec<&'a str> {
+    fn readable_owners<'a>(&self, caller: &'a Caller) -> Vec<&'a CallerId> {
         let reads_unowned = self.services.publisher.is_some()
             && caller.role == Role::Admin
             && !caller.is_anonymous();
-        [caller.name.as_str()].into_iter().chain(reads_unowned.then_some("")).collect()
+        [&caller.id].into_iter().chain(reads_unowned.then_some(&CallerId::Anonymous)).collect()
     }
 
     /// The task with its owner.
     pub(super) async fn find_remote<'a>(
         &self,
         caller: &'a Caller,
-        task_id: &str,
-    ) -> Result<Option<(&'a str, RemoteTask)>, StoreError> {
+        task_id: &TaskId,
+    ) -> Result<Option<(&'a CallerId, RemoteTask)>, StoreError> {
         let Some(publisher) = &self.services.publisher else { return Ok(None) };
         for owner in self.readable_owners(caller) {
             if let Some(task) =
@@ -79,7 +80,7 @@ impl Operations {
     async fn take_in(
         &self,
         caller: &Caller,
-        owner: &str,
+        owner: &CallerId,
         RemoteTask { task, mark }: RemoteTask,
     ) -> Result<TaskRecord, StoreError> {
         let is_orphan = match &mark {
@@ -104,7 +105,7 @@ impl Operations {
         Ok(Arc::unwrap_or_clone(record))
     }
 
-    async fn is_orphan(&self, owner: &str, task: &Task, mark: &Mark) -> bool {
+    async fn is_orphan(&self, owner: &CallerId, task: &Task, mark: &Mark) -> bool {
         let is_own =
             self.services.publisher.as_ref().is_some_and(|publisher| publisher.wrote(mark));
         if !mark.unfinished || (is_own && Timestamp::now().since(task.status.timestamp) < ADMISSION)
@@ -119,7 +120,7 @@ impl Operations {
     pub async fn list(&self, caller: &Caller, request: ListRequest) -> Result<TaskList, A2aError> {
         let page_size = request.page_size()?;
         let query = Query {
-            owner: caller.name.clone(),
+            owner: caller.id.clone(),
             context_id: Some(request.context_id).filter(|id| !id.is_empty()),
             state: Some(request.status).filter(|state| *state != TaskState::Unspecified),
             changed_since: request.status_timestamp_after,
@@ -174,7 +175,7 @@ impl Operations {
             // Each keeps the status that it was found by, or pages would overlap.
             for mut remote in page.tasks {
                 match self.services.tasks.get(&remote.task.id).await? {
-                    Some(TaskRecord { context, task, .. }) if context.owner == owner => {
+                    Some(TaskRecord { context, task, .. }) if context.owner == *owner => {
                         (remote.task.history, remote.task.artifacts) =
                             (task.history, task.artifacts);
                     }

@@ -12,10 +12,13 @@ use crate::actors::cluster::{Cluster, Subject};
 use crate::actors::link::Status;
 use crate::actors::outbox::{Rejection, Until};
 use crate::actors::session::Ask;
-use crate::auth::Caller;
+use crate::domain::caller::Caller;
+use crate::domain::task::{
+    Context, IncomingMessage, MessageKey, NewTask, Origin, TaskRecord, is_plain_id,
+};
 use crate::dsh::DshError;
+use crate::ids::{CallerId, ContextId, SessionId};
 use crate::stores::StoreError;
-use crate::task::{Context, Incoming, MessageKey, Opening, Origin, TaskRecord, is_plain_id};
 
 /// A new task waits this far into an outage, which covers a restart of dsh, and is then refused.
 const RESTART_GRACE: Duration = Duration::from_secs(15);
@@ -39,8 +42,7 @@ impl Operations {
         let key = MessageKey::of(&message);
         let push = configuration.task_push_notification_config;
         let submitted = self.submit(caller, (message, &key, push), mode, origin, claimed).await;
-        self.settle_claim(caller, key, submitted.as_ref().map(|(record, _)| &*record.task.id))
-            .await;
+        self.settle_claim(caller, key, submitted.as_ref().map(|(record, _)| &record.task.id)).await;
         let (record, outlet) = submitted?;
         self.respond(record, outlet, mode, configuration.history_length)
     }
@@ -58,7 +60,7 @@ impl Operations {
         }
         let mut pieces = None;
         for _ in 0..ATTEMPTS {
-            let seen = self.services.tasks.store.message(&caller.name, &key.message_id).await?;
+            let seen = self.services.tasks.store.message(&caller.id, &key.message_id).await?;
             if let Some(seen) = seen.as_ref().or(claimed.seen.as_ref()) {
                 if seen.digest != key.digest {
                     return Err(key.reused());
@@ -75,7 +77,7 @@ impl Operations {
                 Some(pieces) => pieces,
                 None => pieces.insert(self.prepare(caller, &message).await?),
             };
-            let incoming = Incoming {
+            let incoming = IncomingMessage {
                 message: message.clone(),
                 key: key.clone(),
                 pieces: pieces.clone(),
@@ -106,8 +108,7 @@ impl Operations {
                 Ok(opened) => return Ok(opened),
                 Err(Rejection::Error(error)) => {
                     // A twin of this message may have got in just before it.
-                    let seen =
-                        self.services.tasks.store.message(&caller.name, &key.message_id).await;
+                    let seen = self.services.tasks.store.message(&caller.id, &key.message_id).await;
                     if !matches!(seen, Ok(Some(_))) {
                         return Err(error);
                     }
@@ -121,7 +122,7 @@ impl Operations {
     /// The config is stored first, so that it hears of every state. A refusal takes a new one back.
     async fn ask_with_push(
         &self,
-        session_id: String,
+        session_id: SessionId,
         ask: Ask,
         mode: Mode,
         push: Option<(PushConfig, Version)>,
@@ -176,15 +177,15 @@ impl Operations {
     async fn opening(
         &self,
         caller: &Caller,
-        context_id: &str,
+        context_id: &ContextId,
         moved: bool,
-    ) -> Result<Opening, A2aError> {
-        let (context, is_known) = match context_id {
+    ) -> Result<NewTask, A2aError> {
+        let (context, is_known) = match context_id.as_str() {
             "" => {
                 let id = Uuid::new_v4().to_string();
-                (self.new_context(&caller.name, &id, id.clone()), false)
+                (self.new_context(&caller.id, &id.as_str().into(), id.clone().into()), false)
             }
-            id => self.context(&caller.name, id, moved).await?,
+            _ => self.context(&caller.id, context_id, moved).await?,
         };
         if is_known && self.services.directory.store.is_deleted(&context.session_id).await? {
             let problem = "this conversation was deleted; send a message without its contextId";
@@ -193,10 +194,11 @@ impl Operations {
         let cluster = self.services.cluster.as_ref();
         if let Some(cluster) = cluster.filter(|_| !is_known) {
             let session = Subject::session(&context.session_id);
-            cluster.take_all([Subject::context(&caller.name, &context.id), session]).await?;
+            cluster.take_all([Subject::context(&caller.id, &context.id), session]).await?;
         }
-        let task_id = cluster.map_or_else(|| Uuid::now_v7().to_string(), Cluster::new_task_id);
-        Ok(Opening {
+        let task_id =
+            cluster.map_or_else(|| Uuid::now_v7().to_string(), Cluster::new_task_id).into();
+        Ok(NewTask {
             context,
             task_id,
             tenant: caller.tenant.clone(),
@@ -207,23 +209,23 @@ impl Operations {
     /// The owner's context of that id, and whether it is known. A new one is stored with its first task.
     pub(super) async fn context(
         &self,
-        owner: &str,
-        id: &str,
+        owner: &CallerId,
+        id: &ContextId,
         moved: bool,
     ) -> Result<(Context, bool), StoreError> {
         let store = &self.services.tasks.store;
         if let Some(known) = store.context(owner, id).await? {
             return Ok((known, true));
         }
-        let mut session_id = if owner.is_empty()
+        let mut session_id = if *owner == CallerId::Anonymous
             && is_plain_id(id)
-            && store.session_owner(id).await?.is_none_or(|known| known == owner)
+            && store.session_owner(&id.as_str().into()).await?.is_none_or(|known| known == *owner)
         {
-            id.to_owned()
+            SessionId::from(id.as_str())
         } else {
             // The dot keeps these apart from every id that a caller can choose.
             let digest = Sha256::digest(serde_json::json!([owner, id]).to_string());
-            format!("a2a.{}", hex::encode(&digest[..20]))
+            format!("a2a.{}", hex::encode(&digest[..20])).into()
         };
         // A context that has moved starts a session of its own, so that none exists twice. The
         // context is read again since a twin's first task may have stored both meanwhile.
@@ -233,13 +235,13 @@ impl Operations {
             if let Some(known) = store.context(owner, id).await? {
                 return Ok((known, true));
             }
-            session_id = format!("{session_id}.{}", cluster.tenure());
+            session_id = format!("{session_id}.{}", cluster.tenure()).into();
         }
         Ok((self.new_context(owner, id, session_id), false))
     }
 
-    pub fn new_context(&self, owner: &str, id: &str, session_id: String) -> Context {
-        let workspace = self.services.config.workspace_of(&session_id);
-        Context { owner: owner.to_owned(), id: id.to_owned(), session_id, workspace }
+    pub fn new_context(&self, owner: &CallerId, id: &ContextId, session_id: SessionId) -> Context {
+        let workspace = self.services.agent.workspace_of(&session_id);
+        Context { owner: owner.clone(), id: id.to_owned(), session_id, workspace }
     }
 }

@@ -8,8 +8,8 @@ use tokio::sync::oneshot;
 use super::{Input, Session};
 use crate::a2a::A2aError;
 use crate::actors::outbox::{Listener, Rejection, Step};
+use crate::domain::task::{Admission, Conversation, IncomingMessage, NewTask, TaskRecord};
 use crate::dsh::Address;
-use crate::task::{Admission, Conversation, Incoming, Opening, TaskRecord};
 
 #[derive(Message)]
 #[rtype("()")]
@@ -31,8 +31,8 @@ pub enum Command {
 /// The records are as the store had them. One without a run is a plugin-style task at rest, or one
 /// from a remote store, and the session does not hold it.
 pub enum Ask {
-    Start(Opening, Incoming),
-    Continue(TaskRecord, Box<Incoming>),
+    Start(NewTask, IncomingMessage),
+    Continue(TaskRecord, Box<IncomingMessage>),
     Watch(TaskRecord),
     Cancel(TaskRecord),
 }

@@ -14,12 +14,13 @@ use crate::actors::archiver::RestoreError;
 use crate::actors::feed::{self, FeedItem, Follow};
 use crate::actors::link::Dsh;
 use crate::actors::outbox::Step;
-use crate::backoff::Backoff;
+use crate::domain::task::prompt::Piece;
+use crate::domain::task::{self, Call, Effect, Presentation, Prompt, Restored};
 use crate::dsh::frames::FollowItem;
 use crate::dsh::{DshError, PromptBlock, PromptMode, Refusal};
 use crate::files;
-use crate::task::prompt::Piece;
-use crate::task::{self, Call, Effect, Presentation, Prompt, Restored};
+use crate::ids::SessionId;
+use crate::retry::Backoff;
 
 /// Keeps a prompt that cannot be sent from being tried in a tight loop.
 const REFOLLOW_DELAY: Duration = Duration::from_millis(500);
@@ -67,7 +68,7 @@ impl Session {
                 let report = async move {
                     let result = make_call(&dsh, &id, &call).await;
                     if let Err(error) = &result {
-                        debug!(session = id, %error, "a call to dsh failed");
+                        debug!(session = id.as_str(), %error, "a call to dsh failed");
                     }
                     Input::report(move |conversation| conversation.called(&call, &result))
                 };
@@ -108,7 +109,7 @@ impl Session {
     }
 }
 
-fn child_input(child_id: String, item: Option<Result<FeedItem, DshError>>) -> Input {
+fn child_input(child_id: SessionId, item: Option<Result<FeedItem, DshError>>) -> Input {
     Input::report(move |conversation| match item {
         Some(Ok(FeedItem::CaughtUp(catch_up))) => {
             conversation.child_events(&child_id, &catch_up.events)
@@ -147,7 +148,7 @@ async fn restore(services: &Services, context: &task::Context) -> Restored {
 
 async fn send_prompt(
     services: &Services,
-    session_id: &str,
+    session_id: &SessionId,
     prompt: &Prompt,
 ) -> Result<(), DshError> {
     let connection = services.dsh.connection()?;
@@ -200,7 +201,7 @@ fn blame(error: DshError, label: &str) -> DshError {
     }
 }
 
-async fn stop_turn(dsh: Dsh, session_id: String) {
+async fn stop_turn(dsh: Dsh, session_id: SessionId) {
     let mut backoff = Backoff::default();
     while make_call(&dsh, &session_id, &Call::CancelTurn)
         .await
@@ -210,7 +211,7 @@ async fn stop_turn(dsh: Dsh, session_id: String) {
     }
 }
 
-async fn make_call(dsh: &Dsh, session_id: &str, call: &Call) -> Result<(), DshError> {
+async fn make_call(dsh: &Dsh, session_id: &SessionId, call: &Call) -> Result<(), DshError> {
     let connection = dsh.connection()?;
     let client = &connection.client;
     match call {

@@ -22,10 +22,11 @@ use super::feed::{self, FeedItem, Follow};
 use super::link::RequestNotice;
 use super::outbox::{Listener, Outbox, Rejection};
 use super::registry::{Idle, Registry};
-use crate::backoff::Backoff;
+use crate::domain::task::{Conversation, TaskRecord};
 use crate::dsh::{Address, DshError};
+use crate::ids::SessionId;
+use crate::retry::Backoff;
 use crate::stores::StoreError;
-use crate::task::{Conversation, TaskRecord};
 use crate::time::Timestamp;
 pub use commands::{Ask, Command};
 
@@ -34,7 +35,7 @@ const TICK: Duration = Duration::from_secs(1);
 const MAX_PANICS: u32 = 3;
 
 pub struct Session {
-    id: String,
+    id: SessionId,
     services: Services,
     registry: Addr<Registry>,
     outbox: Outbox,
@@ -56,7 +57,7 @@ struct Life {
     /// Tells the current feed's items from those that a cancelled one still delivers.
     feed_number: u64,
     feed_delay: Duration,
-    child_feeds: HashMap<String, SpawnHandle>,
+    child_feeds: HashMap<SessionId, SpawnHandle>,
     /// The caller whose reply to a request is on its way to dsh.
     replying: Option<Listener>,
     reported_idle_at: Option<u64>,
@@ -96,7 +97,7 @@ impl Supervised for Session {
 }
 
 impl Session {
-    pub fn new(id: String, services: Services, registry: Addr<Registry>) -> Self {
+    pub fn new(id: SessionId, services: Services, registry: Addr<Registry>) -> Self {
         Self {
             id,
             outbox: Outbox::start(services.clone()),
@@ -137,7 +138,7 @@ impl Session {
 
     fn restored(&mut self, unfinished: Vec<TaskRecord>, ctx: &mut Context<Self>) {
         let mut conversation =
-            Conversation::new(self.services.config.clone(), unfinished, Timestamp::now());
+            Conversation::new(self.services.agent.clone(), unfinished, Timestamp::now());
         if self.panics >= MAX_PANICS {
             self.panics = 0;
             conversation
@@ -186,7 +187,7 @@ impl Session {
     }
 
     fn crash(&mut self, ctx: &mut Context<Self>) {
-        error!(session = self.id, "restarting a session after a panic");
+        error!(session = self.id.as_str(), "restarting a session after a panic");
         self.services.metrics.session_panics.inc();
         self.panics += 1;
         self.life.conversation = None;
@@ -198,7 +199,7 @@ impl Session {
             (Input::Panicked, _) => self.crash(ctx),
             (Input::Restored(Ok(unfinished)), _) => self.restored(unfinished, ctx),
             (Input::Restored(Err(error)), _) => {
-                warn!(session = self.id, %error, "cannot read a session's tasks");
+                warn!(session = self.id.as_str(), %error, "cannot read a session's tasks");
                 for command in self.commands.drain(..) {
                     command.reject(Rejection::Error(error.clone().into()));
                 }
@@ -226,7 +227,7 @@ impl Session {
             Some(Ok(FeedItem::CaughtUp(catch_up))) => conversation.caught_up(&catch_up),
             Some(Ok(FeedItem::Items(items))) => conversation.items(&items),
             Some(Err(error)) => {
-                warn!(session = self.id, %error, "cannot follow a session");
+                warn!(session = self.id.as_str(), %error, "cannot follow a session");
                 // A follow that only observed did not offer to make the session.
                 if self.observed.take().is_none() {
                     conversation.cannot_follow(&error);

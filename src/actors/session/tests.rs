@@ -13,12 +13,13 @@ use crate::actors::link::Dsh;
 use crate::actors::outbox::{Sink, Until};
 use crate::actors::registry::Route;
 use crate::actors::task_store::Tasks;
+use crate::domain::task::tests::{context, incoming};
+use crate::ids::{CallerId, ContextId, SessionId, TaskId};
 use crate::metrics::Metrics;
 use crate::stores::{
     JournalStore, Listing, MemoryTasks, Query, RelayDb, SeenMessage, SessionStore, TaskStore,
     Write, Written,
 };
-use crate::task::tests::{context, incoming};
 
 type Waiting = oneshot::Receiver<Arc<TaskRecord>>;
 
@@ -35,7 +36,8 @@ impl Rig {
         let (journal, settings) =
             (JournalStore::open(db.clone()).await.unwrap(), watch::channel(Arc::default()).1);
         let services = Services {
-            config: Arc::default(),
+            config: Arc::new(crate::config::Config::default().split().0),
+            agent: Arc::default(),
             directory: Directory::new(SessionStore(db), store.clone()),
             publisher: None,
             archiver: None,
@@ -49,12 +51,16 @@ impl Rig {
         Self { registry: Registry::start(services.clone(), Vec::new()), services, _folder: folder }
     }
 
-    async fn ask(&self, session_id: &str, ask: Ask) -> Result<(TaskRecord, Waiting), Rejection> {
+    async fn ask(
+        &self,
+        session_id: &SessionId,
+        ask: Ask,
+    ) -> Result<(TaskRecord, Waiting), Rejection> {
         let ((opened, answer), (waiter, ended)) = (oneshot::channel(), oneshot::channel());
         let listener =
             Listener { opened, sink: Some(Sink::Waiter(waiter)), until: Until::Terminal };
         self.registry.do_send(Route {
-            session_id: session_id.into(),
+            session_id: session_id.clone(),
             command: Command::Ask(Box::new(ask), listener),
         });
         Ok((Arc::unwrap_or_clone(answer.await.unwrap()?), ended))
@@ -64,7 +70,7 @@ impl Rig {
         let context = context("", context_id);
         self.ask(
             &context.session_id.clone(),
-            Ask::Start(crate::task::tests::opening(context), incoming(context_id)),
+            Ask::Start(crate::domain::task::tests::opening(context), incoming(context_id)),
         )
         .await
     }
@@ -117,7 +123,7 @@ impl TaskStore for Faulty {
         }
     }
 
-    async fn get(&self, task_id: &str) -> Result<Option<TaskRecord>, StoreError> {
+    async fn get(&self, task_id: &TaskId) -> Result<Option<TaskRecord>, StoreError> {
         self.store.get(task_id).await
     }
 
@@ -125,41 +131,48 @@ impl TaskStore for Faulty {
         self.store.list(query).await
     }
 
-    async fn sessions_with_unfinished_tasks(&self) -> Result<Vec<String>, StoreError> {
+    async fn sessions_with_unfinished_tasks(&self) -> Result<Vec<SessionId>, StoreError> {
         self.store.sessions_with_unfinished_tasks().await
     }
 
-    async fn unfinished(&self, session_id: &str) -> Result<Vec<TaskRecord>, StoreError> {
+    async fn unfinished(&self, session_id: &SessionId) -> Result<Vec<TaskRecord>, StoreError> {
         self.store.unfinished(session_id).await
     }
 
     async fn context(
         &self,
-        owner: &str,
-        id: &str,
-    ) -> Result<Option<crate::task::Context>, StoreError> {
+        owner: &CallerId,
+        id: &ContextId,
+    ) -> Result<Option<crate::domain::task::Context>, StoreError> {
         self.store.context(owner, id).await
     }
 
-    async fn session_owner(&self, session_id: &str) -> Result<Option<String>, StoreError> {
+    async fn session_owner(&self, session_id: &SessionId) -> Result<Option<CallerId>, StoreError> {
         self.store.session_owner(session_id).await
     }
 
-    async fn count_unfinished(&self, owner: &str, except: &[String]) -> Result<usize, StoreError> {
+    async fn count_unfinished(
+        &self,
+        owner: &CallerId,
+        except: &[TaskId],
+    ) -> Result<usize, StoreError> {
         self.store.count_unfinished(owner, except).await
     }
 
-    async fn sessions_of(&self, owner: &str) -> Result<Vec<String>, StoreError> {
+    async fn sessions_of(&self, owner: &CallerId) -> Result<Vec<SessionId>, StoreError> {
         self.store.sessions_of(owner).await
     }
 
-    async fn add_context(&self, context: &crate::task::Context) -> Result<bool, StoreError> {
+    async fn add_context(
+        &self,
+        context: &crate::domain::task::Context,
+    ) -> Result<bool, StoreError> {
         self.store.add_context(context).await
     }
 
     async fn message(
         &self,
-        owner: &str,
+        owner: &CallerId,
         message_id: &str,
     ) -> Result<Option<SeenMessage>, StoreError> {
         self.store.message(owner, message_id).await

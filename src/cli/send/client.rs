@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::a2a::{Message, StreamEvent, Task, Version};
 use crate::cli::remote::{Problem, Remote, RemoteError};
+use crate::ids::TaskId;
 
 /// A second apart. Long enough for a relay to restart, with its dsh.
 const REJOIN_ATTEMPTS: u32 = 30;
@@ -22,12 +23,12 @@ pub async fn send(remote: &Remote, message: &Message) -> Result<Events, RemoteEr
     open(remote, "SendStreamingMessage", json!({ "message": message })).await
 }
 
-pub async fn cancel(remote: &Remote, task_id: &str) -> Result<Task, RemoteError> {
+pub async fn cancel(remote: &Remote, task_id: &TaskId) -> Result<Task, RemoteError> {
     read(remote, call(remote, "CancelTask", json!({ "id": task_id })).await?).await
 }
 
 /// The stream of a task that is under way, or only the task if it has ended meanwhile.
-pub async fn rejoin(remote: &Remote, task_id: &str) -> Result<Events, RemoteError> {
+pub async fn rejoin(remote: &Remote, task_id: &TaskId) -> Result<Events, RemoteError> {
     let attempt = async || {
         if let Ok(events) = open(remote, "SubscribeToTask", json!({ "id": task_id })).await {
             return Ok(events);

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use crate::a2a::{Artifact, Message, Part, StatusUpdate, StreamEvent, Task, TaskState};
+use crate::domain::task::ANSWER_ID;
+use crate::domain::task::reply::{answer_from_text, decision_in, describe};
 use crate::dsh::request::{Ask, Request};
-use crate::task::ANSWER_ID;
-use crate::task::reply::{answer_from_text, decision_in, describe};
 use crate::text::excerpt;
 
 const TOOL_EXCERPT: usize = 160;

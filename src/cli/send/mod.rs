@@ -65,7 +65,7 @@ pub async fn run(arguments: Arguments, config: &Config) -> Result<ExitCode, Send
         parts.push(attachment(path)?);
     }
     let message =
-        Message { context_id: arguments.context.unwrap_or_default(), ..user_message(parts) };
+        Message { context_id: arguments.context.unwrap_or_default().into(), ..user_message(parts) };
     let mut console = Console::new(!arguments.no_stream);
     let mut task = Task::default();
     let talked = tokio::select! {

@@ -16,9 +16,10 @@ use super::{Shared, a2a, files, refusal, unavailable};
 use crate::a2a::{A2aError, Binding, Operation, Responder, TaskRequest, Version};
 use crate::actors::console::{Console, Target};
 use crate::actors::rpc::A2aRpc;
-use crate::auth::Caller;
 use crate::config::Role;
+use crate::domain::caller::Caller;
 use crate::gateway::GatewayError;
+use crate::ids::{CallerId, TaskId};
 
 const PATH: &str = "/console";
 
@@ -57,7 +58,7 @@ async fn about(request: HttpRequest, shared: web::Data<Shared>) -> Result<HttpRe
     let (caller, config) = (shared.admit(&request, Role::Client)?, shared.config());
     Ok(HttpResponse::Ok().json(About {
         agent: &config.agent.name,
-        caller: &caller.name,
+        caller: caller.id.as_stored(),
         is_admin: caller.has(Role::Admin),
         is_demo: shared.is_demo,
         has_dsh: config.dsh.enabled,
@@ -101,13 +102,13 @@ async fn cancel(
 ) -> actix_web::Result<HttpResponse> {
     #[derive(Deserialize)]
     struct Task {
-        id: String,
-        owner: String,
+        id: TaskId,
+        owner: CallerId,
     }
     let caller = shared.admit(&request, Role::Client)?;
     let Task { id, owner } = web::Query::from_query(request.query_string())?.0;
     let responder = Responder { binding: Binding::Rest, version: Version::V1 };
-    let owner = shared.console(caller).task_owners().into_iter().find(|known| known.name == owner);
+    let owner = shared.console(caller).task_owners().into_iter().find(|known| known.id == owner);
     let canceling = async {
         let owner = owner.ok_or_else(|| A2aError::TaskNotFound(id.clone()))?;
         let operation = Operation::Cancel(TaskRequest { id, ..TaskRequest::default() });

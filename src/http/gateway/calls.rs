@@ -10,13 +10,14 @@ use serde_json::Value;
 
 use super::{Failure, Form, peers};
 use crate::actors::gateway::SessionList;
-use crate::auth::Caller;
 use crate::config::Role;
+use crate::domain::caller::Caller;
 use crate::dsh::frames::Summary;
 use crate::dsh::{Outcome, UPLOAD};
 use crate::gateway::{Call, Envelope, GatewayError, NO_SUCH_REQUEST, UNAVAILABLE};
 use crate::http::forward::relayed;
 use crate::http::{Shared, body};
+use crate::ids::SessionId;
 
 pub async fn any(
     request: HttpRequest,
@@ -116,7 +117,7 @@ async fn upload(
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct File {
-        session_id: String,
+        session_id: SessionId,
         #[serde(default)]
         name: String,
     }

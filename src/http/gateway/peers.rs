@@ -18,12 +18,13 @@ use tokio_tungstenite::tungstenite::Message;
 use super::streams::Visitor;
 use crate::actors::cluster::{Peer, Subject};
 use crate::actors::gateway::mux::Items;
-use crate::auth::Caller;
+use crate::domain::caller::Caller;
 use crate::dsh::frames::{ClientFrame, Payload, ServerFrame};
 use crate::dsh::{Outcome, socket};
 use crate::gateway::GatewayError;
 use crate::http::Shared;
 use crate::http::forward::Unreached;
+use crate::ids::SessionId;
 use crate::text::root_cause;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,7 +33,10 @@ const SILENCE: Duration = Duration::from_secs(45);
 const REJOIN_EVERY: Duration = Duration::from_secs(1);
 
 /// `None` unless another node has the session.
-pub async fn owner_of(shared: &Shared, session_id: &str) -> Result<Option<Peer>, GatewayError> {
+pub async fn owner_of(
+    shared: &Shared,
+    session_id: &SessionId,
+) -> Result<Option<Peer>, GatewayError> {
     let services = &shared.operations.services;
     let Some(cluster) = &services.cluster else { return Ok(None) };
     match cluster.look(Subject::session(session_id)).await {

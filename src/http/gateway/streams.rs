@@ -11,8 +11,9 @@ use uuid::Uuid;
 use super::{Failure, Form, peers};
 use crate::actors::gateway::mux::{Closure, Items, Mux, Outgoing};
 use crate::actors::rpc::Slot;
-use crate::auth::{Caller, identify};
+use crate::auth::identify;
 use crate::config::Role;
+use crate::domain::caller::Caller;
 use crate::gateway::{GatewayError, addressed_session};
 use crate::http::access::bearer;
 use crate::http::{Shared, header, socket};
@@ -101,7 +102,7 @@ fn find_token(request: &HttpRequest, protocols: &[&str], shared: &Shared) -> Opt
     let query = url::form_urlencoded::parse(request.query_string().as_bytes());
     let from_query = query.filter(|(name, _)| name == "token").map(|(_, token)| token.into_owned());
     let others = bearer(request).into_iter().chain(protocols.iter().copied()).map(str::to_owned);
-    let tokens = &shared.settings.borrow().auth.tokens;
+    let tokens = &shared.settings.borrow().tokens;
     let is_known = |token: &String| !tokens.is_empty() && identify(tokens, Some(token)).is_some();
     others.chain(from_query).take(8).find(is_known)
 }
@@ -110,10 +111,9 @@ impl Visitor {
     async fn until_revoked(self: Rc<Self>, token: Option<String>) {
         let mut settings = self.shared.settings.clone();
         let is_same =
-            |now: Caller| (now.name, now.role) == (self.caller.name.clone(), self.caller.role);
-        let revoked = settings.wait_for(|config| {
-            !identify(&config.auth.tokens, token.as_deref()).is_some_and(is_same)
-        });
+            |now: Caller| (now.id, now.role) == (self.caller.id.clone(), self.caller.role);
+        let revoked = settings
+            .wait_for(|config| !identify(&config.tokens, token.as_deref()).is_some_and(is_same));
         if self.is_peer || revoked.await.is_err() {
             std::future::pending::<()>().await;
         }

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::bucket::{JSON, NewObject};
 use super::tasks::PACE;
 use super::{Bucket, ContextKey, GcsError, Upload};
+use crate::ids::TaskId;
 use crate::stores::remote::Scope;
 
 const LARGEST_POINTER: u64 = 64 << 10;
@@ -17,7 +18,7 @@ const LARGEST_POINTER: u64 = 64 << 10;
 #[derive(Clone, Debug, PartialEq)]
 pub struct ArchiveId {
     pub scope: Scope,
-    pub task_id: String,
+    pub task_id: TaskId,
 }
 
 /// A stored format. It leaves out the prefix, so that the objects can be moved together.
@@ -25,7 +26,7 @@ pub struct ArchiveId {
 #[serde(rename_all = "camelCase")]
 struct Pointer {
     scope: String,
-    task_id: String,
+    task_id: TaskId,
 }
 
 pub struct Archives {

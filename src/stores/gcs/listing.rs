@@ -10,13 +10,14 @@ use super::bucket::Object;
 use super::names::Folder;
 use super::{GcsError, GcsTasks};
 use crate::a2a::Cursor;
+use crate::ids::TaskId;
 use crate::stores::Query;
 use crate::stores::remote::{RemotePage, RemoteTask, Scope};
 
 const PARALLEL_DOWNLOADS: usize = 16;
 
 /// By task id. A task that does not match is `None`, and still hides an unscoped one of its id.
-type Found = HashMap<String, Option<(Cursor, Object)>>;
+type Found = HashMap<TaskId, Option<(Cursor, Object)>>;
 
 pub async fn page(store: &GcsTasks, scope: &Scope, query: &Query) -> Result<RemotePage, GcsError> {
     let mut found = Found::new();
@@ -64,7 +65,7 @@ async fn scan(
             .map(|object| async { store.summary(&object).await.map(|summary| (summary, object)) });
         let mut summarised = summarised.buffer_unordered(PARALLEL_DOWNLOADS);
         while let Some((summary, object)) = summarised.try_next().await? {
-            let task_id = folder.task_id(&object.name).unwrap_or_default().to_owned();
+            let task_id = TaskId::from(folder.task_id(&object.name).unwrap_or_default());
             if summary.as_ref().is_some_and(|summary| summary.id != task_id) {
                 warn!(
                     object = object.name,

@@ -4,6 +4,7 @@ use std::fmt;
 
 use sha2::{Digest, Sha256};
 
+use crate::ids::{CallerId, ContextId, TaskId};
 use crate::stores::remote::Scope;
 
 const RECORD: &str = "metadata.json.gz";
@@ -18,7 +19,7 @@ const LONGEST_NAME: usize = 1024;
 pub struct ContextKey(String);
 
 impl ContextKey {
-    pub fn of(owner: &str, context_id: &str) -> Self {
+    pub fn of(owner: &CallerId, context_id: &ContextId) -> Self {
         Self(hex::encode(Sha256::digest(serde_json::json!([owner, context_id]).to_string())))
     }
 
@@ -80,11 +81,11 @@ impl Folder {
         format!("{}{RECORD}", "*/".repeat(self.0.matches('/').count() + 1))
     }
 
-    pub fn record(&self, task_id: &str) -> Option<String> {
+    pub fn record(&self, task_id: &TaskId) -> Option<String> {
         self.object(task_id, RECORD)
     }
 
-    pub fn archive(&self, task_id: &str) -> Option<String> {
+    pub fn archive(&self, task_id: &TaskId) -> Option<String> {
         self.object(task_id, ARCHIVE)
     }
 
@@ -95,7 +96,7 @@ impl Folder {
     }
 
     /// With a slash in an id, a caller could reach from the unscoped folder into any scope.
-    fn object(&self, task_id: &str, file: &str) -> Option<String> {
+    fn object(&self, task_id: &TaskId, file: &str) -> Option<String> {
         let name = format!("{}{task_id}/{file}", self.0);
         (is_one_segment(task_id) && name.len() <= LONGEST_NAME).then_some(name)
     }

@@ -19,10 +19,10 @@ pub struct Upload {
     bucket: Bucket,
     pub(super) name: String,
     file: PathBuf,
-    stage: Stage,
+    stage: LiveTranscript,
 }
 
-enum Stage {
+enum LiveTranscript {
     New,
     /// `stored` is unknown after a failure, since any part of that chunk may have arrived.
     Open {
@@ -34,23 +34,23 @@ enum Stage {
 
 impl Upload {
     pub(super) fn new(bucket: Bucket, name: String, file: &Path) -> Self {
-        Self { bucket, name, file: file.to_owned(), stage: Stage::New }
+        Self { bucket, name, file: file.to_owned(), stage: LiveTranscript::New }
     }
 
     pub fn has_begun(&self) -> bool {
-        !matches!(self.stage, Stage::New)
+        !matches!(self.stage, LiveTranscript::New)
     }
 
     pub fn is_done(&self) -> bool {
-        matches!(self.stage, Stage::Done)
+        matches!(self.stage, LiveTranscript::Done)
     }
 
     pub(super) async fn step(&mut self) -> Result<(), GcsError> {
         let size = tokio::fs::metadata(&self.file).await?.len();
         let stepped = match &mut self.stage {
-            Stage::Done => return Ok(()),
-            Stage::New => self.open(size).await,
-            Stage::Open { session, stored } => {
+            LiveTranscript::Done => return Ok(()),
+            LiveTranscript::New => self.open(size).await,
+            LiveTranscript::Open { session, stored } => {
                 let (session, stored) = (session.clone(), stored.take());
                 self.send_from(session, stored, size).await
             }
@@ -59,20 +59,20 @@ impl Upload {
             Ok(stage) => self.stage = stage,
             Err(error) if error.is_passing() => return Err(error),
             Err(error) => {
-                self.stage = Stage::New;
+                self.stage = LiveTranscript::New;
                 return Err(error);
             }
         }
         Ok(())
     }
 
-    async fn open(&self, size: u64) -> Result<Stage, GcsError> {
+    async fn open(&self, size: u64) -> Result<LiveTranscript, GcsError> {
         let object = NewObject { name: &self.name, content_type: GZIP, metadata: None };
         let request = self.bucket.upload_request("resumable").json(&object);
         let response = self.bucket.send(request.header("x-upload-content-length", size), 0).await?;
         let session = response.headers().get(LOCATION).and_then(|url| url.to_str().ok());
         let session = session.ok_or(GcsError::Unexpected("no URL to upload to"))?;
-        Ok(Stage::Open { session: Secret::new(session), stored: Some(0) })
+        Ok(LiveTranscript::Open { session: Secret::new(session), stored: Some(0) })
     }
 
     /// Without an offset, it only asks how far the upload is.
@@ -81,7 +81,7 @@ impl Upload {
         session: Secret,
         offset: Option<u64>,
         size: u64,
-    ) -> Result<Stage, GcsError> {
+    ) -> Result<LiveTranscript, GcsError> {
         let (range, chunk) = match offset.filter(|offset| *offset < size) {
             Some(offset) => {
                 let length = CHUNK_BYTES.min(size - offset);
@@ -95,10 +95,10 @@ impl Upload {
         let request = request.header(CONTENT_RANGE, format!("bytes {range}/{size}")).body(chunk);
         let response = send_in_time(request, length).await?;
         match response.status() {
-            status if status.is_success() => Ok(Stage::Done),
+            status if status.is_success() => Ok(LiveTranscript::Done),
             StatusCode::PERMANENT_REDIRECT => match stored_bytes(&response) {
                 Some(stored) if stored <= size && Some(stored) > offset => {
-                    Ok(Stage::Open { session, stored: Some(stored) })
+                    Ok(LiveTranscript::Open { session, stored: Some(stored) })
                 }
                 _ => Err(GcsError::Unexpected("word that an upload made no progress")),
             },

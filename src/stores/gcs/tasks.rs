@@ -14,6 +14,7 @@ use tracing::warn;
 use super::bucket::{CustomMetadata, GZIP, Generation, JSON, NewObject, Object};
 use super::cache::{Cache, Known};
 use super::{Bucket, GcsError, listing};
+use crate::ids::TaskId;
 use crate::stores::remote::{RemotePage, RemoteTask, RemoteTasks, Scope, Summary};
 use crate::stores::{Query, StoreError};
 
@@ -128,12 +129,12 @@ impl RemoteTasks for GcsTasks {
         Ok(self.write(&name.ok_or(GcsError::Unnameable)?, task.clone()).await?)
     }
 
-    async fn get(&self, scope: &Scope, task_id: &str) -> Result<Option<RemoteTask>, StoreError> {
+    async fn get(&self, scope: &Scope, task_id: &TaskId) -> Result<Option<RemoteTask>, StoreError> {
         for folder in self.bucket.names.folders(scope) {
             if let Some(name) = folder.record(task_id)
                 && let Some(object) = self.bucket.object(&name).await?
             {
-                return Ok(self.read(object).await?.filter(|found| found.task.id == task_id));
+                return Ok(self.read(object).await?.filter(|found| found.task.id == *task_id));
             }
         }
         Ok(None)

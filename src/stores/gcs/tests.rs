@@ -6,6 +6,7 @@ use super::mock::{BUCKET, MockGcs};
 use super::*;
 use crate::a2a::Cursor;
 use crate::config::Gcs;
+use crate::ids::CallerId;
 use crate::stores::Query;
 use crate::stores::remote::{Mark, RemoteTask, RemoteTasks, Scope};
 
@@ -43,39 +44,42 @@ fn zipped(bytes: &[u8]) -> Vec<u8> {
 }
 
 async fn list(store: &GcsTasks, query: Query) -> (Vec<String>, u64) {
-    let page = store.list(&Scope::of("", ""), &query).await.unwrap();
-    (page.tasks.into_iter().map(|found| found.task.id).collect(), page.total)
+    let page = store.list(&Scope::of("", &CallerId::Anonymous), &query).await.unwrap();
+    (page.tasks.into_iter().map(|found| found.task.id.to_string()).collect(), page.total)
 }
 
 #[tokio::test]
 async fn a_late_write_loses_also_when_the_writers_cache_is_stale() {
-    let (mock, scope) = (unpaced_mock(), Scope::of("", "ann"));
+    let (mock, scope) = (unpaced_mock(), Scope::of("", &CallerId::from_stored("ann")));
     let (first, second) = (store(&mock, "tasks"), store(&mock, "tasks"));
     first.put(&scope, &task("t", 1, 1)).await.unwrap();
     second.put(&scope, &task("t", 2, 5)).await.unwrap();
     first.put(&scope, &task("t", 2, 2)).await.unwrap();
     assert_eq!(mock.state().failed_preconditions, 1);
-    assert_eq!(first.get(&scope, "t").await.unwrap(), Some(task("t", 2, 5)));
+    assert_eq!(first.get(&scope, &"t".into()).await.unwrap(), Some(task("t", 2, 5)));
 
     first.put(&scope, &task("t", 3, 6)).await.unwrap();
     second.put(&scope, &task("t", 2, 7)).await.unwrap();
-    assert_eq!(second.get(&scope, "t").await.unwrap(), Some(task("t", 3, 6)));
+    assert_eq!(second.get(&scope, &"t".into()).await.unwrap(), Some(task("t", 3, 6)));
 
     mock.state().objects.clear();
     first.put(&scope, &task("t", 3, 6)).await.unwrap();
-    assert_eq!(second.get(&scope, "t").await.unwrap(), Some(task("t", 3, 6)));
+    assert_eq!(second.get(&scope, &"t".into()).await.unwrap(), Some(task("t", 3, 6)));
 }
 
 #[tokio::test]
 async fn an_id_cannot_reach_into_another_scope() {
-    let (mock, anns) = (unpaced_mock(), Scope::of("", "ann"));
+    let (mock, anns) = (unpaced_mock(), Scope::of("", &CallerId::from_stored("ann")));
     let store = store(&mock, "");
     store.put(&anns, &task("t ?#%2F+é", 3, 1)).await.unwrap();
     assert_eq!(mock.names(), [format!("{anns}/t ?#%2F+é/metadata.json.gz")]);
-    assert!(store.get(&anns, "t ?#%2F+é").await.unwrap().is_some());
+    assert!(store.get(&anns, &"t ?#%2F+é".into()).await.unwrap().is_some());
     let requests = mock.state().requests;
     for id in [&format!("{anns}/t ?#%2F+é"), "", "..", "a\nb", &"x".repeat(1024)] {
-        assert_eq!(store.get(&Scope::of("", ""), id).await.unwrap(), None);
+        assert_eq!(
+            store.get(&Scope::of("", &CallerId::Anonymous), &id.into()).await.unwrap(),
+            None
+        );
     }
     assert_eq!(mock.state().requests, requests);
 }
@@ -83,13 +87,16 @@ async fn an_id_cannot_reach_into_another_scope() {
 #[tokio::test]
 async fn a_listing_merges_both_folders_and_downloads_old_records_once() {
     for (prefix, root) in [("", ""), ("a[1]/b", "a[1]/b/")] {
-        let (mock, scope) = (unpaced_mock(), Scope::of("", ""));
+        let (mock, scope) = (unpaced_mock(), Scope::of("", &CallerId::Anonymous));
         let store = store(&mock, prefix);
         mock.state().page_size = 2;
         for (id, revision) in [("a", 1), ("b", 2), ("c", 2), ("both", 3), ("broken", 8)] {
             store.put(&scope, &task(id, 3, revision)).await.unwrap();
         }
-        store.put(&Scope::of("", "ann"), &task("anns", 3, 9)).await.unwrap();
+        store
+            .put(&Scope::of("", &CallerId::from_stored("ann")), &task("anns", 3, 9))
+            .await
+            .unwrap();
         store.remember("metadata.json.gz", 0).await.unwrap();
         for (id, revision) in [("old", 4), ("both", 7)] {
             let json = task(id, 6, revision).encode();
@@ -108,13 +115,13 @@ async fn a_listing_merges_both_folders_and_downloads_old_records_once() {
         let state = Some(crate::a2a::TaskState::InputRequired);
         let waiting = list(&store, Query { limit: 9, state, ..Query::default() }).await;
         assert_eq!(waiting, (vec!["old".to_owned()], 1));
-        assert_eq!(store.get(&scope, "both").await.unwrap(), Some(task("both", 3, 3)));
+        assert_eq!(store.get(&scope, &"both".into()).await.unwrap(), Some(task("both", 3, 3)));
     }
 }
 
 #[tokio::test]
 async fn a_record_that_is_replaced_while_it_is_read_comes_with_its_own_mark() {
-    let (mock, scope) = (unpaced_mock(), Scope::of("", ""));
+    let (mock, scope) = (unpaced_mock(), Scope::of("", &CallerId::Anonymous));
     let store = store(&mock, "tasks");
     store.put(&scope, &task("t", 2, 1)).await.unwrap();
     let listed = store.bucket.object(&mock.names()[0]).await.unwrap().unwrap();
@@ -125,8 +132,8 @@ async fn a_record_that_is_replaced_while_it_is_read_comes_with_its_own_mark() {
 #[tokio::test]
 async fn a_summary_that_is_too_long_is_left_out_and_the_task_is_still_listed() {
     let (mock, mut long) = (unpaced_mock(), task("t", 3, 1));
-    long.task.context_id = "c".repeat(4096);
-    store(&mock, "tasks").put(&Scope::of("", ""), &long).await.unwrap();
+    long.task.context_id = "c".repeat(4096).into();
+    store(&mock, "tasks").put(&Scope::of("", &CallerId::Anonymous), &long).await.unwrap();
     assert_eq!(mock.object(&mock.names()[0]).unwrap().summary, None);
     assert_eq!(list(&store(&mock, "tasks"), Query { limit: 1, ..Query::default() }).await.0, ["t"]);
 }
@@ -185,7 +192,7 @@ async fn an_upload_goes_on_from_what_gcs_has_and_starts_over_when_it_has_expired
     let content: Vec<u8> = (0..9 << 20).map(|n: u32| (n % 251) as u8).collect();
     std::fs::write(&file, &content).unwrap();
     let archives = Archives::new(Bucket::new(&settings(&mock, "tasks")).unwrap());
-    let id = ArchiveId { scope: Scope::of("", ""), task_id: "t".into() };
+    let id = ArchiveId { scope: Scope::of("", &CallerId::Anonymous), task_id: "t".into() };
     let mut upload = archives.upload(&id, file.path()).unwrap();
     archives.advance(&mut upload).await.unwrap();
     mock.state().uploads.clear();

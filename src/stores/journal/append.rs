@@ -6,9 +6,9 @@ use sqlx::{QueryBuilder, SqliteConnection};
 
 use super::traces::store_calls;
 use super::{JournalError, JournalStore, raw_event};
+use crate::domain::journal::digest::Digest;
+use crate::domain::journal::{Batch, Sink, Tracing};
 use crate::dsh::event::RawEvent;
-use crate::journal::digest::Digest;
-use crate::journal::{Batch, Sink, Tracing};
 use crate::time::Timestamp;
 
 const ROWS_PER_INSERT: usize = 500;

@@ -3,12 +3,13 @@
 use sqlx::QueryBuilder;
 
 use super::{EventRow, JournalError, JournalStore, raw_event};
+use crate::domain::journal::digest::SessionState;
 use crate::dsh::event::RawEvent;
-use crate::journal::digest::SessionState;
+use crate::ids::SessionId;
 
 #[derive(Debug, sqlx::FromRow)]
 pub struct LoggedSession {
-    pub session_id: String,
+    pub session_id: SessionId,
     pub title: Option<String>,
     pub tokens: u64,
     pub state: SessionState,
@@ -19,7 +20,7 @@ pub struct LoggedSession {
 #[derive(Default)]
 pub struct SessionQuery<'a> {
     /// Only these, if given.
-    pub among: Option<&'a [String]>,
+    pub among: Option<&'a [SessionId]>,
     /// Part of a title or an id. SQLite ignores the case of ASCII letters only.
     pub search: &'a str,
     pub limit: u32,
@@ -50,7 +51,7 @@ impl JournalStore {
     /// a seq after a crash, the later event counts.
     pub async fn events(
         &self,
-        session_id: &str,
+        session_id: &SessionId,
         seqs: std::ops::Range<u64>,
         limit: u32,
     ) -> Result<Vec<RawEvent>, JournalError> {

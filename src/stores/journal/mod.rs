@@ -11,9 +11,10 @@ use std::sync::Arc;
 use futures_util::TryStreamExt;
 
 use super::RelayDb;
+use crate::domain::journal::{Entry, SetAside, Sink};
 use crate::dsh::event::RawEvent;
 use crate::dsh::frames::Header;
-use crate::journal::{Entry, SetAside, Sink};
+use crate::ids::SessionId;
 use crate::time::Timestamp;
 pub use browse::{LoggedSession, SessionQuery};
 pub use traces::{TraceCommit, TraceState, WaitingSpan};
@@ -45,7 +46,7 @@ fn raw_event((seq, time, kind, json): EventRow) -> RawEvent {
 }
 
 /// What a sink got, and the position that it has reached with it.
-pub struct Stretch {
+pub struct JournalBatch {
     pub entries: Vec<Entry>,
     pub end: i64,
     /// Nothing more was there to be read.
@@ -82,7 +83,7 @@ impl JournalStore {
         after: i64,
         head: i64,
         until: Timestamp,
-    ) -> Result<Stretch, JournalError> {
+    ) -> Result<JournalBatch, JournalError> {
         let query = sqlx::query_as(
             "SELECT position, received_at, log_id, header, seq, time, type, CASE WHEN sinks & ? THEN json END
              FROM journal JOIN logs ON logs.id = log_id WHERE position > ? ORDER BY position LIMIT ?",
@@ -98,7 +99,7 @@ impl JournalStore {
             // A time in the future is from before the clock was set back.
             let is_too_new = received_at > until.0 && received_at <= Timestamp::now().0;
             if is_too_new || count == READ_EVENTS || bytes >= READ_BYTES {
-                return Ok(Stretch { entries, end, is_current: is_too_new });
+                return Ok(JournalBatch { entries, end, is_current: is_too_new });
             }
             (end, count) = (position, count + 1);
             let Some(json) = json else { continue };
@@ -115,7 +116,7 @@ impl JournalStore {
             });
         }
         // Whatever else lay before the head has been trimmed.
-        Ok(Stretch { entries, end: end.max(head), is_current: true })
+        Ok(JournalBatch { entries, end: end.max(head), is_current: true })
     }
 
     /// The newest `limit` message events that came before `entry` in its log, oldest first. Where dsh
@@ -192,7 +193,7 @@ impl JournalStore {
     /// The header of the log that holds `event` and everything before it, if there is one.
     pub async fn log_through(
         &self,
-        session_id: &str,
+        session_id: &SessionId,
         event: &RawEvent,
     ) -> Result<Option<(Header, bool)>, JournalError> {
         let query = sqlx::query_as(
@@ -206,7 +207,11 @@ impl JournalStore {
     }
 
     /// Whether the journal has the event, or once had it.
-    pub async fn has_seen(&self, session_id: &str, event: &RawEvent) -> Result<bool, JournalError> {
+    pub async fn has_seen(
+        &self,
+        session_id: &SessionId,
+        event: &RawEvent,
+    ) -> Result<bool, JournalError> {
         let query = sqlx::query_scalar(
             "SELECT count(*) > 0 FROM logs JOIN seen ON log_id = logs.id
              WHERE session_id = ? AND seq = ? AND time = ? AND type = ? AND seq < next_seq",
@@ -217,7 +222,7 @@ impl JournalStore {
     }
 
     /// How many events of the session's newest log the journal has taken without a gap.
-    pub async fn length(&self, session_id: &str) -> Result<Option<u64>, JournalError> {
+    pub async fn length(&self, session_id: &SessionId) -> Result<Option<u64>, JournalError> {
         let query = sqlx::query_scalar(
             "SELECT next_seq FROM logs WHERE session_id = ? ORDER BY created_at DESC",
         );
@@ -225,7 +230,10 @@ impl JournalStore {
     }
 
     /// The deleted sessions whose events lie at or before `position`, each with where they end.
-    pub async fn deletions_due(&self, position: i64) -> Result<Vec<(String, i64)>, JournalError> {
+    pub async fn deletions_due(
+        &self,
+        position: i64,
+    ) -> Result<Vec<(SessionId, i64)>, JournalError> {
         let query = sqlx::query_as(
             "SELECT DISTINCT session_id, due FROM deleted_sessions WHERE due <= ? LIMIT 100",
         );
@@ -233,7 +241,11 @@ impl JournalStore {
     }
 
     /// The deletion stays due if the session has had events since.
-    pub async fn settle_deletion(&self, session_id: &str, due: i64) -> Result<(), JournalError> {
+    pub async fn settle_deletion(
+        &self,
+        session_id: &SessionId,
+        due: i64,
+    ) -> Result<(), JournalError> {
         let update =
             sqlx::query("UPDATE deleted_sessions SET due = NULL WHERE session_id = ? AND due = ?");
         update.bind(session_id).bind(due).execute(&self.db.writer).await?;
@@ -281,7 +293,13 @@ async fn save_cursor(
 
 async fn set_aside(db: impl sqlx::SqliteExecutor<'_>, item: &SetAside) -> Result<(), JournalError> {
     let SetAside { source, session_id, item, problem, content } = item;
-    tracing::error!(source, session = session_id, item, problem, "set aside; see /admin/set-aside");
+    tracing::error!(
+        source,
+        session = session_id.as_str(),
+        item,
+        problem,
+        "set aside; see /admin/set-aside"
+    );
     let query = sqlx::query("INSERT OR REPLACE INTO set_aside VALUES (NULL, ?, ?, ?, ?, ?, ?)");
     let query = query.bind(Timestamp::now().0).bind(source).bind(session_id).bind(item);
     query.bind(problem).bind(content).execute(db).await?;

@@ -5,11 +5,12 @@ use futures_util::TryStreamExt;
 use sqlx::SqliteConnection;
 
 use super::{JournalError, JournalStore, raw_event, save_cursor};
+use crate::domain::journal::{Entry, Sink};
+use crate::domain::trace::{Captured, Delegation, Destination, SIDE_CALL, State};
 use crate::dsh::event::RawEvent;
 use crate::dsh::frames::Header;
-use crate::journal::{Entry, Sink};
+use crate::ids::SessionId;
 use crate::time::Timestamp;
-use crate::trace::{Captured, Delegation, Destination, SIDE_CALL, State};
 
 /// Each repeats the whole conversation. Past this many waiting, a session's oldest are rebuilt instead.
 const REQUESTS_PER_LOG: u32 = 100;
@@ -36,12 +37,12 @@ pub struct TraceCommit {
     /// The positions of the side calls that have become spans.
     pub used_side_calls: Vec<i64>,
     /// Each with its session's id.
-    pub spans: Vec<(Destination, String, Vec<u8>)>,
+    pub spans: Vec<(Destination, SessionId, Vec<u8>)>,
 }
 
 pub struct WaitingSpan {
     pub id: i64,
-    pub session_id: String,
+    pub session_id: SessionId,
     pub protobuf: Vec<u8>,
 }
 
@@ -125,7 +126,7 @@ impl JournalStore {
         })
     }
 
-    pub async fn delegations(&self, child_id: &str) -> Result<Vec<Delegation>, JournalError> {
+    pub async fn delegations(&self, child_id: &SessionId) -> Result<Vec<Delegation>, JournalError> {
         let query = sqlx::query_scalar("SELECT json FROM delegations WHERE child_id = ?");
         let rows: Vec<String> = query.bind(child_id).fetch_all(&self.db.readers).await?;
         Ok(rows.iter().map(|json| serde_json::from_str(json)).collect::<Result<_, _>>()?)

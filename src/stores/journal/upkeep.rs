@@ -2,7 +2,8 @@
 
 use super::append::{Log, release};
 use super::{JournalError, JournalStore, set_aside};
-use crate::journal::SetAside;
+use crate::domain::journal::SetAside;
+use crate::ids::SessionId;
 use crate::time::Timestamp;
 
 /// So that one round does not keep task writes waiting.
@@ -24,7 +25,7 @@ impl JournalStore {
                  CASE WHEN header ->> 'isSeeded' THEN created_at ELSE 0 END
              FROM logs WHERE gap_since <= ? LIMIT ?",
         );
-        let gaps: Vec<(i64, String, u64, u64, i64)> =
+        let gaps: Vec<(i64, SessionId, u64, u64, i64)> =
             query.bind(before.0).bind(LOGS_PER_ROUND).fetch_all(&mut *db).await?;
         for (id, session_id, missing, present, own_since) in gaps {
             release(

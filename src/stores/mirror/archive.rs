@@ -2,7 +2,7 @@
 
 use super::tables::{Cells, Rollups};
 use super::{MirrorDb, MirrorError};
-use crate::mirror::{ARCHIVING, BASELINE, Rollup};
+use crate::domain::mirror::{ARCHIVING, BASELINE, Rollup};
 use crate::time::Timestamp;
 
 const LIVE: &str = " AND history_id IS NULL AND deleted_at IS NULL";

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::schema::{MESSAGE_COLUMNS, ROLLUP_COLUMNS};
 use super::{MirrorDb, MirrorError, Row, Sql};
 use crate::a2a::Metadata;
-use crate::mirror::{MessageRow, Rollup};
+use crate::domain::mirror::{MessageRow, Rollup};
 use crate::time::Timestamp;
 
 /// SQL Server takes 2,100 parameters.

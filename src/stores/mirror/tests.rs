@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::json;
 
 use super::*;
-use crate::mirror::{Change, Edit, MessageRow, Rollup};
+use crate::domain::mirror::{Change, Edit, MessageRow, Rollup};
 use crate::time::Timestamp;
 
 /// Answers just enough for every statement to be reached.

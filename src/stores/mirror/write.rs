@@ -4,7 +4,7 @@ use tracing::warn;
 
 use super::tables::{ROWS_PER_STATEMENT, Rollups};
 use super::{MirrorDb, MirrorError};
-use crate::mirror::{Change, Edit, Sheet};
+use crate::domain::mirror::{Change, Edit, Sheet};
 use crate::time::Timestamp;
 
 /// A result nearly always belongs to the session's newest model row.

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Redis;
 use crate::config;
+use crate::ids::TaskId;
 use crate::stores::StoreError;
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("claims.lua")));
@@ -44,7 +45,7 @@ pub struct Claim {
     pub digest: Option<String>,
     /// The task that a message led to.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub task: Option<String>,
+    pub task: Option<TaskId>,
 }
 
 /// What a node knows. It goes with every call, so that the first after a loss puts it back.

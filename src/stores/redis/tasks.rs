@@ -14,6 +14,7 @@ use tracing::warn;
 
 use super::{Connection, Redis};
 use crate::config;
+use crate::ids::{CallerId, ContextId, TaskId};
 use crate::stores::remote::{RemotePage, RemoteTask, RemoteTasks, Scope, Summary};
 use crate::stores::{Query, StoreError};
 use crate::time::Timestamp;
@@ -139,15 +140,15 @@ impl RedisTasks {
 impl RemoteTasks for RedisTasks {
     async fn put(&self, scope: &Scope, task: &RemoteTask) -> Result<(), StoreError> {
         let mut put = self.script("put", scope);
-        put.arg(&task.task.id).arg(entry(&task.summary()));
+        put.arg(task.task.id.as_str()).arg(entry(&task.summary()));
         put.arg(task.encode_with_header()).arg(self.ttl_seconds);
         Ok(put.invoke_async(&mut *self.redis.connection().await?).await?)
     }
 
-    async fn get(&self, scope: &Scope, task_id: &str) -> Result<Option<RemoteTask>, StoreError> {
+    async fn get(&self, scope: &Scope, task_id: &TaskId) -> Result<Option<RemoteTask>, StoreError> {
         let (scoped, unscoped) = self.leads(scope);
         // An id that begins with a scope would name another caller's key.
-        let unscoped = unscoped.filter(|_| name(task_id).1 == task_id);
+        let unscoped = unscoped.filter(|_| *task_id == name(task_id).1);
         let keys: Vec<_> =
             [scoped].into_iter().chain(unscoped).map(|lead| lead + task_id).collect();
         let mut redis = self.redis.connection().await?;
@@ -196,7 +197,7 @@ impl RemoteTasks for RedisTasks {
 /// The scope and the task id in what follows `tasks:` in a key.
 fn name(rest: &str) -> (Scope, &str) {
     let scoped = rest.split_once(':').and_then(|(scope, id)| Some((Scope::parse(scope)?, id)));
-    scoped.unwrap_or_else(|| (Scope::of("", ""), rest))
+    scoped.unwrap_or_else(|| (Scope::of("", &CallerId::Anonymous), rest))
 }
 
 fn readable(json: &[u8], key: &str) -> Option<RemoteTask> {
@@ -208,8 +209,8 @@ fn entry(task: &Summary) -> String {
     format!("{}|{}|{context}|{time}", task.revision(), task.state() as u8)
 }
 
-fn digest(context_id: &str) -> String {
-    hex::encode(&Sha256::digest(context_id)[..16])
+fn digest(context_id: &ContextId) -> String {
+    hex::encode(&Sha256::digest(context_id.as_str())[..16])
 }
 
 fn sortable(time: Timestamp) -> String {

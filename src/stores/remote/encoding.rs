@@ -10,6 +10,7 @@ use super::{Mark, RemoteTask};
 use crate::a2a::protojson::{Base64, or_default};
 use crate::a2a::v03::{self, convert};
 use crate::a2a::{self, Content, Cursor, Metadata, Role, Task, TaskState, TaskStatus};
+use crate::ids::{ContextId, TaskId};
 use crate::json::mend_surrogates;
 use crate::stores::{Query, StoreError};
 use crate::time::Timestamp;
@@ -51,9 +52,9 @@ impl RemoteTask {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
-    pub id: String,
+    pub id: TaskId,
     #[serde(default)]
-    pub context_id: String,
+    pub context_id: ContextId,
     status: BriefStatus,
     #[serde(skip_deserializing)]
     history: [(); 0],
@@ -129,9 +130,9 @@ impl TryFrom<Value> for State {
 struct StoredTask {
     #[serde(rename = "_dshTaskList", default, skip_serializing)]
     header: Option<Summary>,
-    id: String,
+    id: TaskId,
     #[serde(default)]
-    context_id: String,
+    context_id: ContextId,
     status: Status,
     #[serde(default, deserialize_with = "or_default")]
     history: Vec<Message>,
@@ -153,8 +154,8 @@ struct Status {
 #[serde(default, rename_all = "camelCase")]
 struct Message {
     message_id: String,
-    context_id: String,
-    task_id: String,
+    context_id: ContextId,
+    task_id: TaskId,
     role: Value,
     parts: Vec<Part>,
     #[serde(deserialize_with = "or_default", skip_serializing_if = "Metadata::is_empty")]

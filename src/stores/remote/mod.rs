@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Query, StoreError};
 use crate::a2a::Task;
+use crate::ids::{CallerId, TaskId};
 pub use encoding::Summary;
 pub use outbox::{TaskOutbox, Unsent};
 
@@ -21,9 +22,9 @@ pub use outbox::{TaskOutbox, Unsent};
 pub struct Scope(String);
 
 impl Scope {
-    /// An empty owner is the one caller of a relay without tokens, and of dsh-a2a.
-    pub fn of(tenant: &str, owner: &str) -> Self {
-        let user = if owner.is_empty() { "unknown" } else { owner };
+    /// The anonymous caller has the scope of dsh-a2a's one caller.
+    pub fn of(tenant: &str, owner: &CallerId) -> Self {
+        let user = owner.name().unwrap_or("unknown");
         Self(hex::encode(Sha256::digest(serde_json::json!([tenant, user]).to_string())))
     }
 
@@ -34,7 +35,7 @@ impl Scope {
 
     /// Early versions of dsh-a2a had no scopes. Their records count as this one's.
     pub fn includes_unscoped(&self) -> bool {
-        *self == Self::of("", "")
+        *self == Self::of("", &CallerId::Anonymous)
     }
 }
 
@@ -76,7 +77,7 @@ pub trait RemoteTasks: Send + Sync {
     /// Changes nothing unless the task [supersedes](Summary::supersedes) what is stored.
     async fn put(&self, scope: &Scope, task: &RemoteTask) -> Result<(), StoreError>;
 
-    async fn get(&self, scope: &Scope, task_id: &str) -> Result<Option<RemoteTask>, StoreError>;
+    async fn get(&self, scope: &Scope, task_id: &TaskId) -> Result<Option<RemoteTask>, StoreError>;
 
     /// The scope stands in for the query's owner. A record that cannot be read is logged and left out.
     async fn list(&self, scope: &Scope, query: &Query) -> Result<RemotePage, StoreError>;

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use sqlx::SqliteConnection;
 use tokio::sync::Notify;
 
+use crate::domain::task::TaskRecord;
+use crate::ids::TaskId;
+use crate::stores::sqlite::read_task;
 use crate::stores::{RelayDb, StoreError, Write};
-use crate::task::TaskRecord;
 use crate::time::Timestamp;
 
 const NOTE_CHANGE: &str = "ON CONFLICT (task_id) DO UPDATE SET changes = changes + 1";
@@ -21,7 +23,7 @@ pub struct TaskOutbox {
 #[derive(Debug, sqlx::FromRow)]
 pub struct Unsent {
     pub position: i64,
-    pub task_id: String,
+    pub task_id: TaskId,
     changes: i64,
 }
 
@@ -68,7 +70,7 @@ impl TaskOutbox {
     }
 
     pub async fn record(&self, unsent: &Unsent) -> Result<Option<TaskRecord>, StoreError> {
-        crate::stores::sqlite::get(&self.db, &unsent.task_id).await
+        Ok(read_task(&self.db, &unsent.task_id).await?.map(|(record, _)| record))
     }
 
     pub async fn rounds(&self) -> Result<u64, StoreError> {

@@ -1,0 +1,84 @@
+//! The two kinds of settings of a running relay: those fixed at its start, and those that SIGHUP reloads.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::{
+    A2a, Agent, Cluster, Config, Dsh, Journal, Langfuse, Limits, Log, Mirror, Otlp, Server, Tasks,
+    Token, Traces,
+};
+
+/// The settings that only a restart changes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Frozen {
+    pub data_dir: PathBuf,
+    pub server: Server,
+    pub dsh: Dsh,
+    pub agent: Agent,
+    pub a2a: A2a,
+    pub tasks: Tasks,
+    pub cluster: Cluster,
+    pub limits: Limits,
+    pub log: Log,
+    pub proxy_authenticates: bool,
+}
+
+/// The settings that SIGHUP reloads: the tokens, the journal and its sinks.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reloadable {
+    pub tokens: Vec<Token>,
+    pub journal: Journal,
+    pub mirror: Mirror,
+    pub langfuse: Langfuse,
+    pub otlp: Otlp,
+    pub traces: Traces,
+}
+
+/// The reloadable settings as they are now, with notice of each reload.
+pub type LiveSettings = watch::Receiver<Arc<Reloadable>>;
+
+impl Config {
+    pub fn split(self) -> (Frozen, Reloadable) {
+        let Self {
+            data_dir,
+            server,
+            dsh,
+            agent,
+            a2a,
+            tasks,
+            cluster,
+            journal,
+            mirror,
+            langfuse,
+            otlp,
+            traces,
+            limits,
+            auth,
+            log,
+        } = self;
+        let proxy_authenticates = auth.proxy_authenticates;
+        (
+            Frozen {
+                data_dir,
+                server,
+                dsh,
+                agent,
+                a2a,
+                tasks,
+                cluster,
+                limits,
+                log,
+                proxy_authenticates,
+            },
+            Reloadable { tokens: auth.tokens, journal, mirror, langfuse, otlp, traces },
+        )
+    }
+}
+
+impl Reloadable {
+    pub fn exports_traces(&self) -> bool {
+        self.langfuse.is_on() || !self.otlp.endpoint.is_empty()
+    }
+}

@@ -1,0 +1,100 @@
+//! An agent's profile: what is offered to callers, and the rules that its tasks follow.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::a2a::card::Skill;
+use crate::config::{Approvals, Config, Frozen, Style};
+use crate::dsh::request::{Ask, Decision, Verdict};
+use crate::ids::SessionId;
+
+/// One agent, as its card and the task rules need it.
+#[derive(Clone, Debug)]
+pub struct AgentProfile {
+    pub name: String,
+    pub description: String,
+    pub version: String,
+    pub skills: Vec<Skill>,
+    pub extended_skills: Vec<Skill>,
+    pub style: Style,
+    /// Each of these three is empty for dsh's default.
+    pub preset: String,
+    pub provider: String,
+    pub model: String,
+    pub workspaces: Workspaces,
+    /// Workspaces are restored before a task and archived after it.
+    pub archives_workspaces: bool,
+    pub approvals: Approvals,
+    /// How long a caller has to answer a request.
+    pub request_timeout: Duration,
+    /// How long a task waits behind a request of someone else's turn.
+    pub foreign_request_timeout: Duration,
+    /// How long a task waits for its background jobs.
+    pub job_timeout: Duration,
+    /// How long a task waits for dsh, or for its workspace's archive.
+    pub outage_timeout: Duration,
+    /// How many tasks may wait in a context, and how many messages in a task.
+    pub queued_tasks: usize,
+}
+
+/// Where an agent's sessions work.
+#[derive(Clone, Debug)]
+pub enum Workspaces {
+    /// All in this folder.
+    Shared(PathBuf),
+    /// Each in a folder of its own inside this one.
+    PerSession(PathBuf),
+}
+
+impl AgentProfile {
+    pub fn workspace_of(&self, session_id: &SessionId) -> PathBuf {
+        match &self.workspaces {
+            Workspaces::Shared(folder) => folder.clone(),
+            Workspaces::PerSession(root) => root.join(session_id.as_str()),
+        }
+    }
+
+    /// The answer that `agent.approvals` gives to a request, if it does not leave it to a person.
+    pub fn automatic_verdict(&self, ask: &Ask) -> Option<Verdict> {
+        match (ask, self.approvals) {
+            (Ask::Approval(_), Approvals::Allow) => Some(Verdict::Approval(Decision::AllowedOnce)),
+            (Ask::Approval(_), Approvals::Reject) => Some(Verdict::Approval(Decision::Rejected)),
+            _ => None,
+        }
+    }
+}
+
+/// The agent of `[agent]`.
+impl From<&Frozen> for AgentProfile {
+    fn from(config: &Frozen) -> Self {
+        let agent = config.agent.clone();
+        Self {
+            name: agent.name,
+            description: agent.description,
+            version: agent.version,
+            skills: agent.skills,
+            extended_skills: agent.extended_skills,
+            style: config.a2a.style,
+            preset: agent.preset,
+            provider: agent.provider,
+            model: agent.model,
+            workspaces: match agent.workspace {
+                shared if !shared.as_os_str().is_empty() => Workspaces::Shared(shared),
+                _ => Workspaces::PerSession(config.data_dir.join("workspaces")),
+            },
+            archives_workspaces: config.tasks.gcs.archive_workspace,
+            approvals: agent.approvals,
+            request_timeout: agent.request_timeout,
+            foreign_request_timeout: agent.foreign_request_timeout,
+            job_timeout: agent.job_timeout,
+            outage_timeout: config.dsh.outage_timeout,
+            queued_tasks: config.limits.queued_tasks,
+        }
+    }
+}
+
+impl Default for AgentProfile {
+    fn default() -> Self {
+        Self::from(&Config::default().split().0)
+    }
+}

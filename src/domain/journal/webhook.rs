@@ -1,0 +1,130 @@
+//! The body of `POST /webhooks/dsh`.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{Batch, Tracing, fact};
+use crate::domain::trace::{Masker, ModelCall};
+use crate::dsh::event::RawEvent;
+use crate::dsh::frames::Header;
+use crate::json::{describe, mend_surrogates};
+
+const MAX_ID_BYTES: usize = 1024;
+/// The largest integer that JavaScript can count to.
+const MAX_SEQ: u64 = (1 << 53) - 1;
+/// From 1970 to the end of 9999, as far as any of the databases goes.
+const TIMES: std::ops::Range<i64> = 0..253_402_000_000_000;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{place}: {problem}")]
+pub struct BadBatch {
+    place: String,
+    problem: String,
+}
+
+fn bad(place: impl Into<String>, problem: impl ToString) -> BadBatch {
+    BadBatch { place: place.into(), problem: problem.to_string() }
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object with session and events")]
+struct Posted<'a> {
+    session: Header,
+    #[serde(borrow)]
+    events: Vec<&'a RawValue>,
+    #[serde(borrow, default)]
+    requests: Vec<ModelCall<'a>>,
+    /// The events are from before the sender was watching.
+    #[serde(default)]
+    history: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an event object")]
+struct Identity {
+    #[serde(rename = "type")]
+    kind: String,
+    seq: u64,
+    time: i64,
+}
+
+/// Without a masker nothing is exported, and the requests are dropped.
+pub fn parse(body: &str, masker: Option<&Masker>) -> Result<Vec<Batch>, BadBatch> {
+    let body = mend_surrogates(body);
+    let whole: &RawValue =
+        serde_json::from_str(&body).map_err(|error| bad("the body is not JSON", error))?;
+    if !whole.get().starts_with('[') {
+        return Ok(vec![batch(whole, "", masker)?]);
+    }
+    let batches: Vec<&RawValue> =
+        serde_json::from_str(whole.get()).map_err(|error| bad("the body", error))?;
+    batches
+        .iter()
+        .enumerate()
+        .map(|(index, json)| batch(json, &format!("[{index}]."), masker))
+        .collect()
+}
+
+fn batch(json: &RawValue, prefix: &str, masker: Option<&Masker>) -> Result<Batch, BadBatch> {
+    let posted: Posted = typed(json, |path| format!("{prefix}{}", path.unwrap_or("batch")))?;
+    let header = posted.session;
+    if !(1..=MAX_ID_BYTES).contains(&header.id.len()) {
+        return Err(bad(
+            format!("{prefix}session.id"),
+            format!("must be 1 to {MAX_ID_BYTES} bytes"),
+        ));
+    }
+    if !TIMES.contains(&header.created_at) {
+        return Err(bad(format!("{prefix}session.createdAt"), "must be in epoch milliseconds"));
+    }
+    let events = posted.events.iter().enumerate();
+    let events = events.map(|(index, json)| event(json, &format!("{prefix}events[{index}]")));
+    let tracing = if posted.history { Tracing::Recent } else { Tracing::New };
+    let calls = posted.requests.iter().filter_map(|call| Some(call.capture(masker?))).collect();
+    Ok(Batch {
+        calls,
+        followed: false,
+        ..Batch::new(header, events.collect::<Result<_, _>>()?, tracing)
+    })
+}
+
+fn event(json: &RawValue, place: &str) -> Result<RawEvent, BadBatch> {
+    let Identity { kind, seq, time } =
+        typed(json, |path| path.map_or(place.to_owned(), |path| format!("{place}.{path}")))?;
+    for (holds, field, rule) in [
+        ((1..=MAX_ID_BYTES).contains(&kind.len()), "type", "must be 1 to 1024 bytes"),
+        (seq <= MAX_SEQ, "seq", "is too large"),
+        (TIMES.contains(&time), "time", "must be in epoch milliseconds"),
+    ] {
+        if !holds {
+            return Err(bad(format!("{place}.{field}"), rule));
+        }
+    }
+    if kind.starts_with("relay/") {
+        return Err(bad(format!("{place}.type"), "must not start with relay/"));
+    }
+    // Old dsh logs every delta. Only its place in the sequence is needed.
+    let json = match kind.as_str() {
+        "assistant/chunk" => {
+            format!(r#"{{"type":"{kind}","seq":{seq},"time":{time},"data":{{}}}}"#).into()
+        }
+        _ => json.get().into(),
+    };
+    let event = RawEvent { seq, time, kind, json };
+    fact::read(&event)
+        .map_err(|error| bad(format!("{place} ({}, seq {seq})", event.kind), error))?;
+    Ok(event)
+}
+
+/// `place` names where a mistake is, given its path inside `json`.
+fn typed<'a, T: Deserialize<'a>>(
+    json: &'a RawValue,
+    place: impl FnOnce(Option<&str>) -> String,
+) -> Result<T, BadBatch> {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json.get())).map_err(
+        |error| {
+            let (path, problem) = describe(&error);
+            bad(place(path.as_deref()), problem)
+        },
+    )
+}

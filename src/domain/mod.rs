@@ -1,0 +1,9 @@
+//! The relay's rules. Nothing here does I/O or knows about actors.
+
+pub mod agent;
+pub mod caller;
+pub mod journal;
+pub mod mirror;
+pub mod task;
+pub mod trace;
+pub mod transcript;

@@ -1,0 +1,208 @@
+//! What callers can do to a conversation: send a message, and cancel a task.
+
+use super::Conversation;
+use crate::a2a::{A2aError, Message, Task, TaskState, Version};
+use crate::config::Style;
+use crate::domain::task::effect::{Admission, Effect};
+use crate::domain::task::entry::{Entry, Yield};
+use crate::domain::task::outcome::Outcome;
+use crate::domain::task::prompt::Piece;
+use crate::domain::task::record::{Context, MessageKey, StopCause, TaskRecord};
+use crate::domain::task::reply;
+use crate::domain::task::update::Update;
+use crate::ids::TaskId;
+
+/// A caller's message, checked and ready for dsh.
+#[derive(Clone, Debug)]
+pub struct IncomingMessage {
+    pub message: Message,
+    pub key: MessageKey,
+    pub pieces: Vec<Piece>,
+    pub origin: Origin,
+}
+
+/// What a new task starts from.
+#[derive(Clone, Debug)]
+pub struct NewTask {
+    pub context: Context,
+    pub task_id: TaskId,
+    pub tenant: String,
+    /// The context has had tasks, here or on another node.
+    pub continues: bool,
+}
+
+/// What the request that carried a message says besides.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    /// Where the caller reaches the A2A routes.
+    pub base_url: String,
+    pub traceparent: Option<String>,
+    /// Push notifications are written in it.
+    pub version: Version,
+}
+
+impl Conversation {
+    pub fn has(&self, task_id: &TaskId) -> bool {
+        self.index_of(task_id).is_some()
+    }
+
+    /// The task as it is now, and what else a new subscriber needs to be up to date.
+    pub fn view(&self, task_id: &TaskId) -> Option<(TaskRecord, Option<Update>)> {
+        let index = self.index_of(task_id)?;
+        let runner = self.runner.as_ref().filter(|_| index == 0);
+        Some((
+            self.entries[index].view(),
+            runner.and_then(|runner| runner.text_so_far(&self.scene)),
+        ))
+    }
+
+    pub fn start_task(
+        &mut self,
+        NewTask { context, task_id, tenant, continues }: NewTask,
+        incoming: IncomingMessage,
+    ) -> Result<Admission, A2aError> {
+        let task = Task { id: task_id, context_id: context.id.clone(), ..Task::default() };
+        let record = TaskRecord {
+            context,
+            task,
+            created_at: self.scene.now,
+            revision: 0,
+            traceparent: None,
+            tenant,
+            run: None,
+        };
+        self.enqueue(record, TaskState::Submitted, continues, incoming)
+    }
+
+    /// Plugin style: a message to a task whose last turn has ended.
+    pub fn reopen_task(
+        &mut self,
+        record: TaskRecord,
+        incoming: IncomingMessage,
+    ) -> Result<Admission, A2aError> {
+        refuse_stray_reply(&incoming.message, None)?;
+        self.enqueue(record, TaskState::Working, true, incoming)
+    }
+
+    fn enqueue(
+        &mut self,
+        record: TaskRecord,
+        state: TaskState,
+        continues: bool,
+        incoming: IncomingMessage,
+    ) -> Result<Admission, A2aError> {
+        let limit = self.scene.agent.queued_tasks;
+        if self.entries.len() > limit {
+            let problem =
+                format!("{limit} tasks are waiting in this context (limits.queued_tasks)");
+            return Err(A2aError::Busy(problem));
+        }
+        if self.entries.is_empty() && !self.scene.synced {
+            self.lost_since = self.scene.now;
+        }
+        let mut entry =
+            Entry::new(TaskRecord { traceparent: incoming.origin.traceparent, ..record });
+        entry.set_status(state, None, &self.scene);
+        (entry.run.queued_at, entry.run.base_url) = (self.scene.now, incoming.origin.base_url);
+        (entry.run.continues, entry.run.is_fresh) =
+            (continues, !continues && incoming.message.context_id.is_empty());
+        entry.run.inputs = vec![entry.hear(incoming.message, incoming.pieces)];
+        let admission = Admission { record: entry.revise(), key: incoming.key, turns_ahead: 0 };
+        // Most contexts only ever hold one, and the default is room for four.
+        self.entries.reserve_exact(1);
+        self.entries.push_back(entry);
+        Ok(admission)
+    }
+
+    /// A message to an unfinished task. `None` means that it is a reply on its way to dsh, and
+    /// [`Effect::Replied`] follows.
+    pub fn continue_task(
+        &mut self,
+        task_id: &TaskId,
+        incoming: IncomingMessage,
+    ) -> Result<Option<Admission>, A2aError> {
+        let index =
+            self.index_of(task_id).ok_or_else(|| A2aError::TaskNotFound(task_id.clone()))?;
+        let entry = &mut self.entries[index];
+        let IncomingMessage { message, key, pieces, .. } = incoming;
+        if entry.run.stop.is_some() {
+            return Err(A2aError::Unsupported("the task is being canceled".to_owned()));
+        }
+        if entry.stored().task.history.iter().any(|heard| heard.message_id == message.message_id) {
+            return Err(A2aError::Busy("a message with this messageId is being stored".to_owned()));
+        }
+        if let (Some(offer), Some(runner)) = (&entry.run.offer, &mut self.runner) {
+            runner.reply(offer, message, key, &self.scene)?;
+            self.advance();
+            return Ok(None);
+        }
+        let standard = self.scene.agent.style == Style::Standard;
+        refuse_stray_reply(&message, entry.run.last_reply.as_deref().filter(|_| standard))?;
+        let limit = self.scene.agent.queued_tasks;
+        let waiting = entry.run.inputs.iter().skip(1).chain(&entry.run.later);
+        if waiting.filter(|input| !input.pieces.is_empty()).count() >= limit {
+            let problem =
+                format!("{limit} messages are waiting in this task (limits.queued_tasks)");
+            return Err(A2aError::Busy(problem));
+        }
+        let input = entry.hear(message, pieces);
+        if standard { &mut entry.run.inputs } else { &mut entry.run.later }.push(input);
+        Ok(Some(Admission { record: entry.revise(), key, turns_ahead: entry.run.later.len() }))
+    }
+
+    /// Says whether an [`Admission`] was stored.
+    pub fn admitted(&mut self, task_id: &TaskId, message_id: &str, stored: bool) {
+        let Some(index) = self.index_of(task_id) else { return };
+        let entry = &mut self.entries[index];
+        let opens_run = !entry.is_admitted() && entry.run.inputs[0].message_id == message_id;
+        let mut inputs = entry.run.inputs.iter_mut().chain(&mut entry.run.later);
+        let Some(input) = inputs.find(|input| input.message_id == message_id) else { return };
+        input.unsaved = false;
+        if !stored && opens_run {
+            self.entries.remove(index);
+        } else if !stored {
+            entry.forget(message_id);
+        } else if opens_run && self.scene.agent.style == Style::Plugin {
+            (0..index).rev().for_each(|earlier| self.stop(earlier, StopCause::Superseded));
+        }
+        self.advance();
+    }
+
+    pub fn cancel(&mut self, task_id: &TaskId) {
+        if let Some(index) = self.index_of(task_id) {
+            self.stop(index, StopCause::Requested);
+            self.advance();
+        }
+    }
+
+    /// Plugin style: cancels a task whose last turn has ended.
+    pub fn cancel_resting(&mut self, record: TaskRecord) {
+        let outcome = Outcome::stopped(StopCause::Requested);
+        Entry::new(record).finish(&outcome, &Yield::default(), &mut self.scene);
+    }
+
+    fn stop(&mut self, index: usize, cause: StopCause) {
+        let entry = &mut self.entries[index];
+        match self.runner.as_mut().filter(|_| index == 0) {
+            None => self.finish(index, &Outcome::stopped(cause)),
+            Some(_) if entry.run.stop.is_some() => {}
+            Some(runner) => {
+                runner.fail_reply("the task was canceled", &mut self.scene);
+                entry.run.stop = Some(cause);
+                self.scene.effects.push(Effect::Save(entry.revise()));
+            }
+        }
+    }
+}
+
+/// A reply that comes twice, or too late, must not reach the agent as an instruction.
+fn refuse_stray_reply(message: &Message, last_reply: Option<&str>) -> Result<(), A2aError> {
+    let text = message.text();
+    let repeats =
+        |last: &str| reply::decision_in(&text).is_some() || (!last.is_empty() && last == text);
+    if reply::has_reply_data(message) || last_reply.is_some_and(repeats) {
+        let problem = "this looks like a reply, but no request is waiting for one";
+        return Err(A2aError::params("message.parts", problem));
+    }
+    Ok(())
+}

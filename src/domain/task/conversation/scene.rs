@@ -1,0 +1,78 @@
+//! What the tasks of a conversation share: the time, the state of the link, and the way out.
+
+use std::sync::Arc;
+
+use crate::domain::agent::AgentProfile;
+use crate::domain::task::effect::{Call, Effect};
+use crate::domain::task::record::Offer;
+use crate::dsh::request::{Request, Verdict};
+use crate::time::Timestamp;
+
+#[derive(Debug)]
+pub struct Scene {
+    pub agent: Arc<AgentProfile>,
+    pub now: Timestamp,
+    pub effects: Vec<Effect>,
+    /// The follow stream is open and caught up.
+    pub synced: bool,
+    /// Why it is not.
+    pub trouble: String,
+    /// The session's working folder, as dsh has it.
+    pub cwd: String,
+    /// The session's requests that dsh has sent on the current link, oldest first.
+    pub requests: Vec<Offer>,
+    in_flight: Vec<Call>,
+    /// Not repeated before the next tick, to give the log time to show their effect.
+    recent: Vec<Call>,
+}
+
+impl Scene {
+    pub fn new(agent: Arc<AgentProfile>, now: Timestamp) -> Self {
+        Self {
+            agent,
+            now,
+            effects: Vec::new(),
+            synced: false,
+            trouble: "the link to dsh is down".to_owned(),
+            cwd: String::new(),
+            requests: Vec::new(),
+            in_flight: Vec::new(),
+            recent: Vec::new(),
+        }
+    }
+
+    /// Asks for `call`, unless it is under way or was just made. Returns whether it did.
+    pub fn call(&mut self, call: Call) -> bool {
+        let is_new = !self.in_flight.contains(&call) && !self.recent.contains(&call);
+        if is_new {
+            self.in_flight.push(call.clone());
+            self.effects.push(Effect::Call(call));
+        }
+        is_new
+    }
+
+    pub fn answer(&mut self, request: &Request, verdict: Verdict) {
+        self.call(Call::Answer { request_id: request.request_id.clone(), verdict });
+    }
+
+    pub fn call_ended(&mut self, call: &Call) {
+        self.in_flight.retain(|other| other != call);
+        self.recent.push(call.clone());
+    }
+
+    pub fn has_calls_in_flight(&self) -> bool {
+        !self.in_flight.is_empty()
+    }
+
+    pub fn allow_repeats(&mut self) {
+        self.recent.clear();
+    }
+
+    pub fn forget_request(&mut self, request_id: &str) {
+        self.requests.retain(|pending| pending.request.request_id != request_id);
+    }
+
+    pub fn refollow(&mut self) {
+        self.effects.push(Effect::Refollow);
+    }
+}

@@ -1,0 +1,30 @@
+//! The rules that turn dsh's log into A2A tasks. Nothing here does I/O or knows about actors.
+//!
+//! A [`Conversation`] queues the tasks of one context. A runner drives the first of them, and reads
+//! dsh's log through the fold. All three answer with [`Effect`]s, which the session actor carries out.
+
+mod activity;
+mod backlog;
+mod conversation;
+mod effect;
+mod entry;
+mod fold;
+mod news;
+mod outcome;
+pub mod prompt;
+mod record;
+pub mod reply;
+mod runner;
+#[cfg(test)]
+pub mod tests;
+mod transcript;
+mod update;
+
+pub use backlog::Backlog;
+pub use conversation::{Conversation, IncomingMessage, NewTask, Origin};
+pub use effect::{Admission, Call, Effect, Presentation, Prompt, Restored, Start};
+pub use news::PushCursor;
+pub use record::{
+    ANSWER_ID, Context, MessageKey, REQUEST_PREFIX, TaskRecord, is_plain_id, task_of_request,
+};
+pub use update::{StreamHeader, Update};

@@ -1,0 +1,57 @@
+//! What a push receiver has yet to hear of a task. The JSON of [`PushCursor`] is a stored format.
+
+use serde::{Deserialize, Serialize};
+
+use super::record::{ANSWER_ID, TaskRecord};
+use super::update::StreamHeader;
+use crate::a2a::{Artifact, StreamEvent, TaskState, Version, v03};
+use crate::time::Timestamp;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PushCursor {
+    revision: u32,
+    status: Option<(TaskState, Timestamp)>,
+    artifacts: Vec<String>,
+}
+
+impl PushCursor {
+    /// The bodies that bring the receiver up to `record`. There are none for a record told before.
+    pub fn catch_up(
+        &mut self,
+        record: &TaskRecord,
+        version: Version,
+    ) -> serde_json::Result<Vec<String>> {
+        let events = self.events(record);
+        match version {
+            Version::V1 => events.iter().map(serde_json::to_string).collect(),
+            Version::V03 if events.is_empty() => Ok(Vec::new()),
+            Version::V03 => {
+                let whole = v03::Event::new(StreamEvent::Task(record.task.clone()), false);
+                Ok(vec![serde_json::to_string(&whole)?])
+            }
+        }
+    }
+
+    fn events(&mut self, TaskRecord { task, revision, run, .. }: &TaskRecord) -> Vec<StreamEvent> {
+        if *revision <= self.revision {
+            return Vec::new();
+        }
+        self.revision = *revision;
+        let (task_id, context_id) = (task.id.clone(), task.context_id.clone());
+        let heading = StreamHeader { task_id, context_id, ..StreamHeader::default() };
+        let is_finished = |artifact: &&Artifact| artifact.artifact_id != ANSWER_ID || run.is_none();
+        let mut events = Vec::new();
+        for artifact in task.artifacts.iter().filter(is_finished) {
+            if !self.artifacts.contains(&artifact.artifact_id) {
+                self.artifacts.push(artifact.artifact_id.clone());
+                events.push(heading.artifact(artifact.clone(), false, true));
+            }
+        }
+        let status = (task.status.state, task.status.timestamp);
+        if self.status.replace(status) != Some(status) {
+            events.push(heading.status(task.status.clone(), task.metadata.clone()));
+        }
+        events
+    }
+}

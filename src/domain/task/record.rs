@@ -1,0 +1,147 @@
+//! A task as it is stored. Its JSON is a stored format: add fields with defaults, and rename none.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::prompt::Piece;
+use super::update::Details;
+use crate::a2a::{A2aError, Message, Part, Task, TaskState, TaskStatus};
+use crate::dsh::log::LogState;
+use crate::dsh::request::Request;
+use crate::ids::{CallerId, ContextId, SessionId, TaskId};
+use crate::time::Timestamp;
+
+/// The id and name of the artifact that holds the answer's text.
+pub const ANSWER_ID: &str = "answer";
+/// Begins every `requestId` that the relay makes. The task's id follows.
+pub const REQUEST_PREFIX: &str = "relay:";
+
+/// The task that a `requestId` of the relay's was made for.
+pub fn task_of_request(request_id: &str) -> Option<TaskId> {
+    Some(request_id.strip_prefix(REQUEST_PREFIX)?.split_once(':')?.0.into())
+}
+
+/// One caller's conversation, and the dsh session behind it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Context {
+    pub owner: CallerId,
+    pub id: ContextId,
+    pub session_id: SessionId,
+    pub workspace: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskRecord {
+    pub context: Context,
+    pub task: Task,
+    pub created_at: Timestamp,
+    /// Rises with each save, so that a store can tell a late write from a new one.
+    pub revision: u32,
+    /// The caller's W3C trace context, which the task's spans join.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
+    /// The A2A `tenant` of its first message. It only picks the scope in Redis or GCS.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub tenant: String,
+    /// Present while there is work to do or to watch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<Run>,
+}
+
+/// What a restarted relay needs, besides dsh's log, to go on with a task.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Run {
+    pub queued_at: Timestamp,
+    /// Where the caller reached the A2A routes, for the URLs of files.
+    pub(super) base_url: String,
+    /// The context has had tasks, so its session and its workspace are expected to be there.
+    pub(super) continues: bool,
+    /// The relay has just made the context's id, so there can be no archive of it.
+    pub(super) is_fresh: bool,
+    /// The first prompt, then those that steer it.
+    pub(super) inputs: Vec<Input>,
+    /// Plugin style: prompts that each get a turn of their own afterwards.
+    pub(super) later: Vec<Input>,
+    /// The log just before the first prompt. Stored before that is sent, and folded from on recovery.
+    pub(super) baseline: Option<LogState>,
+    /// dsh has started on the prompt, so it must never be sent again.
+    pub(super) began: bool,
+    pub(super) stop: Option<StopCause>,
+    pub(super) offer: Option<Offer>,
+    /// Set once a request has been offered: the text, if any, of the latest reply that dsh took.
+    pub(super) last_reply: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    pub request_id: String,
+    pub message_id: String,
+    /// Emptied once dsh has taken the prompt.
+    pub pieces: Vec<Piece>,
+    /// The write that acknowledges this message is still under way.
+    #[serde(skip)]
+    pub unsaved: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum StopCause {
+    Requested,
+    Superseded,
+}
+
+/// The request that the caller has been asked to answer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    pub request: Request,
+    pub since: Timestamp,
+}
+
+/// Recognises a message that its sender sends again.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MessageKey {
+    pub message_id: String,
+    pub digest: String,
+}
+
+impl TaskRecord {
+    /// Fails a task that no relay is working on any more.
+    pub fn abandoned(mut self, now: Timestamp) -> Self {
+        let text =
+            "The relay that ran this task is gone. Send a new message in this context to go on.";
+        let Task { id, context_id, .. } = &self.task;
+        let message_id = format!("{id}-abandoned");
+        let message = Some(Message::from_agent(context_id, id, message_id, vec![Part::text(text)]));
+        let details = Details { error: Some(text), ..Details::because(Some("interrupted")) };
+        self.task.metadata.extend(details.into_metadata());
+        self.task.status = TaskStatus { state: TaskState::Failed, message, timestamp: now };
+        Self { revision: self.revision.saturating_add(1), run: None, ..self }
+    }
+}
+
+impl MessageKey {
+    /// The error for a message whose id has been sent with another digest.
+    pub fn reused(&self) -> A2aError {
+        A2aError::params("message.messageId", "was already used for another message")
+    }
+
+    /// The digest is stored. It covers what the agent would act on, in a form that is the same in
+    /// both protocol versions and in any order of keys.
+    pub fn of(message: &Message) -> Self {
+        let parts: Vec<_> =
+            message.parts.iter().map(|part| (&part.content, &part.filename)).collect();
+        let mut content = serde_json::json!([message.context_id, message.task_id, parts]);
+        content.sort_all_objects();
+        let digest = hex::encode(Sha256::digest(content.to_string()));
+        Self { message_id: message.message_id.clone(), digest }
+    }
+}
+
+/// Whether a caller may choose `id` as the id of a dsh session, and so as the name of a folder.
+pub fn is_plain_id(id: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
+    (1..=100).contains(&id.len()) && id.bytes().all(is_plain)
+}
