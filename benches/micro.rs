@@ -30,7 +30,7 @@ use dsh::log::CatchUp;
 use journal::Entry;
 use source::domain::{journal, mirror, task, trace};
 use source::*;
-use task::tests::{context, incoming, opening};
+use task::tests::{context, incoming, new_task};
 use task::{Conversation, Effect, StreamHeader, Update};
 use time::Timestamp;
 
@@ -54,7 +54,7 @@ fn entries() -> Vec<Entry> {
         position,
         log_id: 1,
         header: header.clone(),
-        event: event.raw.clone(),
+        event: event.clone(),
     };
     items.iter().filter_map(FollowItem::as_event).zip(1..).map(entry).collect()
 }
@@ -74,7 +74,7 @@ fn fold_task(bencher: Bencher) {
     let agent = Arc::new(domain::agent::AgentProfile::default());
     let prompted = || {
         let mut conversation = Conversation::new(agent.clone(), Vec::new(), Timestamp(0));
-        let admission = conversation.start_task(opening(context("", "c")), incoming("m")).unwrap();
+        let admission = conversation.start_task(new_task(context("", "c")), incoming("m")).unwrap();
         let task_id = &admission.record.task.id;
         let run = serde_json::json!(admission.record.run);
         let request_id = run["inputs"][0]["request_id"].as_str().unwrap();
@@ -97,11 +97,11 @@ fn fold_task(bencher: Bencher) {
 fn fold_rows(bencher: Bencher) {
     let entries = entries();
     bencher.counter(ItemsCount::new(entries.len())).bench(|| {
-        let mut sheet = mirror::Sheet::new("journal", None, None, Timestamp(0));
+        let mut session_rows = mirror::SessionRows::new("journal", None, None, Timestamp(0));
         for change in entries.iter().filter_map(|e| mirror::changes(e, &Default::default())) {
-            assert!(sheet.apply(change));
+            assert!(session_rows.apply(change));
         }
-        assert!(!sheet.new_rows().is_empty());
+        assert!(!session_rows.new_rows().is_empty());
     });
 }
 
@@ -126,12 +126,12 @@ fn fold_spans(bencher: Bencher) {
 fn encode_sse(bencher: Bencher, version: Version) {
     let responder = Responder { binding: Binding::JsonRpc { id: 1.into() }, version };
     let id = || uuid::Uuid::new_v4().to_string();
-    let heading =
+    let header =
         StreamHeader { task_id: id().into(), context_id: id().into(), model: String::new() };
     let delta = || Update::Answer { text: "sixteen bytes...".into(), append: true, last: false };
     bencher.with_inputs(delta).bench_values(|update| {
         let mut chunk = Vec::new();
-        a2a::push_sse(&mut chunk, &responder.event(update.into_event(&heading), false));
+        a2a::push_sse(&mut chunk, &responder.event(update.into_event(&header), false));
         chunk
     });
 }

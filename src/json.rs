@@ -29,8 +29,12 @@ pub enum ShapeError {
 
 /// Walks `text` without building anything, and refuses what is too deep or has too many values.
 pub fn check_shape(text: &str) -> Result<(), ShapeError> {
+    check_depth(text, MAX_DEPTH)
+}
+
+fn check_depth(text: &str, max_depth: usize) -> Result<(), ShapeError> {
     let mut parser = serde_json::Deserializer::from_str(text);
-    let walk = Walk { depth: 0, values: &Cell::new(0) };
+    let walk = Walk { depth: 0, max_depth, values: &Cell::new(0) };
     walk.deserialize(&mut parser).and_then(|()| parser.end()).map_err(|error| {
         if error.is_data() { ShapeError::OverLimit(error) } else { ShapeError::Syntax(error) }
     })
@@ -76,6 +80,14 @@ pub fn mend_surrogates(text: &str) -> Cow<'_, str> {
 pub fn parse_storable(text: &str) -> Value {
     let value = serde_json::from_str(text).unwrap_or_else(|_| parse_shallow(text, STORABLE_DEPTH));
     make_storable(value, STORABLE_DEPTH)
+}
+
+/// The text of [`parse_storable`]'s value, which is nearly always `text` itself.
+pub fn storable_text(text: &str) -> Cow<'_, str> {
+    match !text.contains("\\u0000") && check_depth(text, STORABLE_DEPTH).is_ok() {
+        true => Cow::Borrowed(text),
+        false => parse_storable(text).to_string().into(),
+    }
 }
 
 /// For what serde_json refuses as a whole: more than 128 levels, or a number beyond a double.
@@ -125,13 +137,17 @@ pub fn describe(error: &serde_path_to_error::Error<serde_json::Error>) -> (Optio
 #[derive(Clone, Copy)]
 struct Walk<'a> {
     depth: usize,
+    max_depth: usize,
     values: &'a Cell<usize>,
 }
 
 impl Walk<'_> {
     fn inside<E: de::Error>(self) -> Result<Self, E> {
-        if self.depth == MAX_DEPTH {
-            return Err(E::custom(format!("the JSON is nested deeper than {MAX_DEPTH} levels")));
+        if self.depth == self.max_depth {
+            return Err(E::custom(format!(
+                "the JSON is nested deeper than {} levels",
+                self.max_depth
+            )));
         }
         Ok(Self { depth: self.depth + 1, ..self })
     }

@@ -6,7 +6,7 @@ use super::Services;
 use super::feed;
 use super::journal::Refusal;
 use crate::domain::journal::{Batch, Tracing};
-use crate::dsh::event::RawEvent;
+use crate::dsh::event::{Body, Event};
 use crate::dsh::frames::{Header, Summary};
 use crate::dsh::{Client, DshError};
 use crate::ids::SessionId;
@@ -70,7 +70,14 @@ pub async fn import(
     };
     let mut new = 0;
     for chunk in events.chunks(EVENTS_PER_APPEND) {
-        let batch = Batch { estimated, ..Batch::new(header.clone(), chunk.to_vec(), tracing) };
+        let batch = Batch {
+            estimated,
+            ..Batch::new(
+                header.clone(),
+                chunk.iter().map(|event| event.raw.clone()).collect(),
+                tracing,
+            )
+        };
         new += services.journal.append(vec![batch]).await?;
     }
     Ok(new)
@@ -81,16 +88,14 @@ async fn page(
     session: &Summary,
     through_seq: u64,
     messages: u32,
-) -> Result<Vec<RawEvent>, DshError> {
+) -> Result<Vec<Event>, DshError> {
     let records = client.page(&session.address(), through_seq, messages).await?;
-    Ok(records.into_iter().map(|record| record.event.raw).collect())
+    Ok(records.into_iter().map(|record| record.event).collect())
 }
 
 /// A session's first own event comes within milliseconds of its creation.
-fn estimate_header(session: &Summary, events: &[RawEvent]) -> Header {
-    let ends_inheritance = |event: &&RawEvent| {
-        event.kind == "session/end-seed" && event.json.contains("\"inherited\":true")
-    };
+fn estimate_header(session: &Summary, events: &[Event]) -> Header {
+    let ends_inheritance = |event: &&Event| matches!(event.body, Body::Resumed { is_fork: true });
     let fork_point = events.iter().rfind(ends_inheritance);
     Header {
         id: session.session_id.clone(),

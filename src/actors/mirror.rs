@@ -1,6 +1,6 @@
 //! Copies the journal into the mirror's database, at that database's pace.
 //!
-//! It holds one stretch of the journal at a time, so an outage is lag on disk and nothing else.
+//! It holds one batch of the journal at a time, so an outage is lag on disk and nothing else.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -18,6 +18,7 @@ use super::sink::{self, JournalReader};
 use crate::config::{LiveSettings, Reloadable};
 use crate::domain::journal::{Entry, SetAside, Sink};
 use crate::domain::mirror::{Edit, MessageRow, Related, changes, stored_session_id};
+use crate::dsh::event::Body;
 use crate::ids::SessionId;
 use crate::metrics::Metrics;
 use crate::stores::{JournalError, JournalStore, MirrorDb, MirrorError, SessionChanges, Target};
@@ -291,15 +292,13 @@ async fn fold(
     journal: &JournalStore,
     entries: &[Entry],
 ) -> Result<Vec<SessionChanges>, JournalError> {
-    let calls_tools = |entry: &&Entry| {
-        entry.event.kind == "assistant/message" && entry.event.json.contains("tool-call")
-    };
+    let calls_tools = |entry: &&Entry| matches!(entry.event.body.content(), Body::AssistantMessage(reply) if reply.message.blocks("tool-call").next().is_some());
     let replies: Vec<_> = entries.iter().filter(calls_tools).map(|entry| entry.position).collect();
     let mut early_results = journal.early_results(&replies).await?;
     let mut sessions = BTreeMap::new();
     for entry in entries {
-        let related = match entry.event.kind.as_str() {
-            "compaction/end" => Related {
+        let related = match entry.event.body {
+            Body::Compacted { .. } => Related {
                 // Asked first, since the missing events may arrive between the two.
                 incomplete: !journal.holds_all_before(entry).await?,
                 events: journal.messages_before(entry, u32::MAX).await?,

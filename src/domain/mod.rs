@@ -4,6 +4,7 @@ pub mod agent;
 pub mod caller;
 pub mod journal;
 pub mod mirror;
+mod surface;
 pub mod task;
 pub mod trace;
 pub mod transcript;

@@ -29,7 +29,7 @@ pub struct Queued {
 
 impl From<&Message> for Queued {
     fn from(message: &Message) -> Self {
-        Self { id: message.id.clone(), source: message.source.clone() }
+        Self { id: message.id.clone().unwrap_or_default(), source: message.sender() }
     }
 }
 
@@ -75,8 +75,8 @@ impl LogState {
 
 fn shows_turn_open(event: &Event) -> Option<bool> {
     match event.body {
-        Body::TurnEnd(_) | Body::Resumed => Some(false),
-        Body::TurnStart | Body::StepStart | Body::StepEnd => Some(true),
+        Body::TurnEnd(_) | Body::Resumed { .. } => Some(false),
+        Body::TurnStart(_) | Body::StepStart | Body::StepEnd => Some(true),
         Body::AssistantMessage(_) | Body::ToolCall(_) | Body::ToolResult(_) => Some(true),
         _ => None,
     }

@@ -6,7 +6,7 @@ use crate::a2a::{Binding, Message, Responder, Version};
 use crate::config::Style;
 use crate::domain::agent::AgentProfile;
 use crate::domain::task::prompt::Piece;
-use crate::domain::task::tests::{context, opening};
+use crate::domain::task::tests::{context, new_task};
 use crate::domain::task::{Conversation, Effect, IncomingMessage, MessageKey, Origin, TaskRecord};
 use crate::time::Timestamp;
 
@@ -26,7 +26,7 @@ impl Session {
         let agent = AgentProfile { style, ..AgentProfile::default() };
         let mut conversation = Conversation::new(Arc::new(agent), Vec::new(), Timestamp(0));
         let message_id = incoming.message.message_id.clone();
-        let first = conversation.start_task(opening(context("", "c")), incoming).ok()?.record;
+        let first = conversation.start_task(new_task(context("", "c")), incoming).ok()?.record;
         assert_storable(&first);
         conversation.admitted(&first.task.id, &message_id, true);
         Some(Self { conversation, first })

@@ -97,7 +97,7 @@ pub fn stream(rng: &mut Rng) -> bool {
     let mut session = Session::start(incoming("m"), rng.bool()).unwrap();
     let request_id = json!(session.first)["run"]["inputs"][0]["request_id"].to_string();
     assert_ne!(request_id, "null");
-    let (mut stage, mut header, mut events) = (LiveTranscript::new(None), None, Vec::new());
+    let (mut transcript, mut header, mut events) = (LiveTranscript::new(None), None, Vec::new());
     let mut all_decoded = true;
     for item in &items {
         let is_rare = |rng: &mut Rng, times| rng.usize(..items.len()) < times;
@@ -110,14 +110,14 @@ pub fn stream(rng: &mut Rng) -> bool {
             Some(FollowItem::Snapshot(snapshot)) => {
                 header = Some(snapshot.header.clone());
                 events.extend(snapshot.records.iter().map(|record| record.event.raw.clone()));
-                stage = LiveTranscript::from_snapshot((*snapshot).clone());
+                transcript = LiveTranscript::from_snapshot((*snapshot).clone());
                 session.conversation.lost();
                 session.conversation.caught_up(&CatchUp::new(*snapshot, None));
             }
             Some(item) => {
                 events.extend(item.as_event().map(|event| event.raw.clone()));
                 session.conversation.items(std::slice::from_ref(&item));
-                stage.item(item);
+                transcript.item(item);
             }
             None => all_decoded = false,
         }
@@ -128,7 +128,7 @@ pub fn stream(rng: &mut Rng) -> bool {
             session.conversation.cancel(&session.first.task.id);
         }
         session.settle();
-        serde_json::to_string(&stage.take_change()).unwrap();
+        serde_json::to_string(&transcript.take_change()).unwrap();
     }
     header.into_iter().for_each(|header| sinks::fold(rng, &header, &events));
     all_decoded

@@ -9,10 +9,10 @@ use super::frames::any_stream;
 use super::mutate::{pick, spoil};
 use crate::config::Reloadable;
 use crate::domain::journal::{Entry, webhook};
-use crate::domain::mirror::{Related, Sheet, changes};
+use crate::domain::mirror::{Related, SessionRows, changes};
 use crate::domain::trace::{Destination, Fold, Input, Masker, Need, State, encode};
 use crate::domain::transcript::{self, LiveTranscript};
-use crate::dsh::event::RawEvent;
+use crate::dsh::event::{Body, Event, RawEvent};
 use crate::dsh::frames::Header;
 use crate::time::Timestamp;
 
@@ -57,34 +57,39 @@ pub fn webhook(rng: &mut Rng) -> bool {
 }
 
 pub fn fold(rng: &mut Rng, header: &Header, events: &[RawEvent]) {
+    let events = &events.iter().cloned().map(RawEvent::decode).collect::<Vec<_>>();
     mirror(header, events);
     traces(pick(rng, &*SETTINGS), header, events);
-    let mut stage = LiveTranscript::new(None);
-    events.iter().for_each(|event| stage.event(event));
-    serde_json::to_string(&stage.take_change()).unwrap();
+    let mut transcript = LiveTranscript::new(None);
+    events.iter().for_each(|event| transcript.event(event));
+    serde_json::to_string(&transcript.take_change()).unwrap();
 }
 
-fn mirror(header: &Header, events: &[RawEvent]) {
-    let (header, mut sheet) = (Arc::new(header.clone()), Sheet::new("j", None, None, Timestamp(0)));
+fn mirror(header: &Header, events: &[Event]) {
+    let (header, mut session_rows) =
+        (Arc::new(header.clone()), SessionRows::new("j", None, None, Timestamp(0)));
     for (at, event) in events.iter().enumerate() {
         let entry = Entry { position: 0, log_id: 0, header: header.clone(), event: event.clone() };
-        let before =
-            if event.kind == "compaction/end" { events[..at].to_vec() } else { Vec::new() };
+        let before = if matches!(event.body, Body::Compacted { .. }) {
+            events[..at].to_vec()
+        } else {
+            Vec::new()
+        };
         if let Some(change) = changes(&entry, &Related { events: before, incomplete: false }) {
-            sheet.apply(change);
+            session_rows.apply(change);
         }
     }
-    let rows = sheet.new_rows();
+    let rows = session_rows.new_rows();
     for row in &rows {
         assert!(!row.content.contains('\0'), "PostgreSQL refuses NUL");
         serde_json::to_string(&transcript::Entry::of_row(row)).unwrap();
     }
     let messages = rows.iter().filter(|row| matches!(&*row.kind, "user" | "model")).count();
-    let counted = sheet.into_rollup().map_or(0, |(rollup, _)| rollup.message_count);
+    let counted = session_rows.into_rollup().map_or(0, |(rollup, _)| rollup.message_count);
     assert_eq!(counted as usize, messages);
 }
 
-fn traces((config, masker): &(Reloadable, Masker), header: &Header, events: &[RawEvent]) {
+fn traces((config, masker): &(Reloadable, Masker), header: &Header, events: &[Event]) {
     let (mut whole, mut spans, mut delegations) = (State::default(), Vec::new(), Vec::new());
     for (at, event) in events.iter().enumerate() {
         let state = whole.for_event(event);

@@ -15,10 +15,10 @@ pub const ERROR_EVENT: &str = "event: error\n";
 pub const NO_PROXY_BUFFER: (&str, &str) = ("X-Accel-Buffering", "no");
 
 pub fn respond(stream: OpenStream, responder: Responder) -> HttpResponse {
-    let OpenStream { first, heading, frames, slot } = stream;
+    let OpenStream { first, header, frames, slot } = stream;
     // 0.3 clients wait for a final status, even when the task was at its end from the start.
     let needs_closing = frames.is_none() && responder.version == Version::V03;
-    let closing = needs_closing.then(|| heading.status(first.status.clone(), Metadata::new()));
+    let closing = needs_closing.then(|| header.status(first.status.clone(), Metadata::new()));
     let mut opening = Vec::new();
     push_sse(&mut opening, &responder.event(StreamEvent::Task(first), false));
     if let Some(closing) = closing {
@@ -39,7 +39,7 @@ pub fn respond(stream: OpenStream, responder: Responder) -> HttpResponse {
                     let count = updates.len();
                     for (index, update) in updates.into_iter().enumerate() {
                         let is_final = ends && index + 1 == count;
-                        push_sse(&mut chunk, &responder.event(update.into_event(&heading), is_final));
+                        push_sse(&mut chunk, &responder.event(update.into_event(&header), is_final));
                     }
                     ends
                 }
@@ -47,7 +47,7 @@ pub fn respond(stream: OpenStream, responder: Responder) -> HttpResponse {
                     if responder.binding == Binding::Rest {
                         chunk.extend_from_slice(ERROR_EVENT.as_bytes());
                     }
-                    push_sse(&mut chunk, &responder.error(&cut_off(&heading.task_id)));
+                    push_sse(&mut chunk, &responder.error(&cut_off(&header.task_id)));
                     true
                 }
             };

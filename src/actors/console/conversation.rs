@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::{Console, encode};
 use crate::actors::feed;
 use crate::actors::gateway::mux::Items;
-use crate::domain::transcript::{Change, Entry, LiveTranscript, Opening, ReadOnly};
+use crate::domain::transcript::{Change, Entry, LiveTranscript, PageInfo, ReadOnly};
 use crate::dsh::Address;
 use crate::dsh::event::Body;
 use crate::dsh::frames::FollowItem;
@@ -89,7 +89,7 @@ impl Console {
             (entries, records.first().map_or(0, |record| record.event.seq))
         };
         Ok(encode(Change {
-            opening: Some(Opening { start, read_only: None }),
+            opening: Some(PageInfo { start, read_only: None }),
             entries,
             ..Change::default()
         }))
@@ -138,22 +138,22 @@ impl Console {
             let services = self.gateway.services();
             let journal = &services.journal.store;
             let query = SessionQuery { among: Some(std::slice::from_ref(&id)), search: "", limit: 1 };
-            let mut stage = LiveTranscript::new(journal.sessions(&query).await?.pop().and_then(|session| session.title));
+            let mut transcript = LiveTranscript::new(journal.sessions(&query).await?.pop().and_then(|session| session.title));
             let mut next = match (journal.length(&id).await?, why) {
                 (None, ReadOnly::NotInDsh) => Err(GatewayError::NotFound(id.clone()))?,
                 (length, _) => length.unwrap_or(0),
             };
             let (entries, start) = self.stored_page(&id, next).await?;
-            journal.events(&id, start..next, PAGE_EVENTS).await?.iter().for_each(|event| stage.event(event));
-            let opening = Some(Opening { start, read_only: Some(why) });
-            yield encode(Change { opening, entries, ..stage.take_change().unwrap_or_default() });
+            journal.events(&id, start..next, PAGE_EVENTS).await?.iter().for_each(|event| transcript.event(event));
+            let opening = Some(PageInfo { start, read_only: Some(why) });
+            yield encode(Change { opening, entries, ..transcript.take_change().unwrap_or_default() });
             while why == ReadOnly::NotInDsh || services.dsh.connection().is_err() {
                 sleep(STORED_PAUSE).await;
                 let end = journal.length(&id).await?.unwrap_or(0).clamp(next, next + u64::from(PAGE_EVENTS));
                 for event in journal.events(&id, std::mem::replace(&mut next, end)..end, u32::MAX).await? {
-                    stage.event(&event);
+                    transcript.event(&event);
                 }
-                if let Some(change) = stage.take_change() {
+                if let Some(change) = transcript.take_change() {
                     yield encode(change);
                 }
             }
@@ -193,17 +193,17 @@ fn live(snapshot: String, mut items: Items) -> impl Stream<Item = Result<String,
     async_stream::try_stream! {
         let FollowItem::Snapshot(snapshot) = FollowItem::parse(&snapshot)? else { return };
         let start = snapshot.records.first().map_or(0, |record| record.event.seq);
-        let mut stage = LiveTranscript::from_snapshot(*snapshot);
-        let opening = Some(Opening { start, read_only: None });
-        yield encode(Change { opening, ..stage.take_change().unwrap_or_default() });
+        let mut transcript = LiveTranscript::from_snapshot(*snapshot);
+        let opening = Some(PageInfo { start, read_only: None });
+        yield encode(Change { opening, ..transcript.take_change().unwrap_or_default() });
         while let Some(first) = items.next().await {
-            stage.item(FollowItem::parse(&first?)?);
-            let pause = Duration::from_millis((stage.draft_bytes() / DRAFT_BYTES_PER_MS) as u64);
+            transcript.item(FollowItem::parse(&first?)?);
+            let pause = Duration::from_millis((transcript.draft_bytes() / DRAFT_BYTES_PER_MS) as u64);
             let due = Instant::now() + pause.max(SHORTEST_PAUSE);
             while Instant::now() < due && let Ok(Some(item)) = timeout_at(due, items.next()).await {
-                stage.item(FollowItem::parse(&item?)?);
+                transcript.item(FollowItem::parse(&item?)?);
             }
-            if let Some(change) = stage.take_change() {
+            if let Some(change) = transcript.take_change() {
                 yield encode(change);
             }
         }

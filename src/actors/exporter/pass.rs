@@ -1,4 +1,4 @@
-//! One pass of the span fold over a stretch of the journal. It fetches what the fold asks for.
+//! One pass of the span fold over a batch of the journal. It fetches what the fold asks for.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use crate::domain::journal::Entry;
 use crate::domain::trace::{
     Delegation, Destination, Fold, Input, Masker, Need, SIDE_CALL, Span, State, TaskInfo, encode,
 };
+use crate::dsh::event::Body;
 use crate::dsh::frames::Header;
 use crate::stores::{JournalBatch, JournalError, JournalStore, TraceCommit, TraceState};
 use crate::time::Timestamp;
@@ -120,7 +121,7 @@ impl<'a> Pass<'a> {
         }
         let (journal, header) = (self.journal, &*entry.header);
         let state = log.state.for_event(&entry.event);
-        if entry.event.kind == "turn/start" && state.owner.is_none() {
+        if matches!(entry.event.body, Body::TurnStart(_)) && state.owner.is_none() {
             let owner = self.tasks.session_owner(&header.id).await;
             state.owner = owner.map_err(|error| JournalError(error.0))?;
         }

@@ -80,7 +80,7 @@ pub enum Performed {
 
 pub struct OpenStream {
     pub first: Task,
-    pub heading: StreamHeader,
+    pub header: StreamHeader,
     /// `None` when the first event is all there is.
     pub frames: Option<mpsc::Receiver<Frame>>,
     pub slot: Slot,
@@ -302,9 +302,9 @@ impl Operations {
             }
         };
         let model = self.services.config.agent.model.clone();
-        let heading =
+        let header =
             StreamHeader { task_id: first.id.clone(), context_id: first.context_id.clone(), model };
-        Ok(Performed::Stream(Box::new(OpenStream { first, heading, frames, slot })))
+        Ok(Performed::Stream(Box::new(OpenStream { first, header, frames, slot })))
     }
 }
 

@@ -70,7 +70,7 @@ impl Rig {
         let context = context("", context_id);
         self.ask(
             &context.session_id.clone(),
-            Ask::Start(crate::domain::task::tests::opening(context), incoming(context_id)),
+            Ask::Start(crate::domain::task::tests::new_task(context), incoming(context_id)),
         )
         .await
     }

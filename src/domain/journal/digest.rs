@@ -1,8 +1,8 @@
 //! What a run of events changes in a session's line of a list.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use crate::dsh::event::{RawEvent, TurnEnd, Usage};
+use crate::dsh::event::{Body, EventType, RawEvent, Usage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, sqlx::Type)]
 #[serde(rename_all = "lowercase")]
@@ -25,34 +25,26 @@ pub struct Digest {
 }
 
 impl Digest {
+    /// Decodes only what it needs, since every event passes here on its way into the journal.
     pub fn add(&mut self, event: &RawEvent) {
-        #[derive(Deserialize)]
-        struct Title {
-            title: String,
-        }
-        #[derive(Deserialize)]
-        struct Spent {
-            usage: Usage,
-        }
-        match event.kind.as_str() {
-            "session/title" => {
-                return self.title =
-                    event.data().map(|Title { title }| title).or(self.title.take());
+        use EventType::{AssistantMessage, Title, TurnEnd, TurnStart, UserMessage};
+        match event.event_type() {
+            Some(UserMessage) => {}
+            Some(Title | AssistantMessage | TurnStart | TurnEnd) => {
+                match event.clone().decode().body.content() {
+                    Body::Title(title) => return self.title = Some(title.clone()),
+                    Body::AssistantMessage(reply) => {
+                        self.tokens =
+                            self.tokens.saturating_add(reply.token_usage().map_or(0, Usage::total));
+                    }
+                    Body::TurnStart(_) => self.state = Some(SessionState::Running),
+                    Body::TurnEnd(end) if end.has_failed() => {
+                        self.state = Some(SessionState::Failed)
+                    }
+                    Body::TurnEnd(_) => self.state = Some(SessionState::Idle),
+                    _ => return,
+                }
             }
-            "assistant/message" => {
-                let spent = event.data().map_or(0, |Spent { usage }| usage.total());
-                self.tokens = self.tokens.saturating_add(spent);
-            }
-            "turn/start" => self.state = Some(SessionState::Running),
-            "turn/end" => {
-                let reason = event.data().and_then(|end: TurnEnd| end.reason);
-                let has_failed = reason.is_some_and(|reason| {
-                    matches!(&*reason.kind, "error" | "interrupted" | "blocked")
-                });
-                self.state =
-                    Some(if has_failed { SessionState::Failed } else { SessionState::Idle });
-            }
-            "user/message" => {}
             _ => return,
         }
         self.active_at = self.active_at.max(event.time);

@@ -1,8 +1,6 @@
 //! What goes into the journal and what comes out of it, as data. `stores::journal` keeps it.
 
 pub mod digest;
-pub mod fact;
-pub mod surface;
 pub mod webhook;
 
 use std::sync::Arc;
@@ -11,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Reloadable;
 use crate::domain::trace::Captured;
-use crate::dsh::event::RawEvent;
+use crate::dsh::event::{Event, RawEvent};
 use crate::dsh::frames::Header;
 use crate::ids::SessionId;
 
@@ -90,7 +88,7 @@ pub struct Entry {
     pub position: i64,
     pub log_id: i64,
     pub header: Arc<Header>,
-    pub event: RawEvent,
+    pub event: Event,
 }
 
 impl Entry {

@@ -3,9 +3,9 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Batch, Tracing, fact};
+use super::{Batch, Tracing};
 use crate::domain::trace::{Masker, ModelCall};
-use crate::dsh::event::RawEvent;
+use crate::dsh::event::{EventType, RawEvent};
 use crate::dsh::frames::Header;
 use crate::json::{describe, mend_surrogates};
 
@@ -103,16 +103,25 @@ fn event(json: &RawValue, place: &str) -> Result<RawEvent, BadBatch> {
     if kind.starts_with("relay/") {
         return Err(bad(format!("{place}.type"), "must not start with relay/"));
     }
-    // Old dsh logs every delta. Only its place in the sequence is needed.
-    let json = match kind.as_str() {
-        "assistant/chunk" => {
+    let event_type = EventType::from_name(&kind);
+    // dsh 0.1 logs every delta. Only its place in the sequence is needed.
+    let json = match event_type {
+        Some(EventType::AssistantChunk) => {
             format!(r#"{{"type":"{kind}","seq":{seq},"time":{time},"data":{{}}}}"#).into()
         }
         _ => json.get().into(),
     };
     let event = RawEvent { seq, time, kind, json };
-    fact::read(&event)
-        .map_err(|error| bad(format!("{place} ({}, seq {seq})", event.kind), error))?;
+    // The mirror would silently lack these, so their sender is told.
+    let is_mirrored = |known: EventType| {
+        EventType::MESSAGES.contains(&known)
+            || matches!(known, EventType::AssistantAttempt | EventType::Title)
+    };
+    if event_type.is_some_and(is_mirrored)
+        && let Some(unreadable) = event.clone().decode().unreadable
+    {
+        return Err(bad(format!("{place} ({}, seq {seq})", event.kind), unreadable));
+    }
     Ok(event)
 }
 

@@ -7,8 +7,7 @@ use super::rows::{INCOMPLETE, MessageRow, message_key};
 use super::snapshot;
 use crate::a2a::Metadata;
 use crate::domain::journal::Entry;
-use crate::domain::journal::fact::{self, Fact, Message, Reading, ToolResult, read_usage};
-use crate::dsh::event::{RawEvent, Usage};
+use crate::dsh::event::{Body, Event, Message, ToolResult, Usage};
 use crate::ids::SessionId;
 use crate::text::excerpt;
 use crate::time::Timestamp;
@@ -48,35 +47,36 @@ pub fn stored_session_id(id: &SessionId) -> String {
 #[derive(Default)]
 pub struct Related {
     /// For a compaction, the messages before it. For a reply, the results that arrived before it.
-    pub events: Vec<RawEvent>,
+    pub events: Vec<Event>,
     /// Some of the events before a compaction were trimmed, or never came.
     pub incomplete: bool,
 }
 
 pub fn changes(entry: &Entry, related: &Related) -> Option<Change> {
-    let Reading { fact, replaces } =
-        fact::read(&entry.event).ok().filter(|_| !entry.is_inherited())?;
+    if entry.is_inherited() {
+        return None;
+    }
     let message = |row| Edit::Message(Box::new(row));
-    let (edit, spent) = match fact {
-        Fact::User(user, whole) => {
-            let mut row = row(entry, "user", user.id.as_deref(), user.texts().concat());
-            row.metadata.insert("message".into(), whole);
+    let (edit, spent) = match entry.event.body.content() {
+        Body::UserMessage(user) => {
+            let mut row =
+                row(entry, "user", user.message.id.as_deref(), user.message.joined("text"));
+            row.metadata.insert("message".into(), user.json.clone());
             (message(row), None)
         }
-        Fact::Assistant(reply) => {
+        Body::AssistantMessage(reply) => {
             let mut row = model_row(entry, &reply.message);
             if reply.interrupted == Some(true) {
                 row.metadata.insert("interrupted".into(), true.into());
             }
-            for reading in related.events.iter().flat_map(fact::read) {
-                if let Reading { fact: Fact::ToolResult(result), replaces: None } = reading {
-                    row.merge(&result);
+            for early in &related.events {
+                if let Body::ToolResult(result) = &early.body {
+                    row.merge(result);
                 }
             }
-            let spent = reply.usage.as_ref().map(read_usage);
-            (message(MessageRow { tokens: reply.usage, ..row }), spent)
+            (message(MessageRow { tokens: reply.usage.clone(), ..row }), reply.token_usage())
         }
-        Fact::Compacted { id } => {
+        Body::Compacted { id } => {
             let history = snapshot::history(&related.events);
             let mut row =
                 row(entry, "utility_compressor", id.as_deref(), json!(history).to_string());
@@ -88,10 +88,11 @@ pub fn changes(entry: &Entry, related: &Related) -> Option<Change> {
             (message(MessageRow { model: Some(SNAPSHOT_MODEL.into()), ..row }), None)
         }
         // Pruning sends a shortened result again. The mirror keeps the whole one.
-        Fact::ToolResult(result) if replaces.is_none() => (Edit::ToolResult(result), None),
-        Fact::Attempt(attempt) => (Edit::Touch, Some(read_usage(attempt.usage()?))),
-        Fact::Title(title) => (Edit::Title(excerpt(&title, TITLE_CHARS).into_owned()), None),
-        Fact::TurnEnd => (Edit::Touch, None),
+        Body::ToolResult(_) if matches!(entry.event.body, Body::Replacement(..)) => return None,
+        Body::ToolResult(result) => (Edit::ToolResult(result.clone()), None),
+        Body::AssistantAttempt(attempt) => (Edit::Touch, Some(attempt.token_usage()?)),
+        Body::Title(title) => (Edit::Title(excerpt(title, TITLE_CHARS).into_owned()), None),
+        Body::TurnEnd(_) => (Edit::Touch, None),
         _ => return None,
     };
     Some(Change { seq: entry.event.seq, time: Timestamp(entry.event.time), edit, spent })

@@ -4,7 +4,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::a2a::Metadata;
-use crate::domain::journal::fact::ToolResult;
+use crate::dsh::event::ToolResult;
 use crate::ids::SessionId;
 use crate::time::Timestamp;
 

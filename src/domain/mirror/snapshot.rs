@@ -5,25 +5,24 @@ use std::collections::HashMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::domain::journal::fact::{Fact, Message, ToolResult};
-use crate::domain::journal::surface::surviving;
-use crate::dsh::event::RawEvent;
+use crate::domain::surface::surviving;
+use crate::dsh::event::{Body, Event, Message, ToolResult};
 
 #[derive(Debug, Serialize)]
-pub struct Speech {
+pub struct HistoryTurn {
     role: &'static str,
     parts: Vec<Value>,
 }
 
-pub fn history(messages: &[RawEvent]) -> Vec<Speech> {
-    let mut history: Vec<Speech> = Vec::new();
+pub fn history(messages: &[Event]) -> Vec<HistoryTurn> {
+    let mut history: Vec<HistoryTurn> = Vec::new();
     let mut call_names = HashMap::new();
-    for fact in surviving(messages) {
-        let (role, parts) = match &fact {
-            Fact::User(message, _) => ("user", parts(message, &mut call_names)),
-            Fact::Assistant(reply) => ("model", parts(&reply.message, &mut call_names)),
-            Fact::ToolResult(result) => ("user", vec![response(result, &call_names)]),
-            Fact::Instruction(message) if message.role == "developer" => {
+    for body in surviving(messages) {
+        let (role, parts) = match body {
+            Body::UserMessage(user) => ("user", parts(&user.message, &mut call_names)),
+            Body::AssistantMessage(reply) => ("model", parts(&reply.message, &mut call_names)),
+            Body::ToolResult(result) => ("user", vec![response(result, &call_names)]),
+            Body::Instruction(message) if message.role == "developer" => {
                 ("user", message.content.iter().map(recorded).collect())
             }
             _ => continue,
@@ -31,7 +30,7 @@ pub fn history(messages: &[RawEvent]) -> Vec<Speech> {
         match history.last_mut() {
             _ if parts.is_empty() => {}
             Some(last) if last.role == role => last.parts.extend(parts),
-            _ => history.push(Speech { role, parts }),
+            _ => history.push(HistoryTurn { role, parts }),
         }
     }
     history

@@ -3,14 +3,14 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::dsh::event::{Block, Body, Event, ToolCall, ToolResult};
+use crate::dsh::event::{Body, Event, Message, ToolCall, ToolResult};
 use crate::ids::SessionId;
 use crate::json::check_shape;
 
 /// A tool event in the form that callers get it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged, rename_all_fields = "camelCase")]
-pub enum ToolNote {
+pub enum ToolEvent {
     Call(ToolCall),
     Result {
         call_id: String,
@@ -61,11 +61,11 @@ impl Activity {
     }
 
     /// Takes in an event of the agent's work for the task.
-    pub fn start(&mut self, event: &Event) -> Option<ToolNote> {
+    pub fn start(&mut self, event: &Event) -> Option<ToolEvent> {
         match &event.body {
             Body::ToolCall(call) => {
                 self.calls.push((call.clone(), event.time));
-                return Some(ToolNote::Call(call.clone()));
+                return Some(ToolEvent::Call(call.clone()));
             }
             Body::ToolResult(result) => return Some(self.close_call(result)),
             Body::ProgramCall(inner) if !inner.is_error => {
@@ -97,10 +97,13 @@ impl Activity {
         match &event.body {
             Body::JobSettled(job) => self.jobs.retain(|id| *id != job.job_id),
             Body::InboxSpliced(splice) => {
-                let reports =
-                    splice.inserted.iter().filter(|m| m.source.kind == "subagent-settled");
+                let reports = splice
+                    .inserted
+                    .iter()
+                    .map(Message::sender)
+                    .filter(|source| source.kind == "subagent-settled");
                 for report in reports {
-                    if let Some(child) = self.child(&report.source.sender_session_id) {
+                    if let Some(child) = self.child(&report.sender_session_id) {
                         child.state = ChildState::Reported;
                     }
                 }
@@ -121,10 +124,10 @@ impl Activity {
         Some((call.call_id.clone(), *time))
     }
 
-    fn close_call(&mut self, result: &ToolResult) -> ToolNote {
-        let call_id = result.message.tool_call_id.clone();
-        let text: String = result.message.content.iter().map(block_text).collect();
-        let is_error = result.message.is_error || result.error.is_some();
+    fn close_call(&mut self, result: &ToolResult) -> ToolEvent {
+        let call_id = result.call_id.clone();
+        let text: String = result.content.iter().map(block_text).collect();
+        let is_error = result.has_failed();
         let index = self.calls.iter().position(|(call, _)| call.call_id == call_id);
         let call = index.map(|index| self.calls.remove(index));
         if let Some((call, time)) = call.as_ref().filter(|_| !is_error) {
@@ -132,12 +135,14 @@ impl Activity {
         }
         let meta =
             result.meta.as_ref().map(|meta| meta.get()).filter(|meta| check_shape(meta).is_ok());
-        ToolNote::Result {
+        ToolEvent::Result {
             call_id,
             name: call.map(|(call, _)| call.name).unwrap_or_default(),
             result: text,
             is_error,
-            error: result.error.as_ref().map(|error| format!("{}: {}", error.name, error.code)),
+            error: result.error.as_ref().map(|error| {
+                ["name", "code"].map(|key| error[key].as_str().unwrap_or_default()).join(": ")
+            }),
             meta: meta.and_then(|meta| serde_json::from_str(meta).ok()),
         }
     }
@@ -170,9 +175,13 @@ impl Activity {
     }
 }
 
-fn block_text(block: &Block) -> String {
-    match block.kind.as_str() {
-        "text" => block.text.clone(),
-        _ => serde_json::to_string(block).unwrap_or_default(),
+/// A block that is not text is shown as JSON, without any data that it holds inline.
+fn block_text(block: &Value) -> String {
+    if block["type"] == "text" {
+        return block["text"].as_str().unwrap_or_default().to_owned();
     }
+    let shown = |key: &'static str| {
+        Some((key, block.get(key).filter(|value| !value.is_null() && *value != "")?.clone()))
+    };
+    ["type", "text", "attachment"].into_iter().filter_map(shown).collect::<Value>().to_string()
 }

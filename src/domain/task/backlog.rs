@@ -35,7 +35,7 @@ impl Backlog {
         let mut dropped = 0;
         let mut waiting = std::mem::take(&mut self.updates);
         let newest = waiting.pop_back().filter(|update| match update {
-            Update::Words { kind: Kind::Thought, text, .. } => text.len() <= BUDGET_BYTES,
+            Update::StatusText { kind: Kind::Thought, text, .. } => text.len() <= BUDGET_BYTES,
             _ => true,
         });
         for update in waiting {
@@ -61,7 +61,7 @@ impl Backlog {
     }
 
     fn merge(&mut self, update: Update) {
-        use Update::{Answer, Words};
+        use Update::{Answer, StatusText};
         if let Answer { append: false, .. } = update {
             self.updates.retain(|waiting| !matches!(waiting, Answer { .. }));
         }
@@ -70,9 +70,10 @@ impl Backlog {
                 text.push_str(more);
                 *last = *now_last;
             }
-            (Some(Words { message_id, text, kind }), Words { message_id: id, text: more, .. })
-                if message_id == id =>
-            {
+            (
+                Some(StatusText { message_id, text, kind }),
+                StatusText { message_id: id, text: more, .. },
+            ) if message_id == id => {
                 text.push_str(more);
                 self.droppable_bytes += if *kind == Kind::Thought { more.len() } else { 0 };
             }
@@ -86,7 +87,7 @@ impl Backlog {
 
 fn droppable_weight(update: &Update) -> usize {
     match update {
-        Update::Words { kind: Kind::Thought, text, .. } => text.len() + OVERHEAD_BYTES,
+        Update::StatusText { kind: Kind::Thought, text, .. } => text.len() + OVERHEAD_BYTES,
         Update::Progress(progress) => progress.weight + OVERHEAD_BYTES,
         _ => 0,
     }
@@ -137,7 +138,7 @@ mod tests {
         let mut backlog = Backlog::default();
         for _ in 0..1000 {
             let text = "z".repeat(10_000);
-            backlog.push(Update::Words { kind: Kind::Thought, message_id: "m".into(), text });
+            backlog.push(Update::StatusText { kind: Kind::Thought, message_id: "m".into(), text });
             assert!(backlog.droppable_bytes <= BUDGET_BYTES + OVERHEAD_BYTES);
         }
     }

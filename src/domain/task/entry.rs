@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::conversation::Scene;
 use super::effect::Effect;
+use super::environment::Environment;
 use super::outcome::Outcome;
 use super::prompt::Piece;
 use super::record::{ANSWER_ID, Input, REQUEST_PREFIX, Run, TaskRecord};
@@ -18,7 +18,7 @@ use crate::ids::TaskId;
 
 /// What a run produced, for its closing update.
 #[derive(Default)]
-pub struct Yield<'a> {
+pub struct RunOutput<'a> {
     pub text: &'a str,
     pub usage: Option<Usage>,
     pub running_jobs: &'a [String],
@@ -71,7 +71,7 @@ impl Entry {
     }
 
     /// Puts a caller's message in the history, and returns it as a prompt.
-    pub fn hear(&mut self, mut message: Message, pieces: Vec<Piece>) -> Input {
+    pub fn add_message(&mut self, mut message: Message, pieces: Vec<Piece>) -> Input {
         let task = &mut self.record.task;
         (message.task_id, message.context_id) = (task.id.clone(), task.context_id.clone());
         let request_id = format!("{REQUEST_PREFIX}{}:{}", task.id, Uuid::new_v4().simple());
@@ -89,8 +89,8 @@ impl Entry {
     }
 
     /// Sets the state without a word to anyone.
-    pub fn set_status(&mut self, state: TaskState, message: Option<Message>, scene: &Scene) {
-        self.record.task.status = TaskStatus { state, message, timestamp: scene.now };
+    pub fn set_status(&mut self, state: TaskState, message: Option<Message>, env: &Environment) {
+        self.record.task.status = TaskStatus { state, message, timestamp: env.now };
     }
 
     pub fn change_state(
@@ -98,33 +98,33 @@ impl Entry {
         state: TaskState,
         message: Option<Message>,
         details: Details,
-        scene: &mut Scene,
+        env: &mut Environment,
     ) {
         let ends_turn = details.ends_turn;
-        let metadata = Details { model: &scene.agent.model, ..details }.into_metadata();
+        let metadata = Details { model: &env.agent.model, ..details }.into_metadata();
         self.record.task.metadata.extend(metadata.clone());
         if state == TaskState::InputRequired {
             self.record.task.history.extend(message.clone());
         }
-        self.set_status(state, message, scene);
+        self.set_status(state, message, env);
         let record = self.revise();
-        scene.effects.push(Effect::Save(record.clone()));
-        self.publish(Update::State(Arc::new(StateChange { record, metadata, ends_turn })), scene);
+        env.effects.push(Effect::Save(record.clone()));
+        self.publish(Update::State(Arc::new(StateChange { record, metadata, ends_turn })), env);
     }
 
-    pub fn say(&self, message_id: &str, parts: Vec<Part>) -> Message {
+    pub fn agent_message(&self, message_id: &str, parts: Vec<Part>) -> Message {
         Message::from_agent(&self.record.task.context_id, &self.id, message_id.to_owned(), parts)
     }
 
-    pub fn publish(&self, update: Update, scene: &mut Scene) {
-        scene.effects.push(Effect::Publish { task_id: self.id.clone(), update });
+    pub fn publish(&self, update: Update, env: &mut Environment) {
+        env.effects.push(Effect::Publish { task_id: self.id.clone(), update });
     }
 
     pub fn has_artifact(&self, id: &str) -> bool {
         self.record.task.artifacts.iter().any(|artifact| artifact.artifact_id == id)
     }
 
-    pub fn write_answer(&mut self, text: &str, append: bool, scene: &mut Scene) {
+    pub fn write_answer(&mut self, text: &str, append: bool, env: &mut Environment) {
         let append = match self.answer_text() {
             Some(answer) => {
                 if !append {
@@ -139,12 +139,12 @@ impl Entry {
                 false
             }
         };
-        self.publish(Update::Answer { text: text.to_owned(), append, last: false }, scene);
+        self.publish(Update::Answer { text: text.to_owned(), append, last: false }, env);
     }
 
-    pub fn add_file(&mut self, artifact: Artifact, scene: &mut Scene) {
+    pub fn add_file(&mut self, artifact: Artifact, env: &mut Environment) {
         self.record.task.artifacts.push(artifact.clone());
-        self.publish(Update::File(Arc::new(artifact)), scene);
+        self.publish(Update::File(Arc::new(artifact)), env);
     }
 
     pub fn note(&mut self, key: &str, value: impl Into<Value>) {
@@ -160,26 +160,27 @@ impl Entry {
         }
     }
 
-    pub fn note_unheard(&mut self, input: &Input) {
+    pub fn note_unread(&mut self, input: &Input) {
         self.note_undelivered(&format!("message {}: the task ended first", input.message_id));
     }
 
     /// Ends the run. Returns true when another follows in this task, as the plugin style allows.
-    pub fn finish(&mut self, outcome: &Outcome, produced: &Yield, scene: &mut Scene) -> bool {
-        let plugin = scene.agent.style == Style::Plugin;
+    pub fn finish(&mut self, outcome: &Outcome, output: &RunOutput, env: &mut Environment) -> bool {
+        let plugin = env.agent.style == Style::Plugin;
         let rests = plugin && outcome.succeeded();
         let text = match &outcome.text {
-            _ if rests => produced.text,
+            _ if rests => output.text,
             Some(_) if plugin && outcome.reason == "blocked" => "",
             text => text.as_deref().unwrap_or_default(),
         };
         let message_id = if rests { self.text_message_id() } else { Uuid::new_v4().to_string() };
-        let message = (!text.is_empty()).then(|| self.say(&message_id, vec![Part::text(text)]));
-        self.close_answer(scene);
+        let message =
+            (!text.is_empty()).then(|| self.agent_message(&message_id, vec![Part::text(text)]));
+        self.close_answer(env);
 
         let mut later = std::mem::take(&mut self.run.later);
         for dropped in later.extract_if(.., |_| !rests) {
-            self.note_unheard(&dropped);
+            self.note_unread(&dropped);
         }
         let inputs: Vec<_> = later.drain(..later.len().min(1)).collect();
         let base_url = std::mem::take(&mut self.run.base_url);
@@ -188,18 +189,18 @@ impl Entry {
         self.workspace = Readiness::Unknown;
 
         let details = Details {
-            usage: produced.usage,
+            usage: output.usage,
             error: outcome.text.as_deref().filter(|_| outcome.state == TaskState::Failed),
             error_code: outcome.code.as_deref(),
-            running_jobs: produced.running_jobs,
+            running_jobs: output.running_jobs,
             ends_turn: true,
             ..Details::because(Some(outcome.reason))
         };
         let state = if rests { TaskState::InputRequired } else { outcome.state };
-        self.change_state(state, message, details, scene);
+        self.change_state(state, message, details, env);
         let goes_on = !self.run.inputs.is_empty();
         if goes_on {
-            self.set_status(TaskState::Working, None, scene);
+            self.set_status(TaskState::Working, None, env);
         }
         goes_on
     }
@@ -211,9 +212,9 @@ impl Entry {
         request_id.rsplit(':').next().unwrap_or_default().to_owned()
     }
 
-    fn close_answer(&mut self, scene: &mut Scene) {
+    fn close_answer(&mut self, env: &mut Environment) {
         let Some(is_empty) = self.answer_text().map(|text| text.is_empty()) else { return };
-        self.publish(Update::Answer { text: String::new(), append: true, last: true }, scene);
+        self.publish(Update::Answer { text: String::new(), append: true, last: true }, env);
         if is_empty {
             self.record.task.artifacts.remove(0);
         }

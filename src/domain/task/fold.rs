@@ -7,11 +7,13 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::Deserialize;
 
-use super::activity::{Activity, ToolNote};
+use super::activity::{Activity, ToolEvent};
 use super::outcome::Outcome;
 use super::record::REQUEST_PREFIX;
-use super::transcript::Transcript;
-use crate::dsh::event::{ApprovalAsked, Body, Event, Goal, Message, PresentedFile, Splice, Usage};
+use super::text_buffer::TextBuffer;
+use crate::dsh::event::{
+    ApprovalAsked, Body, Event, EventType, Goal, Message, PresentedFile, Source, Splice, Usage,
+};
 use crate::dsh::frames::{ActiveAttempt, ChunkKind, LiveFrame, LiveKind};
 use crate::dsh::log::{LogState, Queued};
 use crate::dsh::request::{Ask, Question, Request};
@@ -29,16 +31,18 @@ pub enum Turn {
 /// Something that an event gives callers besides text.
 #[derive(Debug)]
 pub enum Note {
-    Tool(ToolNote),
+    Tool(ToolEvent),
     Files(Vec<PresentedFile>),
+    /// A part of the answer, or a file, that the caller will lack, with the cause.
+    Unreadable(String),
 }
 
 #[derive(Debug)]
 pub struct TaskFold {
     pub log: LogState,
     pub turn: Turn,
-    pub answer: Transcript,
-    pub thoughts: Transcript,
+    pub answer: TextBuffer,
+    pub thoughts: TextBuffer,
     pub usage: Option<Usage>,
     pub activity: Activity,
     /// How our latest turn ended. A failure is final.
@@ -68,8 +72,8 @@ impl TaskFold {
         Self {
             turn: if baseline.turn_open { Turn::Foreign } else { Turn::None },
             log: baseline,
-            answer: Transcript::new(separator),
-            thoughts: Transcript::new(separator),
+            answer: TextBuffer::new(separator),
+            thoughts: TextBuffer::new(separator),
             usage: None,
             activity: Activity::default(),
             outcome: None,
@@ -151,13 +155,19 @@ impl TaskFold {
         let removed = self.log.advance(event);
         self.follow_background(event);
         match &event.body {
-            Body::TurnStart => (self.turn, self.opens_foreign) = (Turn::Opening, false),
+            Body::TurnStart(_) => (self.turn, self.opens_foreign) = (Turn::Opening, false),
             Body::InboxSpliced(splice) => self.splice(splice, &removed),
             Body::StepStart | Body::TurnEnd(_) if self.turn == Turn::Opening => {
                 let is_ours = !self.opens_foreign && !self.taken_reports.is_empty();
                 self.turn = if is_ours { Turn::Ours } else { Turn::Foreign };
             }
-            Body::Resumed => self.dsh_restarted(),
+            Body::Resumed { .. } => self.dsh_restarted(),
+            // Nothing else shows whose a turn is, and the prompt would be sent again and again.
+            _ if event.event_type() == Some(EventType::InboxSpliced)
+                && let Some(problem) = unreadable(event) =>
+            {
+                self.end_turn(Outcome::failed(&problem));
+            }
             _ => {}
         }
         match self.turn {
@@ -217,9 +227,9 @@ impl TaskFold {
                 self.next_delta = None;
                 self.answer.commit(&reply.message.joined("text"));
                 self.thoughts.commit(&reply.message.joined("reasoning"));
-                self.usage = self.usage.into_iter().chain(reply.usage).reduce(Usage::plus);
+                self.usage = self.usage.into_iter().chain(reply.token_usage()).reduce(Usage::plus);
             }
-            Body::AssistantAttempt => self.withdraw_attempt(),
+            Body::AssistantAttempt(_) => self.withdraw_attempt(),
             Body::ApprovalAsked(asked) => self.approvals.push(asked.clone()),
             Body::ApprovalDecided(decided) => self.approvals.retain(|asked| asked.id != decided.id),
             Body::Presented(presented) => return Some(Note::Files(presented.files.clone())),
@@ -230,6 +240,13 @@ impl TaskFold {
                     self.goal = None;
                 }
                 self.end_turn(outcome);
+            }
+            _ if matches!(
+                event.event_type(),
+                Some(EventType::AssistantMessage | EventType::Presented)
+            ) =>
+            {
+                return unreadable(event).map(Note::Unreadable);
             }
             _ => {}
         }
@@ -270,12 +287,14 @@ impl TaskFold {
     /// A turn belongs to whoever's messages it takes out of the queue.
     fn splice(&mut self, splice: &Splice, removed: &[Queued]) {
         for message in &splice.inserted {
-            if self.is_our_report(message) {
+            let Queued { id, source } = message.into();
+            if self.is_our_report(message, &source) {
                 let blocks =
-                    message.content.iter().filter(|_| !message.source.sender_session_id.is_empty());
-                let text = blocks.map(|block| block.text.as_str()).collect::<Vec<_>>().join("\n");
-                self.reports.insert(message.id.clone(), text);
-                self.job_report_due &= message.source.kind != "tool-jobs";
+                    message.content.iter().filter(|_| !source.sender_session_id.is_empty());
+                let texts: Vec<_> =
+                    blocks.map(|block| block["text"].as_str().unwrap_or_default()).collect();
+                self.reports.insert(id, texts.join("\n"));
+                self.job_report_due &= source.kind != "tool-jobs";
             }
         }
         for item in removed.iter().filter(|_| splice.outcome.is_none()) {
@@ -294,14 +313,19 @@ impl TaskFold {
         item.source.rpc_id.starts_with(&self.request_prefix)
     }
 
-    fn is_our_report(&self, message: &Message) -> bool {
-        match message.source.kind.as_str() {
+    fn is_our_report(&self, message: &Message, source: &Source) -> bool {
+        match source.kind.as_str() {
             "goal" => self.goal.is_some(),
             // Only the text names the job.
             "tool-jobs" => self.ended_jobs.iter().any(|id| message.joined("text").contains(id)),
-            _ => self.activity.children.iter().any(|c| c.id == message.source.sender_session_id),
+            _ => self.activity.children.iter().any(|c| c.id == source.sender_session_id),
         }
     }
+}
+
+fn unreadable(event: &Event) -> Option<String> {
+    let why = event.unreadable.as_ref()?;
+    Some(format!("dsh's event {} ({}) cannot be read: {why}", event.seq, event.kind))
 }
 
 fn asks(arguments: &str, questions: &[Question]) -> bool {

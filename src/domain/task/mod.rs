@@ -8,22 +8,23 @@ mod backlog;
 mod conversation;
 mod effect;
 mod entry;
+mod environment;
 mod fold;
-mod news;
 mod outcome;
 pub mod prompt;
+mod push_cursor;
 mod record;
 pub mod reply;
 mod runner;
 #[cfg(test)]
 pub mod tests;
-mod transcript;
+mod text_buffer;
 mod update;
 
 pub use backlog::Backlog;
 pub use conversation::{Conversation, IncomingMessage, NewTask, Origin};
 pub use effect::{Admission, Call, Effect, Presentation, Prompt, Restored, Start};
-pub use news::PushCursor;
+pub use push_cursor::PushCursor;
 pub use record::{
     ANSWER_ID, Context, MessageKey, REQUEST_PREFIX, TaskRecord, is_plain_id, task_of_request,
 };

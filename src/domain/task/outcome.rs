@@ -1,8 +1,10 @@
 //! The ways in which a task's work ends, and what the caller is told for each.
 
-use super::record::StopCause;
-use crate::a2a::TaskState;
+use super::record::{StopCause, TaskRecord};
+use super::update::Details;
+use crate::a2a::{Message, Part, Task, TaskState, TaskStatus};
 use crate::dsh::event::EndReason;
+use crate::time::Timestamp;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Outcome {
@@ -61,5 +63,20 @@ impl Outcome {
 
     pub fn succeeded(&self) -> bool {
         self.state == TaskState::Completed
+    }
+}
+
+impl TaskRecord {
+    /// Fails a task that no relay is working on any more.
+    pub fn abandoned(mut self, now: Timestamp) -> Self {
+        let text =
+            "The relay that ran this task is gone. Send a new message in this context to go on.";
+        let Task { id, context_id, .. } = &self.task;
+        let message_id = format!("{id}-abandoned");
+        let message = Some(Message::from_agent(context_id, id, message_id, vec![Part::text(text)]));
+        let details = Details { error: Some(text), ..Details::because(Some("interrupted")) };
+        self.task.metadata.extend(details.into_metadata());
+        self.task.status = TaskStatus { state: TaskState::Failed, message, timestamp: now };
+        Self { revision: self.revision.saturating_add(1), run: None, ..self }
     }
 }

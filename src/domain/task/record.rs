@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::prompt::Piece;
-use super::update::Details;
-use crate::a2a::{A2aError, Message, Part, Task, TaskState, TaskStatus};
+use crate::a2a::{A2aError, Message, Task};
 use crate::dsh::log::LogState;
 use crate::dsh::request::Request;
 use crate::ids::{CallerId, ContextId, SessionId, TaskId};
@@ -70,7 +69,8 @@ pub struct Run {
     /// dsh has started on the prompt, so it must never be sent again.
     pub(super) began: bool,
     pub(super) stop: Option<StopCause>,
-    pub(super) offer: Option<Offer>,
+    #[serde(rename = "offer")]
+    pub(super) open_request: Option<OpenRequest>,
     /// Set once a request has been offered: the text, if any, of the latest reply that dsh took.
     pub(super) last_reply: Option<String>,
 }
@@ -93,9 +93,9 @@ pub enum StopCause {
     Superseded,
 }
 
-/// The request that the caller has been asked to answer.
+/// A request of dsh's that waits for an answer, and since when.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Offer {
+pub struct OpenRequest {
     pub request: Request,
     pub since: Timestamp,
 }
@@ -105,21 +105,6 @@ pub struct Offer {
 pub struct MessageKey {
     pub message_id: String,
     pub digest: String,
-}
-
-impl TaskRecord {
-    /// Fails a task that no relay is working on any more.
-    pub fn abandoned(mut self, now: Timestamp) -> Self {
-        let text =
-            "The relay that ran this task is gone. Send a new message in this context to go on.";
-        let Task { id, context_id, .. } = &self.task;
-        let message_id = format!("{id}-abandoned");
-        let message = Some(Message::from_agent(context_id, id, message_id, vec![Part::text(text)]));
-        let details = Details { error: Some(text), ..Details::because(Some("interrupted")) };
-        self.task.metadata.extend(details.into_metadata());
-        self.task.status = TaskStatus { state: TaskState::Failed, message, timestamp: now };
-        Self { revision: self.revision.saturating_add(1), run: None, ..self }
-    }
 }
 
 impl MessageKey {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::activity::ToolNote;
+use super::activity::ToolEvent;
 use super::record::{ANSWER_ID, TaskRecord};
 use crate::a2a::{
     Artifact, ArtifactUpdate, Message, Metadata, Part, StatusUpdate, StreamEvent, TaskState,
@@ -24,7 +24,7 @@ pub enum Update {
         last: bool,
     },
     /// Text that travels in a status message: thoughts, and in the plugin style the answer.
-    Words {
+    StatusText {
         kind: Kind,
         message_id: Arc<str>,
         text: String,
@@ -126,10 +126,10 @@ pub struct StreamHeader {
 }
 
 impl Update {
-    pub(super) fn tool(note: &ToolNote, source: Option<ChildSource>) -> Self {
+    pub(super) fn tool(note: &ToolEvent, source: Option<ChildSource>) -> Self {
         let (kind, weight) = match note {
-            ToolNote::Call(call) => (Kind::ToolCall, call.arguments.len()),
-            ToolNote::Result { result, meta, .. } => (
+            ToolEvent::Call(call) => (Kind::ToolCall, call.arguments.len()),
+            ToolEvent::Result { result, meta, .. } => (
                 Kind::ToolResult,
                 result.len() + meta.as_ref().map_or(0, |meta| meta.to_string().len()),
             ),
@@ -151,20 +151,20 @@ impl Update {
         }))
     }
 
-    pub fn into_event(self, heading: &StreamHeader) -> StreamEvent {
+    pub fn into_event(self, header: &StreamHeader) -> StreamEvent {
         match self {
             Self::Answer { text, append, last } => {
-                heading.artifact(answer_artifact(text), append, last)
+                header.artifact(answer_artifact(text), append, last)
             }
-            Self::File(artifact) => heading.artifact(Arc::unwrap_or_clone(artifact), false, true),
-            Self::Words { kind, message_id, text } => {
-                heading.working(&message_id, Part::text(text), About { kind, ..About::default() })
+            Self::File(artifact) => header.artifact(Arc::unwrap_or_clone(artifact), false, true),
+            Self::StatusText { kind, message_id, text } => {
+                header.working(&message_id, Part::text(text), About { kind, ..About::default() })
             }
             Self::Progress(progress) => {
-                heading.working(&progress.message_id, progress.part.clone(), progress.about.clone())
+                header.working(&progress.message_id, progress.part.clone(), progress.about.clone())
             }
             Self::State(change) => {
-                heading.status(change.record.task.status.clone(), change.metadata.clone())
+                header.status(change.record.task.status.clone(), change.metadata.clone())
             }
         }
     }

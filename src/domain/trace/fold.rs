@@ -7,13 +7,11 @@ use super::generation::{self, Response};
 use super::mask::Masker;
 use super::span::{Kind, Level, Span, Trace, derive_id, parse_traceparent};
 use super::state::{Delegation, Opened, Place, State, TaskInfo, Turn};
-use crate::domain::journal::fact::{self, Fact};
-use crate::domain::journal::surface::surviving;
+use crate::domain::surface::surviving;
 use crate::domain::task::task_of_request;
-use crate::dsh::event::{Body, Event, RawEvent};
+use crate::dsh::event::{Body, EndReason, Event, Message};
 use crate::dsh::frames::Header;
 use crate::ids::{CallerId, SessionId, TaskId};
-use crate::json::parse_storable;
 
 const RECENT_TURNS: usize = 4;
 
@@ -31,7 +29,7 @@ pub enum Input {
     Delegation(Box<Delegation>),
     Captured(Box<Captured>),
     /// The log's message events, to rebuild a request that was not captured.
-    Messages(Vec<RawEvent>),
+    Messages(Vec<Event>),
 }
 
 pub struct Fold<'a> {
@@ -44,10 +42,10 @@ pub struct Fold<'a> {
 }
 
 impl State {
-    pub fn need(&self, header: &Header, event: &RawEvent) -> Need {
-        match event.kind.as_str() {
-            "turn/start" if header.delegating_session().is_some() => Need::Delegation,
-            "assistant/message" | "assistant/attempt" => Need::Request(
+    pub fn need(&self, header: &Header, event: &Event) -> Need {
+        match event.body.content() {
+            Body::TurnStart(_) if header.delegating_session().is_some() => Need::Delegation,
+            Body::AssistantMessage(_) | Body::AssistantAttempt(_) => Need::Request(
                 self.turn
                     .as_ref()
                     .map_or(0, |turn| turn.calling_since.unwrap_or(turn.opened.start)),
@@ -67,38 +65,41 @@ impl State {
 }
 
 impl Fold<'_> {
-    pub fn event(&mut self, event: &RawEvent, input: Input) {
+    pub fn event(&mut self, event: &Event, input: Input) {
         if event.kind == SIDE_CALL {
             return self.side_call(event);
         }
-        let data =
-            || parse_storable(&event.json).get_mut("data").map(Value::take).unwrap_or_default();
-        match event.kind.as_str() {
-            "turn/start" => self.start_turn(event, data(), input),
-            "turn/end" => self.end_turn(event.time, &data()["reason"]),
-            "step/start" | "llm/retry-started" => {
+        match event.body.content() {
+            Body::TurnStart(data) => self.start_turn(event, data.clone(), input),
+            Body::TurnEnd(end) => {
+                self.end_turn(event.time, &end.reason.clone().unwrap_or_default())
+            }
+            Body::StepStart | Body::RetryStarted => {
                 self.with_turn(|turn| turn.calling_since = Some(event.time))
             }
-            "agent/inbox/spliced" => self.splice(event),
-            "user/message" => self.prompt(event),
-            "assistant/message" | "assistant/attempt" => self.model_call(event, &data(), input),
-            "request/header" => {
-                let header = &data()["header"];
-                self.state.tool_count = header["tools"].as_array().map_or(0, Vec::len);
-                self.state.settings = header["config"].clone();
+            Body::InboxSpliced(_) => self.splice(event),
+            Body::UserMessage(user) => self.prompt(&user.message),
+            Body::AssistantMessage(reply) => {
+                self.model_call(event, Response::of_message(reply), &reply.message.source, input)
             }
-            "subagent/descriptor" => self.state.descriptor = data(),
-            _ if self.state.turn.is_some() => self.step(event, data),
+            Body::AssistantAttempt(attempt) => {
+                self.model_call(event, Response::of_attempt(attempt), &Value::Null, input)
+            }
+            Body::RequestHeader(header) => {
+                (self.state.tool_count, self.state.settings) =
+                    (header.tool_count(), header.config.clone());
+            }
+            Body::SubagentDescriptor(data) => self.state.descriptor = data.clone(),
+            _ if self.state.turn.is_some() => self.step(event),
             // A workflow that runs as a job starts its children between turns.
-            "subagent/catalog" => {
-                let place = self.state.recent.back().map(|(.., place)| place.clone());
-                place
-                    .into_iter()
-                    .for_each(|place| self.delegate(&data()["childId"], event.time, place));
+            Body::SubagentCatalog(catalog) => {
+                if let Some((.., place)) = self.state.recent.back() {
+                    self.delegate(catalog.child_id.clone(), event.time, place.clone());
+                }
             }
             _ => {}
         }
-        if matches!(event.kind.as_str(), "turn/start" | "turn/end") {
+        if matches!(event.body, Body::TurnStart(_) | Body::TurnEnd(_)) {
             self.state.boundary = Some((event.seq, event.time));
         }
         self.state.time = event.time;
@@ -106,14 +107,15 @@ impl Fold<'_> {
 
     /// Ends a turn that will get no `turn/end`.
     pub fn abandon(&mut self) {
-        self.end_turn(self.state.time, &json!({ "kind": "interrupted" }));
+        let reason = EndReason { kind: "interrupted".to_owned(), ..EndReason::default() };
+        self.end_turn(self.state.time, &reason);
     }
 
     pub(super) fn with_turn(&mut self, change: impl FnOnce(&mut Turn)) {
         self.state.turn.as_mut().map(change);
     }
 
-    pub(super) fn open<T>(&self, event: &RawEvent, parent: Option<String>, data: T) -> Opened<T> {
+    pub(super) fn open<T>(&self, event: &Event, parent: Option<String>, data: T) -> Opened<T> {
         Opened {
             id: derive_id(8, &(&self.header.id, event.seq, event.time)),
             parent,
@@ -134,9 +136,8 @@ impl Fold<'_> {
         self.spans.push(span);
     }
 
-    pub(super) fn delegate(&mut self, child_id: &Value, time: i64, place: Place) {
-        let (child_id, parent_id) =
-            (child_id.as_str().unwrap_or_default().into(), self.header.id.clone());
+    pub(super) fn delegate(&mut self, child_id: SessionId, time: i64, place: Place) {
+        let parent_id = self.header.id.clone();
         self.delegations.push(Delegation { child_id, parent_id, time, place });
     }
 
@@ -172,7 +173,7 @@ impl Fold<'_> {
         place.clone()
     }
 
-    fn start_turn(&mut self, event: &RawEvent, data: Value, input: Input) {
+    fn start_turn(&mut self, event: &Event, data: Value, input: Input) {
         self.abandon();
         let under =
             if let Input::Delegation(delegation) = input { Some(delegation.place) } else { None };
@@ -181,40 +182,31 @@ impl Fold<'_> {
     }
 
     /// A turn that is cancelled at once logs no prompt, so its task shows only in what it dequeues.
-    fn splice(&mut self, event: &RawEvent) {
-        let Ok(event) = serde_json::from_str::<Event>(&event.json) else { return };
-        let removed = self.state.queue.advance(&event);
+    fn splice(&mut self, event: &Event) {
+        let removed = self.state.queue.advance(event);
         if matches!(&event.body, Body::InboxSpliced(splice) if splice.outcome.is_none()) {
-            removed.iter().for_each(|item| self.heard_from(&item.source.kind, &item.source.rpc_id));
+            removed
+                .iter()
+                .for_each(|item| self.note_source(&item.source.kind, &item.source.rpc_id));
         }
     }
 
-    fn heard_from(&mut self, source: &str, request_id: &str) {
+    fn note_source(&mut self, source: &str, request_id: &str) {
         let undecided = self.state.turn.as_mut().filter(|turn| turn.place.is_none());
         if let Some(turn) = undecided.filter(|_| matches!(source, "user" | "schedule")) {
             (turn.task_id, self.state.task) = (task_of_request(request_id), None);
         }
     }
 
-    fn prompt(&mut self, event: &RawEvent) {
-        let Ok(Fact::User(message, _)) = fact::read(event).map(|reading| reading.fact) else {
-            return;
-        };
-        let text = |key: &str| message.source[key].as_str().unwrap_or_default();
-        self.heard_from(text("kind"), text("rpcId"));
-        if !text("kind").ends_with("-context") {
+    fn prompt(&mut self, message: &Message) {
+        let source = message.sender();
+        self.note_source(&source.kind, &source.rpc_id);
+        if !source.kind.ends_with("-context") {
             self.with_turn(|turn| _ = turn.input.get_or_insert_with(|| message.texts().join("\n")));
         }
     }
 
-    fn model_call(&mut self, event: &RawEvent, data: &Value, input: Input) {
-        let mut response =
-            Response::from_stream(data["stream"].as_array().map_or(&[], Vec::as_slice));
-        let has_finished = response.chunks.iter().any(|chunk| chunk["type"] == "finish");
-        response.interrupted =
-            data["interrupted"] == true || (event.kind == "assistant/attempt" && !has_finished);
-        response.blocks = data["message"]["content"].as_array().cloned();
-        response.usage = data.get("usage").cloned().or(response.usage);
+    fn model_call(&mut self, event: &Event, response: Response, source: &Value, input: Input) {
         let texts = response.blocks.iter().flatten().filter(|block| block["type"] == "text");
         let text = texts.filter_map(|block| block["text"].as_str()).collect::<Vec<_>>().join("\n");
         self.with_turn(|turn| {
@@ -224,11 +216,9 @@ impl Fold<'_> {
         let since = self.state.turn.as_mut().and_then(|turn| turn.calling_since.take());
         let (start, request, rebuilt) = match input {
             Input::Captured(captured) => (captured.started_at, captured.request, false),
-            Input::Messages(messages) => (
-                since.unwrap_or(event.time),
-                self.rebuild(&messages, &data["message"]["source"]),
-                true,
-            ),
+            Input::Messages(messages) => {
+                (since.unwrap_or(event.time), self.rebuild(&messages, source), true)
+            }
             _ => return,
         };
         let span = self.span(&Opened { start, ..self.open(event, None, ()) }, event.time);
@@ -238,16 +228,18 @@ impl Fold<'_> {
     }
 
     /// The log has the messages and the settings. The tools' schemas are left out.
-    fn rebuild(&self, messages: &[RawEvent], source: &Value) -> Request {
-        let message = |fact| match fact {
-            Fact::User(message, _) => Some(json!({ "role": "user", "content": message.content })),
-            Fact::Instruction(message) => {
+    fn rebuild(&self, messages: &[Event], source: &Value) -> Request {
+        let message = |body: &Body| match body {
+            Body::UserMessage(user) => {
+                Some(json!({ "role": "user", "content": user.message.content }))
+            }
+            Body::Instruction(message) => {
                 Some(json!({ "role": message.role, "content": message.content }))
             }
-            Fact::Assistant(reply) => {
+            Body::AssistantMessage(reply) => {
                 Some(json!({ "role": "assistant", "content": reply.message.content }))
             }
-            Fact::ToolResult(result) => Some(
+            Body::ToolResult(result) => Some(
                 json!({ "role": "tool", "toolCallId": result.call_id, "content": result.content }),
             ),
             _ => None,
@@ -265,7 +257,7 @@ impl Fold<'_> {
         Request::new(request.into(), Some(self.state.tool_count), self.masker)
     }
 
-    fn side_call(&mut self, event: &RawEvent) {
+    fn side_call(&mut self, event: &Event) {
         let Ok(Captured { started_at: start, request, result: Some((end, chunks)), .. }) =
             serde_json::from_str(&event.json)
         else {
@@ -297,8 +289,11 @@ impl Fold<'_> {
     }
 
     /// A second end of the same turn, as dsh writes after a crash, finds nothing open.
-    fn end_turn(&mut self, end: i64, reason: &Value) {
-        let kind = reason["kind"].as_str().unwrap_or("completed");
+    fn end_turn(&mut self, end: i64, reason: &EndReason) {
+        let kind = if reason.kind.is_empty() { "completed" } else { &reason.kind };
+        let error = reason.error.clone().unwrap_or_default();
+        let [code, message] =
+            [error.code, error.message].map(|text| Some(text).filter(|text| !text.is_empty()));
         self.close_steps(end);
         if self
             .state
@@ -321,9 +316,7 @@ impl Fold<'_> {
                 "aborted" | "blocked" | "max-tokens" | "interrupted" => Level::Warning,
                 _ => Level::Default,
             },
-            status: reason["error"]["message"]
-                .as_str()
-                .and_then(|message| self.masker.content(message)),
+            status: message.and_then(|message| self.masker.content(&message)),
             input: self.masker.payload(turn.input.into()),
             ..Span::default()
         };
@@ -346,7 +339,7 @@ impl Fold<'_> {
             span.output = self.masker.payload(turn.output.into());
             span.note("turn", turn.opened.data["turn"].clone());
             span.note("endReason", kind);
-            span.note("errorCode", reason["error"]["code"].clone());
+            span.note("errorCode", code);
             span.note("hadErrors", (turn.had_errors && kind != "error").then_some(true));
         }
         if self.state.recent.len() == RECENT_TURNS {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::capture::{Request, delta_key, mask_chunks};
 use super::mask::Masker;
 use super::span::{Generation, Kind, Level, Span, bracketed, derive_id};
-use crate::domain::journal::fact::read_usage;
+use crate::dsh::event::{AssistantMessage, Attempt, Usage};
 
 /// What came back from a model.
 #[derive(Default)]
@@ -19,8 +19,26 @@ pub struct Response {
 }
 
 impl Response {
+    pub fn of_message(reply: &AssistantMessage) -> Self {
+        let streamed = Self::from_stream(&reply.stream());
+        Self {
+            blocks: Some(reply.message.content.clone()),
+            usage: reply.usage.clone().or(streamed.usage),
+            interrupted: reply.interrupted == Some(true),
+            ..streamed
+        }
+    }
+
+    pub fn of_attempt(attempt: &Attempt) -> Self {
+        let streamed = Self::from_stream(&attempt.stream);
+        Self {
+            interrupted: streamed.chunks.iter().all(|chunk| chunk["type"] != "finish"),
+            ..streamed
+        }
+    }
+
     /// dsh's log packs a run of deltas into one record.
-    pub fn from_stream(records: &[Value]) -> Self {
+    fn from_stream(records: &[Value]) -> Self {
         let mut response = Self::default();
         for record in records {
             let (kind, key, deltas) = match record["type"].as_str() {
@@ -124,7 +142,7 @@ pub fn spans(
         provider: request.provider.clone(),
         model: request.model.clone(),
         parameters: request.parameters.clone(),
-        usage: response.usage.as_ref().map(read_usage),
+        usage: response.usage.as_ref().map(Usage::read),
         first_token: response.first_token,
     }));
 

@@ -1,13 +1,11 @@
 //! The spans inside a turn: tool calls, the waits for approval, and hooks.
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::fold::Fold;
 use super::span::{Kind, Level, bracketed};
 use super::state::{Opened, Place, Tool, Turn};
-use crate::domain::journal::fact::{self, Fact, Reading, ToolResult};
-use crate::dsh::event::{RawEvent, ToolCall};
+use crate::dsh::event::{Body, Event, SubagentCatalog, ToolCall, ToolResult};
 
 /// The arguments that say best what a call is about, best first.
 const TELLING_ARGUMENTS: [&str; 9] = [
@@ -24,36 +22,35 @@ const TELLING_ARGUMENTS: [&str; 9] = [
 const HOOK_STREAM_CHARS: usize = 4096;
 
 impl Fold<'_> {
-    pub(super) fn step(&mut self, event: &RawEvent, data: impl Fn() -> Value) {
-        match event.kind.as_str() {
-            "tool/call" => self.open_tool(event, &data()),
-            "tool/result" => {
-                if let Ok(Reading { fact: Fact::ToolResult(result), replaces: None }) =
-                    fact::read(event)
-                    && let Some(tool) = self
-                        .take(|turn| &mut turn.tools, |tool| tool.call.call_id == result.call_id)
-                {
-                    self.close_tool(&tool, event.time, Some(result));
+    pub(super) fn step(&mut self, event: &Event) {
+        match &event.body {
+            Body::ToolCall(call) => self.open_tool(event, call.clone()),
+            Body::ToolResult(result) => {
+                let is_it = |tool: &Tool| tool.call.call_id == result.call_id;
+                if let Some(tool) = self.take(|turn| &mut turn.tools, is_it) {
+                    self.close_tool(&tool, event.time, Some(result.clone()));
                 }
             }
-            "subagent/catalog" => self.catalog(event.time, &data()),
-            "approval/asked" => self.open_under_tool(event, data(), |turn| &mut turn.approvals),
-            "approval/decided" => {
-                let data = data();
+            Body::SubagentCatalog(catalog) => self.catalog(event.time, catalog),
+            Body::ApprovalAsked(asked) => {
+                self.open_under_tool(event, json!(asked), |turn| &mut turn.approvals)
+            }
+            Body::ApprovalDecided(decided) => {
                 if let Some(asked) =
-                    self.take(|turn| &mut turn.approvals, |asked| asked["id"] == data["id"])
+                    self.take(|turn| &mut turn.approvals, |asked| asked["id"] == decided.id)
                 {
-                    self.close_approval(&asked, event.time, &data["outcome"]);
+                    self.close_approval(&asked, event.time, &json!(decided.outcome));
                 }
             }
-            "hook/invoked" => self.open_under_tool(event, data(), |turn| &mut turn.hooks),
-            "hook/result" => {
-                let data = data();
+            Body::HookInvoked(data) => {
+                self.open_under_tool(event, data.clone(), |turn| &mut turn.hooks)
+            }
+            Body::HookResult(data) => {
                 let same = |hook: &Value| {
                     ["point", "handlerId", "invocationId"].iter().all(|key| hook[key] == data[key])
                 };
                 if let Some(hook) = self.take(|turn| &mut turn.hooks, same) {
-                    self.close_hook(&hook, event.time, &data);
+                    self.close_hook(&hook, event.time, data);
                 }
             }
             _ => {}
@@ -82,20 +79,18 @@ impl Fold<'_> {
         Some(list.remove(list.iter().position(|opened| wanted(&opened.data))?))
     }
 
-    fn open_tool(&mut self, event: &RawEvent, data: &Value) {
-        let Ok(call) = ToolCall::deserialize(data) else { return };
+    fn open_tool(&mut self, event: &Event, call: ToolCall) {
         let wakes = (call.name == "send_message").then(|| arguments(&call)["agent_id"].clone());
         let opened = self.open(event, None, Tool { call, has_child: false });
         if let Some(child_id) = wakes {
             let place = Place { span_id: opened.id.clone(), ..self.place() };
-            self.delegate(&child_id, event.time, place);
+            self.delegate(child_id.as_str().unwrap_or_default().into(), event.time, place);
         }
         self.with_turn(|turn| turn.tools.push(opened));
     }
 
-    fn catalog(&mut self, time: i64, data: &Value) {
+    fn catalog(&mut self, time: i64, SubagentCatalog { child_id, label }: &SubagentCatalog) {
         let mut place = self.place();
-        let label = data["label"].as_str().unwrap_or_default();
         let tools = self.state.turn.iter_mut().flat_map(|turn| &mut turn.tools);
         let mut time = time;
         if let Some(tool) =
@@ -103,12 +98,12 @@ impl Fold<'_> {
         {
             (tool.data.has_child, place.span_id, time) = (true, tool.id.clone(), tool.start);
         }
-        self.delegate(&data["childId"], time, place);
+        self.delegate(child_id.clone(), time, place);
     }
 
     fn open_under_tool(
         &mut self,
-        event: &RawEvent,
+        event: &Event,
         data: Value,
         list: fn(&mut Turn) -> &mut Vec<Opened<Value>>,
     ) {

@@ -4,9 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::markdown;
-use crate::domain::journal::fact::{self, Fact, Message, ToolResult, read_usage};
 use crate::domain::mirror::MessageRow;
-use crate::dsh::event::{ApprovalAsked, Presented, RawEvent, SubagentCatalog, TurnEnd, Usage};
+use crate::dsh::event::{Body, Event, Message, PresentedFile, ToolResult, TurnEnd, Usage};
 use crate::ids::SessionId;
 use crate::text::{excerpt, file_name};
 
@@ -78,8 +77,8 @@ struct File {
 }
 
 impl Entry {
-    pub fn of(event: &RawEvent) -> Option<Self> {
-        Some(Self { seq: event.seq, time: event.time, content: Content::of(event)? })
+    pub fn of(event: &Event) -> Option<Self> {
+        Some(Self { seq: event.seq, time: event.time, content: Content::of(&event.body)? })
     }
 
     /// A row holds its calls' results too.
@@ -97,7 +96,7 @@ impl Entry {
                 html: markdown::render(&row.content),
                 thought: thoughts.filter_map(|thought| thought["content"].as_str()).collect(),
                 calls: row.calls().iter().map(Call::new).collect(),
-                usage: row.tokens.as_ref().map(read_usage),
+                usage: row.tokens.as_ref().map(Usage::read),
                 model: row.model.clone().into(),
             });
             contents.extend(row.calls().iter().filter_map(|call| {
@@ -105,11 +104,11 @@ impl Entry {
                     call["result"]["content"].as_array()?.clone(),
                     call["result"]["isError"].as_bool(),
                 );
-                Some(Content::from_result(ToolResult {
+                Some(Content::from_result(&ToolResult {
                     call_id: plain_text(&call["id"]),
                     content,
                     is_error,
-                    error: None,
+                    ..ToolResult::default()
                 }))
             }));
         }
@@ -119,55 +118,39 @@ impl Entry {
 }
 
 impl Content {
-    fn of(event: &RawEvent) -> Option<Self> {
-        #[derive(Deserialize)]
-        struct Decided {
-            id: String,
-            outcome: String,
-        }
-        Some(match event.kind.as_str() {
-            "approval/asked" => {
-                event.data().map(|ApprovalAsked { id, call_id, .. }| Self::Asked { id, call_id })?
-            }
-            "approval/decided" => {
-                event.data().map(|Decided { id, outcome }| Self::Decided { id, outcome })?
-            }
-            "subagent/catalog" => event
-                .data()
-                .map(|SubagentCatalog { child_id, label }| Self::Subagent { child_id, label })?,
-            "deliverables/presented" => {
-                let files = event.data::<Presented>()?.files.into_iter();
-                Self::Files {
-                    files: files
-                        .map(|file| File {
-                            name: file_name(&file.path),
-                            description: file.description,
-                        })
-                        .collect(),
-                }
-            }
-            "llm/retry" => Self::notice("The model call failed, and is tried again."),
-            "turn/end" => Self::from_end(event.data()?)?,
-            // A replacement repeats what has been shown.
-            _ => match fact::read(event).ok().filter(|reading| reading.replaces.is_none())?.fact {
-                Fact::User(message, _) => Self::from_user(&message)?,
-                Fact::Assistant(reply) => Self::Assistant {
-                    html: markdown::render(&reply.message.texts().concat()),
-                    thought: reply
-                        .message
-                        .blocks("reasoning")
-                        .map(|block| plain_text(&block["text"]))
-                        .collect(),
-                    calls: reply.message.blocks("tool-call").map(Call::new).collect(),
-                    usage: reply.usage.as_ref().map(read_usage),
-                    model: reply.message.source["model"].clone(),
-                },
-                Fact::ToolResult(result) => Self::from_result(result),
-                Fact::Compacted { .. } => {
-                    Self::notice("The conversation so far was summarised for the model.")
-                }
-                _ => return None,
+    fn of(body: &Body) -> Option<Self> {
+        Some(match body {
+            Body::UserMessage(user) => Self::from_user(&user.message)?,
+            Body::AssistantMessage(reply) => Self::Assistant {
+                html: markdown::render(&reply.message.joined("text")),
+                thought: reply.message.joined("reasoning"),
+                calls: reply.message.blocks("tool-call").map(Call::new).collect(),
+                usage: reply.token_usage(),
+                model: reply.message.source["model"].clone(),
             },
+            Body::ToolResult(result) => Self::from_result(result),
+            Body::ApprovalAsked(asked) => {
+                Self::Asked { id: asked.id.clone(), call_id: asked.call_id.clone() }
+            }
+            Body::ApprovalDecided(decided) => {
+                Self::Decided { id: decided.id.clone(), outcome: decided.outcome.clone()? }
+            }
+            Body::SubagentCatalog(catalog) => {
+                Self::Subagent { child_id: catalog.child_id.clone(), label: catalog.label.clone() }
+            }
+            Body::Presented(presented) => {
+                let file = |file: &PresentedFile| File {
+                    name: file_name(&file.path),
+                    description: file.description.clone(),
+                };
+                Self::Files { files: presented.files.iter().map(file).collect() }
+            }
+            Body::RetryScheduled => Self::notice("The model call failed, and is tried again."),
+            Body::Compacted { .. } => {
+                Self::notice("The conversation so far was summarised for the model.")
+            }
+            Body::TurnEnd(end) => Self::from_end(end)?,
+            _ => return None,
         })
     }
 
@@ -190,7 +173,7 @@ impl Content {
         }
     }
 
-    fn from_result(result: ToolResult) -> Self {
+    fn from_result(result: &ToolResult) -> Self {
         let block_text = |block: &Value| {
             block
                 .get("text")
@@ -198,11 +181,15 @@ impl Content {
         };
         let text: String = result.content.iter().map(block_text).collect();
         let is_error = result.has_failed();
-        Self::Result { call_id: result.call_id, text: excerpt(&text, SHOWN_CHARS).into(), is_error }
+        Self::Result {
+            call_id: result.call_id.clone(),
+            text: excerpt(&text, SHOWN_CHARS).into(),
+            is_error,
+        }
     }
 
-    fn from_end(end: TurnEnd) -> Option<Self> {
-        let reason = end.reason?;
+    fn from_end(end: &TurnEnd) -> Option<Self> {
+        let reason = end.reason.clone()?;
         let failure = |text: &str| Self::Failure { text: text.to_owned(), code: String::new() };
         Some(match (reason.kind.as_str(), reason.error) {
             (_, Some(error)) => Self::Failure { text: error.message, code: error.code },

@@ -1,8 +1,8 @@
 //! What the console shows of a session: dsh's events folded into entries, without I/O.
 
 mod entry;
+mod live;
 mod markdown;
-mod stage;
 
 pub use entry::Entry;
-pub use stage::{Change, LiveTranscript, Opening, ReadOnly};
+pub use live::{Change, LiveTranscript, PageInfo, ReadOnly};

@@ -8,7 +8,7 @@ use super::traces::store_calls;
 use super::{JournalError, JournalStore, raw_event};
 use crate::domain::journal::digest::Digest;
 use crate::domain::journal::{Batch, Sink, Tracing};
-use crate::dsh::event::RawEvent;
+use crate::dsh::event::{EventType, RawEvent};
 use crate::time::Timestamp;
 
 const ROWS_PER_INSERT: usize = 500;
@@ -176,7 +176,9 @@ pub(super) async fn release(
     events
         .iter()
         .filter(|(_, sinks)| sinks & Sink::Mirror as i32 != 0)
-        .filter(|(event, _)| event.time >= own_since || event.kind != "assistant/message")
+        .filter(|(event, _)| {
+            event.time >= own_since || event.event_type() != Some(EventType::AssistantMessage)
+        })
         .for_each(|(event, _)| digest.add(event));
     insert(db, "INSERT INTO waiting ", id, &early, None).await?;
     // Each gap gets the whole timeout, counted from when it became the first.

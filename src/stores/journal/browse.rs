@@ -2,9 +2,9 @@
 
 use sqlx::QueryBuilder;
 
-use super::{EventRow, JournalError, JournalStore, raw_event};
+use super::{EventRow, JournalError, JournalStore, event};
 use crate::domain::journal::digest::SessionState;
-use crate::dsh::event::RawEvent;
+use crate::dsh::event::{Event, EventType};
 use crate::ids::SessionId;
 
 #[derive(Debug, sqlx::FromRow)]
@@ -54,11 +54,11 @@ impl JournalStore {
         session_id: &SessionId,
         seqs: std::ops::Range<u64>,
         limit: u32,
-    ) -> Result<Vec<RawEvent>, JournalError> {
+    ) -> Result<Vec<Event>, JournalError> {
         let query = sqlx::query_as(
             "SELECT seq, time, type, json FROM journal
              WHERE log_id = (SELECT id FROM logs WHERE session_id = ? ORDER BY created_at DESC LIMIT 1)
-                 AND seq >= ? AND seq < ? AND type NOT LIKE 'relay/%' AND type != 'assistant/chunk'
+                 AND seq >= ? AND seq < ? AND type NOT LIKE 'relay/%' AND type != ?
              ORDER BY seq DESC, time DESC LIMIT ?",
         );
         let [start, end] = [seqs.start, seqs.end].map(|seq| seq.try_into().unwrap_or(i64::MAX));
@@ -66,10 +66,11 @@ impl JournalStore {
             .bind(session_id)
             .bind(start)
             .bind(end)
+            .bind(EventType::AssistantChunk.name())
             .bind(limit)
             .fetch_all(&self.db.readers)
             .await?;
         rows.dedup_by_key(|row| row.0);
-        Ok(rows.into_iter().rev().map(raw_event).collect())
+        Ok(rows.into_iter().rev().map(event).collect())
     }
 }

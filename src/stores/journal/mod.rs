@@ -12,7 +12,7 @@ use futures_util::TryStreamExt;
 
 use super::RelayDb;
 use crate::domain::journal::{Entry, SetAside, Sink};
-use crate::dsh::event::RawEvent;
+use crate::dsh::event::{Event, EventType, RawEvent};
 use crate::dsh::frames::Header;
 use crate::ids::SessionId;
 use crate::time::Timestamp;
@@ -43,6 +43,10 @@ type EventRow = (u64, i64, String, String);
 
 fn raw_event((seq, time, kind, json): EventRow) -> RawEvent {
     RawEvent { seq, time, kind, json: json.into() }
+}
+
+fn event(row: EventRow) -> Event {
+    raw_event(row).decode()
 }
 
 /// What a sink got, and the position that it has reached with it.
@@ -108,12 +112,7 @@ impl JournalStore {
                 Some(header) => header.clone(),
                 None => headers.entry(log_id).or_insert(serde_json::from_str(&header)?).clone(),
             };
-            entries.push(Entry {
-                position,
-                log_id,
-                header,
-                event: raw_event((seq, time, kind, json)),
-            });
+            entries.push(Entry { position, log_id, header, event: event((seq, time, kind, json)) });
         }
         // Whatever else lay before the head has been trimmed.
         Ok(JournalBatch { entries, end: end.max(head), is_current: true })
@@ -125,10 +124,10 @@ impl JournalStore {
         &self,
         entry: &Entry,
         limit: u32,
-    ) -> Result<Vec<RawEvent>, JournalError> {
+    ) -> Result<Vec<Event>, JournalError> {
         let query = sqlx::query_as(
             "SELECT seq, time, type, json FROM journal AS event
-             WHERE log_id = ?1 AND seq < ?2 AND (type LIKE '%/message' OR type = 'tool/result')
+             WHERE log_id = ?1 AND seq < ?2 AND type IN (SELECT value FROM json_each(?5))
                  AND NOT EXISTS (
                      SELECT 1 FROM journal WHERE log_id = ?1 AND seq = event.seq
                          AND time > event.time AND time <= ?3 AND type NOT LIKE 'relay/%'
@@ -137,9 +136,11 @@ impl JournalStore {
         );
         let query =
             query.bind(entry.log_id).bind(entry.event.seq.cast_signed()).bind(entry.event.time);
-        let mut rows: Vec<EventRow> = query.bind(limit).fetch_all(&self.db.readers).await?;
+        let types = serde_json::to_string(&EventType::MESSAGES.map(EventType::name))?;
+        let mut rows: Vec<EventRow> =
+            query.bind(limit).bind(types).fetch_all(&self.db.readers).await?;
         rows.dedup_by_key(|row| row.0);
-        Ok(rows.into_iter().rev().map(raw_event).collect())
+        Ok(rows.into_iter().rev().map(event).collect())
     }
 
     /// Whether every event before `entry` in its log is there to be read.
@@ -157,7 +158,7 @@ impl JournalStore {
     pub async fn early_results(
         &self,
         replies: &[i64],
-    ) -> Result<HashMap<i64, Vec<RawEvent>>, JournalError> {
+    ) -> Result<HashMap<i64, Vec<Event>>, JournalError> {
         let mut results = HashMap::<_, Vec<_>>::new();
         if replies.is_empty() {
             return Ok(results);
@@ -165,18 +166,23 @@ impl JournalStore {
         let query = sqlx::query_as(
             "SELECT reply.position, result.seq, result.time, result.type, result.json
              FROM journal AS reply CROSS JOIN journal AS result INDEXED BY journal_by_log
-             WHERE reply.position IN (SELECT value FROM json_each(?))
+             WHERE reply.position IN (SELECT value FROM json_each(?1))
                  AND result.log_id = reply.log_id AND result.seq > reply.seq AND result.time >= reply.time
-                 AND result.position < reply.position AND result.type = 'tool/result'
+                 AND result.position < reply.position AND result.type = ?2
                  AND result.seq < coalesce((
                      SELECT seq FROM journal WHERE log_id = reply.log_id AND seq > reply.seq
-                         AND time >= reply.time AND type = 'assistant/message' ORDER BY seq LIMIT 1
+                         AND time >= reply.time AND type = ?3 ORDER BY seq LIMIT 1
                  ), 1 << 62)
              ORDER BY result.time, result.seq",
         );
-        let rows = query.bind(serde_json::to_string(replies)?).fetch_all(&self.db.readers).await?;
+        let query = query.bind(serde_json::to_string(replies)?);
+        let rows = query
+            .bind(EventType::ToolResult.name())
+            .bind(EventType::AssistantMessage.name())
+            .fetch_all(&self.db.readers)
+            .await?;
         for (reply, seq, time, kind, json) in rows {
-            results.entry(reply).or_default().push(raw_event((seq, time, kind, json)));
+            results.entry(reply).or_default().push(event((seq, time, kind, json)));
         }
         Ok(results)
     }

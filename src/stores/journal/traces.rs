@@ -4,10 +4,10 @@
 use futures_util::TryStreamExt;
 use sqlx::SqliteConnection;
 
-use super::{JournalError, JournalStore, raw_event, save_cursor};
+use super::{JournalError, JournalStore, event, save_cursor};
 use crate::domain::journal::{Entry, Sink};
 use crate::domain::trace::{Captured, Delegation, Destination, SIDE_CALL, State};
-use crate::dsh::event::RawEvent;
+use crate::dsh::event::Event;
 use crate::dsh::frames::Header;
 use crate::ids::SessionId;
 use crate::time::Timestamp;
@@ -154,7 +154,7 @@ impl JournalStore {
         log_id: i64,
         from: i64,
         to: i64,
-    ) -> Result<Vec<(i64, RawEvent)>, JournalError> {
+    ) -> Result<Vec<(i64, Event)>, JournalError> {
         let query = sqlx::query_as(
             "SELECT position, seq, time, type, json FROM journal INDEXED BY journal_by_log
              WHERE log_id = ? AND position BETWEEN ? AND ? AND sinks & ? ORDER BY position",
@@ -166,8 +166,7 @@ impl JournalStore {
             .bind(Sink::Traces as i32)
             .fetch_all(&self.db.readers)
             .await?;
-        let split =
-            |(position, seq, time, kind, json)| (position, raw_event((seq, time, kind, json)));
+        let split = |(position, seq, time, kind, json)| (position, event((seq, time, kind, json)));
         Ok(rows.into_iter().map(split).collect())
     }
 

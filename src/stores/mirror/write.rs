@@ -4,7 +4,7 @@ use tracing::warn;
 
 use super::tables::{ROWS_PER_STATEMENT, Rollups};
 use super::{MirrorDb, MirrorError};
-use crate::domain::mirror::{Change, Edit, Sheet};
+use crate::domain::mirror::{Change, Edit, SessionRows};
 use crate::time::Timestamp;
 
 /// A result nearly always belongs to the session's newest model row.
@@ -73,28 +73,28 @@ impl MirrorDb {
     ) -> Result<(), MirrorError> {
         let SessionChanges { session_id, parent, changes } = session;
         let rollup = self.rollups(&session_id, Rollups::Active).await?.into_iter().next();
-        let mut sheet = Sheet::new(journal_id, rollup, parent, Timestamp::now());
-        if sheet.is_first_visit() {
-            sheet.load_closed(self.rollups(&session_id, Rollups::Closed).await?);
+        let mut session_rows = SessionRows::new(journal_id, rollup, parent, Timestamp::now());
+        if session_rows.is_first_visit() {
+            session_rows.load_closed(self.rollups(&session_id, Rollups::Closed).await?);
         }
-        self.load_known_rows(&mut sheet, &session_id, &changes).await?;
+        self.load_known_rows(&mut session_rows, &session_id, &changes).await?;
         for change in changes {
             if let Edit::ToolResult(result) = &change.edit {
-                self.load_call(&mut sheet, &session_id, &result.call_id).await?;
+                self.load_call(&mut session_rows, &session_id, &result.call_id).await?;
             }
             let seq = change.seq;
-            if !sheet.apply(change) {
+            if !session_rows.apply(change) {
                 warn!(
                     session = session_id,
                     seq, "the mirror has no row with the call of this tool result"
                 );
             }
         }
-        self.insert_messages(&session_id, &sheet.new_rows()).await?;
-        for row in sheet.changed_rows() {
+        self.insert_messages(&session_id, &session_rows.new_rows()).await?;
+        for row in session_rows.changed_rows() {
             self.update_message(row).await?;
         }
-        match sheet.into_rollup() {
+        match session_rows.into_rollup() {
             Some((rollup, true)) => self.insert_rollup(&session_id, &rollup).await,
             Some((rollup, false)) => self.update_rollup(&rollup).await,
             None => Ok(()),
@@ -104,13 +104,13 @@ impl MirrorDb {
     /// Loads the stored rows of the messages that `changes` are about.
     async fn load_known_rows(
         &mut self,
-        sheet: &mut Sheet,
+        session_rows: &mut SessionRows,
         session_id: &str,
         changes: &[Change],
     ) -> Result<(), MirrorError> {
-        if sheet.may_have_old_keys() {
+        if session_rows.may_have_old_keys() {
             let short = format!(" AND {} < 36", self.dialect.length_of("id"));
-            sheet.load_old_keyed(
+            session_rows.load_old_keyed(
                 self.messages(|sql| sql.of_session(session_id).then(&short)).await?,
             );
         }
@@ -121,35 +121,35 @@ impl MirrorDb {
             let known = self.messages(|sql| {
                 sql.then(" id IN (").each(chunk, |sql, row| sql.key(&row.id)).then(")")
             });
-            sheet.load(known.await?);
+            session_rows.load(known.await?);
         }
         Ok(())
     }
 
-    /// Loads the row that made a tool call, if the sheet lacks it.
+    /// Loads the row that made a tool call, if the session_rows lacks it.
     async fn load_call(
         &mut self,
-        sheet: &mut Sheet,
+        session_rows: &mut SessionRows,
         session_id: &str,
         call_id: &str,
     ) -> Result<(), MirrorError> {
         let with_calls = " AND type = 'model' AND tool_calls IS NOT NULL AND deleted_at IS NULL";
-        if !sheet.holds_call(call_id) {
+        if !session_rows.holds_call(call_id) {
             let newest = format!(
                 " ORDER BY ai_messages.created_at DESC{}",
                 self.dialect.first(RECENT_MODEL_ROWS)
             );
-            sheet.load(
+            session_rows.load(
                 self.messages(|sql| sql.of_session(session_id).then(with_calls).then(&newest))
                     .await?,
             );
         }
-        if !sheet.holds_call(call_id) {
+        if !session_rows.holds_call(call_id) {
             // Only a first sieve, so whatever JSON or LIKE would escape can be a wildcard.
             let pattern =
                 format!("%{}%", call_id.replace(|c: char| !c.is_ascii_alphanumeric(), "%"));
             let like = format!(" AND {} LIKE ", self.dialect.as_text("tool_calls"));
-            sheet.load(
+            session_rows.load(
                 self.messages(|sql| {
                     sql.of_session(session_id).then(with_calls).then(&like).text(&*pattern)
                 })

@@ -4,7 +4,7 @@ use super::Conversation;
 use crate::a2a::{A2aError, Message, Task, TaskState, Version};
 use crate::config::Style;
 use crate::domain::task::effect::{Admission, Effect};
-use crate::domain::task::entry::{Entry, Yield};
+use crate::domain::task::entry::{Entry, RunOutput};
 use crate::domain::task::outcome::Outcome;
 use crate::domain::task::prompt::Piece;
 use crate::domain::task::record::{Context, MessageKey, StopCause, TaskRecord};
@@ -50,10 +50,7 @@ impl Conversation {
     pub fn view(&self, task_id: &TaskId) -> Option<(TaskRecord, Option<Update>)> {
         let index = self.index_of(task_id)?;
         let runner = self.runner.as_ref().filter(|_| index == 0);
-        Some((
-            self.entries[index].view(),
-            runner.and_then(|runner| runner.text_so_far(&self.scene)),
-        ))
+        Some((self.entries[index].view(), runner.and_then(|runner| runner.text_so_far(&self.env))))
     }
 
     pub fn start_task(
@@ -65,7 +62,7 @@ impl Conversation {
         let record = TaskRecord {
             context,
             task,
-            created_at: self.scene.now,
+            created_at: self.env.now,
             revision: 0,
             traceparent: None,
             tenant,
@@ -91,22 +88,22 @@ impl Conversation {
         continues: bool,
         incoming: IncomingMessage,
     ) -> Result<Admission, A2aError> {
-        let limit = self.scene.agent.queued_tasks;
+        let limit = self.env.agent.queued_tasks;
         if self.entries.len() > limit {
             let problem =
                 format!("{limit} tasks are waiting in this context (limits.queued_tasks)");
             return Err(A2aError::Busy(problem));
         }
-        if self.entries.is_empty() && !self.scene.synced {
-            self.lost_since = self.scene.now;
+        if self.entries.is_empty() && !self.env.synced {
+            self.lost_since = self.env.now;
         }
         let mut entry =
             Entry::new(TaskRecord { traceparent: incoming.origin.traceparent, ..record });
-        entry.set_status(state, None, &self.scene);
-        (entry.run.queued_at, entry.run.base_url) = (self.scene.now, incoming.origin.base_url);
+        entry.set_status(state, None, &self.env);
+        (entry.run.queued_at, entry.run.base_url) = (self.env.now, incoming.origin.base_url);
         (entry.run.continues, entry.run.is_fresh) =
             (continues, !continues && incoming.message.context_id.is_empty());
-        entry.run.inputs = vec![entry.hear(incoming.message, incoming.pieces)];
+        entry.run.inputs = vec![entry.add_message(incoming.message, incoming.pieces)];
         let admission = Admission { record: entry.revise(), key: incoming.key, turns_ahead: 0 };
         // Most contexts only ever hold one, and the default is room for four.
         self.entries.reserve_exact(1);
@@ -128,24 +125,24 @@ impl Conversation {
         if entry.run.stop.is_some() {
             return Err(A2aError::Unsupported("the task is being canceled".to_owned()));
         }
-        if entry.stored().task.history.iter().any(|heard| heard.message_id == message.message_id) {
+        if entry.stored().task.history.iter().any(|known| known.message_id == message.message_id) {
             return Err(A2aError::Busy("a message with this messageId is being stored".to_owned()));
         }
-        if let (Some(offer), Some(runner)) = (&entry.run.offer, &mut self.runner) {
-            runner.reply(offer, message, key, &self.scene)?;
+        if let (Some(open), Some(runner)) = (&entry.run.open_request, &mut self.runner) {
+            runner.reply(open, message, key, &self.env)?;
             self.advance();
             return Ok(None);
         }
-        let standard = self.scene.agent.style == Style::Standard;
+        let standard = self.env.agent.style == Style::Standard;
         refuse_stray_reply(&message, entry.run.last_reply.as_deref().filter(|_| standard))?;
-        let limit = self.scene.agent.queued_tasks;
+        let limit = self.env.agent.queued_tasks;
         let waiting = entry.run.inputs.iter().skip(1).chain(&entry.run.later);
         if waiting.filter(|input| !input.pieces.is_empty()).count() >= limit {
             let problem =
                 format!("{limit} messages are waiting in this task (limits.queued_tasks)");
             return Err(A2aError::Busy(problem));
         }
-        let input = entry.hear(message, pieces);
+        let input = entry.add_message(message, pieces);
         if standard { &mut entry.run.inputs } else { &mut entry.run.later }.push(input);
         Ok(Some(Admission { record: entry.revise(), key, turns_ahead: entry.run.later.len() }))
     }
@@ -162,7 +159,7 @@ impl Conversation {
             self.entries.remove(index);
         } else if !stored {
             entry.forget(message_id);
-        } else if opens_run && self.scene.agent.style == Style::Plugin {
+        } else if opens_run && self.env.agent.style == Style::Plugin {
             (0..index).rev().for_each(|earlier| self.stop(earlier, StopCause::Superseded));
         }
         self.advance();
@@ -178,7 +175,7 @@ impl Conversation {
     /// Plugin style: cancels a task whose last turn has ended.
     pub fn cancel_resting(&mut self, record: TaskRecord) {
         let outcome = Outcome::stopped(StopCause::Requested);
-        Entry::new(record).finish(&outcome, &Yield::default(), &mut self.scene);
+        Entry::new(record).finish(&outcome, &RunOutput::default(), &mut self.env);
     }
 
     fn stop(&mut self, index: usize, cause: StopCause) {
@@ -187,9 +184,9 @@ impl Conversation {
             None => self.finish(index, &Outcome::stopped(cause)),
             Some(_) if entry.run.stop.is_some() => {}
             Some(runner) => {
-                runner.fail_reply("the task was canceled", &mut self.scene);
+                runner.fail_reply("the task was canceled", &mut self.env);
                 entry.run.stop = Some(cause);
-                self.scene.effects.push(Effect::Save(entry.revise()));
+                self.env.effects.push(Effect::Save(entry.revise()));
             }
         }
     }

@@ -1,17 +1,17 @@
 //! The unfinished tasks of one dsh session. They run one at a time, in the order of their arrival.
 
 mod callers;
-mod scene;
 mod workspace;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::effect::{Call, Effect, Start};
-use super::entry::{Entry, Yield};
+use super::entry::{Entry, RunOutput};
+use super::environment::Environment;
 use super::fold::Turn;
 use super::outcome::Outcome;
-use super::record::{Context, Offer, TaskRecord};
+use super::record::{Context, OpenRequest, TaskRecord};
 use super::reply;
 use super::runner::Runner;
 use crate::a2a::Artifact;
@@ -24,11 +24,10 @@ use crate::dsh::request::Request;
 use crate::ids::{SessionId, TaskId};
 use crate::time::Timestamp;
 pub use callers::{IncomingMessage, NewTask, Origin};
-pub(super) use scene::Scene;
 
 #[derive(Debug)]
 pub struct Conversation {
-    scene: Scene,
+    env: Environment,
     entries: VecDeque<Entry>,
     /// Drives the first entry.
     runner: Option<Box<Runner>>,
@@ -41,34 +40,34 @@ pub struct Conversation {
 impl Conversation {
     /// `unfinished` are the session's tasks from the store.
     pub fn new(agent: Arc<AgentProfile>, unfinished: Vec<TaskRecord>, now: Timestamp) -> Self {
-        let scene = Scene::new(agent, now);
+        let env = Environment::new(agent, now);
         let mut entries: Vec<_> = unfinished.into_iter().map(Entry::new).collect();
         entries.sort_by_key(|entry| {
             (entry.run.baseline.is_none(), entry.run.queued_at, entry.id.clone())
         });
         let runner = entries.first().and_then(|first| {
-            Some(Box::new(Runner::restored(first, first.run.baseline.clone()?, &scene)))
+            Some(Box::new(Runner::restored(first, first.run.baseline.clone()?, &env)))
         });
         let entries = entries.into();
-        Self { scene, entries, runner, log: LogState::default(), lost_since: now, halted: false }
+        Self { env, entries, runner, log: LogState::default(), lost_since: now, halted: false }
     }
 
     /// Call before anything else, whenever time may have passed.
     pub fn set_time(&mut self, now: Timestamp) {
-        self.scene.now = now;
+        self.env.now = now;
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
-        std::mem::take(&mut self.scene.effects)
+        std::mem::take(&mut self.env.effects)
     }
 
     pub fn is_idle(&self) -> bool {
-        self.entries.is_empty() && !self.scene.has_calls_in_flight()
+        self.entries.is_empty() && !self.env.has_calls_in_flight()
     }
 
     /// Whether dsh is known to have no turn running in the session, ours or not.
     pub fn is_between_turns(&self) -> bool {
-        self.scene.synced && !self.log.turn_open
+        self.env.synced && !self.log.turn_open
     }
 
     /// The context, once a stored task needs its dsh session.
@@ -85,7 +84,7 @@ impl Conversation {
     }
 
     pub fn caught_up(&mut self, catch_up: &CatchUp) {
-        (self.scene.synced, self.scene.cwd) = (true, catch_up.cwd.clone());
+        (self.env.synced, self.env.cwd) = (true, catch_up.cwd.clone());
         self.log = catch_up.state.clone();
         if let Some(first) =
             self.entries.front_mut().filter(|e| catch_up.created && e.run.continues)
@@ -96,7 +95,7 @@ impl Conversation {
             // dsh flushes its log before it calls a model or a tool. A prompt that it lost did nothing.
             Some(first) if !first.run.began && first.run.stop.is_none() => self.runner = None,
             Some(_) => self.finish(0, &Outcome::dsh_stopped()),
-            None => self.drive(|runner, entry, scene| runner.catch_up(entry, catch_up, scene)),
+            None => self.drive(|runner, entry, env| runner.catch_up(entry, catch_up, env)),
         }
         self.advance();
     }
@@ -108,7 +107,7 @@ impl Conversation {
                 FollowItem::Live(frame) => self.drive(|runner, _, _| runner.fold.live(frame)),
                 FollowItem::Event(event) if !self.log.has_seen(event) => {
                     self.log.advance(event);
-                    self.drive(|runner, entry, scene| runner.event(entry, event, scene));
+                    self.drive(|runner, entry, env| runner.event(entry, event, env));
                     self.advance();
                 }
                 _ => {}
@@ -119,8 +118,8 @@ impl Conversation {
 
     /// The follow stream has closed, and another will be opened.
     pub fn lost(&mut self) {
-        if std::mem::take(&mut self.scene.synced) {
-            self.lost_since = self.scene.now;
+        if std::mem::take(&mut self.env.synced) {
+            self.lost_since = self.env.now;
         }
         self.drive(|runner, _, _| runner.doubt_sends());
     }
@@ -128,7 +127,7 @@ impl Conversation {
     /// dsh's refusal to open the session fails a task that has not begun. One that has keeps trying
     /// until `dsh.outage_timeout`, since a dsh that is starting or stopping refuses too.
     pub fn cannot_follow(&mut self, error: &DshError) {
-        self.scene.trouble = error.to_string();
+        self.env.outage_cause = error.to_string();
         if !error.is_outage() && self.runner.is_none() {
             self.give_up(&format!("dsh cannot open the session: {error}"));
         }
@@ -142,20 +141,20 @@ impl Conversation {
     }
 
     pub fn request(&mut self, request: Request) {
-        self.scene.forget_request(&request.request_id);
-        self.scene.requests.push(Offer { request, since: self.scene.now });
+        self.env.forget_request(&request.request_id);
+        self.env.requests.push(OpenRequest { request, since: self.env.now });
         self.advance();
     }
 
     pub fn request_withdrawn(&mut self, request_id: &str) {
-        self.scene.forget_request(request_id);
-        self.drive(|runner, entry, scene| runner.withdrawn(entry, request_id, scene));
+        self.env.forget_request(request_id);
+        self.drive(|runner, entry, env| runner.withdrawn(entry, request_id, env));
         self.advance();
     }
 
     /// The link is down. dsh sends the requests that still stand again on the next one.
     pub fn requests_unknown(&mut self) {
-        self.scene.requests.clear();
+        self.env.requests.clear();
     }
 
     pub fn baseline_saved(&mut self, task_id: &TaskId, result: Result<(), String>) {
@@ -170,9 +169,7 @@ impl Conversation {
 
     pub fn prompted(&mut self, request_id: &str, result: Result<(), DshError>) {
         let mut outcome = None;
-        self.drive(|runner, entry, scene| {
-            outcome = runner.prompted(entry, request_id, result, scene)
-        });
+        self.drive(|runner, entry, env| outcome = runner.prompted(entry, request_id, result, env));
         if let Some(outcome) = outcome {
             self.finish(0, &outcome);
         }
@@ -180,15 +177,13 @@ impl Conversation {
     }
 
     pub fn called(&mut self, call: &Call, result: &Result<(), DshError>) {
-        self.scene.call_ended(call);
+        self.env.call_ended(call);
         match (call, result) {
             (Call::Answer { request_id, .. }, _) => {
                 if result.is_ok() {
-                    self.scene.forget_request(request_id);
+                    self.env.forget_request(request_id);
                 }
-                self.drive(|runner, entry, scene| {
-                    runner.answered(entry, request_id, result, scene)
-                });
+                self.drive(|runner, entry, env| runner.answered(entry, request_id, result, env));
             }
             (Call::ConfirmGoal, Err(DshError::Refused(_))) => {
                 self.drive(|runner, _, _| runner.fold.goal = None);
@@ -200,13 +195,13 @@ impl Conversation {
 
     pub fn presented(&mut self, task_id: &TaskId, file: Result<Artifact, String>) {
         if self.index_of(task_id) == Some(0) {
-            self.drive(|runner, entry, scene| runner.presented(entry, file, scene));
+            self.drive(|runner, entry, env| runner.presented(entry, file, env));
             self.advance();
         }
     }
 
     pub fn child_events(&mut self, child_id: &SessionId, events: &[Event]) {
-        self.drive(|runner, entry, scene| runner.child_events(entry, child_id, events, scene));
+        self.drive(|runner, entry, env| runner.child_events(entry, child_id, events, env));
         self.advance();
     }
 
@@ -214,17 +209,17 @@ impl Conversation {
         self.drive(|runner, _, _| runner.child_lost(child_id, refused));
     }
 
-    /// Call about once a second. `trouble` says why the link is down, if it is.
-    pub fn tick(&mut self, trouble: Option<String>) {
-        self.scene.allow_repeats();
-        if let Some(trouble) = trouble {
-            self.scene.trouble = trouble;
+    /// Call about once a second. `outage_cause` says why the link is down, if it is.
+    pub fn tick(&mut self, outage_cause: Option<String>) {
+        self.env.allow_repeats();
+        if let Some(outage_cause) = outage_cause {
+            self.env.outage_cause = outage_cause;
         }
-        let patience = self.scene.agent.outage_timeout;
-        let is_lost = !self.scene.synced && !self.awaits_workspace();
-        if is_lost && self.scene.now.since(self.lost_since) >= patience {
+        let patience = self.env.agent.outage_timeout;
+        let is_lost = !self.env.synced && !self.awaits_workspace();
+        if is_lost && self.env.now.since(self.lost_since) >= patience {
             let waited = humantime::format_duration(patience);
-            let problem = format!("dsh was out of reach for {waited}: {}", self.scene.trouble);
+            let problem = format!("dsh was out of reach for {waited}: {}", self.env.outage_cause);
             while self.wanted_context().is_some() {
                 // "Canceled" would say that the turn has stopped, and nobody knows that.
                 self.entries[0].run.stop = None;
@@ -247,7 +242,7 @@ impl Conversation {
     pub fn abandon(&mut self) {
         self.entries.clear();
         if self.runner.take().is_some() {
-            self.scene.effects.extend([Effect::StopAbandonedTurn, Effect::UnfollowChildren]);
+            self.env.effects.extend([Effect::StopAbandonedTurn, Effect::UnfollowChildren]);
         }
     }
 
@@ -255,9 +250,9 @@ impl Conversation {
         self.entries.iter().position(|entry| entry.id == *task_id)
     }
 
-    fn drive(&mut self, step: impl FnOnce(&mut Runner, &mut Entry, &mut Scene)) {
+    fn drive(&mut self, step: impl FnOnce(&mut Runner, &mut Entry, &mut Environment)) {
         if let (Some(runner), Some(entry)) = (&mut self.runner, self.entries.front_mut()) {
-            step(runner, entry, &mut self.scene);
+            step(runner, entry, &mut self.env);
         }
     }
 
@@ -268,16 +263,16 @@ impl Conversation {
             }
             let entry = &mut self.entries[0];
             let outcome = match &mut self.runner {
-                Some(runner) => runner.advance(entry, &mut self.scene),
+                Some(runner) => runner.advance(entry, &mut self.env),
                 None if entry.run.inputs.first().is_none_or(|input| input.pieces.is_empty()) => {
                     Some(Outcome::failed("The message has no text, data or file."))
                 }
                 // A cancel that is still on its way would hit the next task's turn.
-                None if !self.scene.synced || self.scene.has_calls_in_flight() => None,
+                None if !self.env.synced || self.env.has_calls_in_flight() => None,
                 None => {
                     entry.run.baseline = Some(self.log.clone());
-                    self.runner = Some(Box::new(Runner::new(entry, self.log.clone(), &self.scene)));
-                    self.scene.effects.push(Effect::SaveBaseline(entry.revise()));
+                    self.runner = Some(Box::new(Runner::new(entry, self.log.clone(), &self.env)));
+                    self.env.effects.push(Effect::SaveBaseline(entry.revise()));
                     None
                 }
             };
@@ -290,12 +285,12 @@ impl Conversation {
     fn decline_foreign_requests(&mut self) {
         let foreign_turn =
             self.runner.as_ref().is_some_and(|runner| runner.fold.turn == Turn::Foreign);
-        if !foreign_turn || !self.scene.synced {
+        if !foreign_turn || !self.env.synced {
             return;
         }
-        for Offer { request, since } in self.scene.requests.clone() {
-            if self.scene.now.since(since) >= self.scene.agent.foreign_request_timeout {
-                self.scene.answer(&request, reply::decline(&request));
+        for OpenRequest { request, since } in self.env.requests.clone() {
+            if self.env.now.since(since) >= self.env.agent.foreign_request_timeout {
+                self.env.answer(&request, reply::decline(&request));
             }
         }
     }
@@ -308,8 +303,8 @@ impl Conversation {
         // A cancel wins over whatever else ends the task meanwhile.
         let outcome = &entry.run.stop.map_or_else(|| outcome.clone(), Outcome::stopped);
         let goes_on = match self.runner.take_if(|_| index == 0) {
-            Some(runner) => runner.finish(entry, outcome, &mut self.scene),
-            None => entry.finish(outcome, &Yield::default(), &mut self.scene),
+            Some(runner) => runner.finish(entry, outcome, &mut self.env),
+            None => entry.finish(outcome, &RunOutput::default(), &mut self.env),
         };
         if !goes_on {
             self.entries.remove(index);

@@ -14,7 +14,7 @@ impl Conversation {
     }
 
     pub(super) fn awaits_workspace(&self) -> bool {
-        self.scene.agent.archives_workspaces
+        self.env.agent.archives_workspaces
             && self.runner.is_none()
             && self
                 .entries
@@ -26,7 +26,7 @@ impl Conversation {
         let first = &mut self.entries[0];
         if std::mem::replace(&mut first.workspace, Readiness::Restoring) == Readiness::Unknown {
             let (task_id, context) = (first.id.clone(), first.stored().context.clone());
-            self.scene.effects.push(Effect::Restore { task_id, context });
+            self.env.effects.push(Effect::Restore { task_id, context });
         }
     }
 
@@ -34,7 +34,7 @@ impl Conversation {
         let Some(first) = self.entries.front_mut().filter(|first| first.id == *task_id) else {
             return;
         };
-        (first.workspace, self.lost_since) = (Readiness::Ready, self.scene.now);
+        (first.workspace, self.lost_since) = (Readiness::Ready, self.env.now);
         match restored {
             Restored::Nothing => {}
             Restored::FromTask(source) => {
@@ -52,8 +52,8 @@ impl Conversation {
 
     pub(super) fn archive_workspace(&mut self) {
         let first = &self.entries[0];
-        if self.scene.agent.archives_workspaces && first.run.began {
-            self.scene.effects.push(Effect::Archive(Box::new(TaskRecord::clone(first.stored()))));
+        if self.env.agent.archives_workspaces && first.run.began {
+            self.env.effects.push(Effect::Archive(Box::new(TaskRecord::clone(first.stored()))));
         }
     }
 }

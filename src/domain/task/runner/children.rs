@@ -2,9 +2,9 @@
 
 use super::Runner;
 use crate::domain::task::activity::Activity;
-use crate::domain::task::conversation::Scene;
 use crate::domain::task::effect::{Effect, Start};
 use crate::domain::task::entry::Entry;
+use crate::domain::task::environment::Environment;
 use crate::domain::task::update::{ChildSource, Update};
 use crate::dsh::Address;
 use crate::dsh::event::{Body, Event};
@@ -43,7 +43,7 @@ impl Runner {
         Some(&self.children.get(child_id)?.source.parent_session_id)
     }
 
-    pub(super) fn follow_children(&mut self, entry: &Entry, scene: &mut Scene) {
+    pub(super) fn follow_children(&mut self, entry: &Entry, env: &mut Environment) {
         let root = &entry.stored().context.session_id;
         let mut found = Vec::new();
         for (parent_id, activity) in self.activities(root) {
@@ -72,7 +72,7 @@ impl Runner {
             let address = Address::child(&child.source.parent_session_id, id);
             let start =
                 Start::Since(child.log.position.as_ref().map_or(child.since, |last| last.time));
-            scene.effects.push(Effect::FollowChild { child_id: id.clone(), address, start });
+            env.effects.push(Effect::FollowChild { child_id: id.clone(), address, start });
         }
     }
 
@@ -81,7 +81,7 @@ impl Runner {
         entry: &Entry,
         child_id: &SessionId,
         events: &[Event],
-        scene: &mut Scene,
+        env: &mut Environment,
     ) {
         // The delegating call's result, if it is in by now, settles which call that was.
         let root = &entry.stored().context.session_id;
@@ -107,10 +107,10 @@ impl Runner {
             updates.extend(tool.map(|tool| Update::tool(&tool, Some(child.source.clone()))));
         }
         for (place, files) in presented {
-            self.present(entry, &place, files, scene);
+            self.present(entry, &place, files, env);
         }
         for update in updates {
-            self.publish_progress(entry, update, scene);
+            self.publish_progress(entry, update, env);
         }
     }
 

@@ -6,9 +6,9 @@
 use std::time::Duration;
 
 use super::Runner;
-use crate::domain::task::conversation::Scene;
 use crate::domain::task::effect::{Call, Effect, Prompt};
 use crate::domain::task::entry::Entry;
+use crate::domain::task::environment::Environment;
 use crate::domain::task::fold::Turn;
 use crate::domain::task::outcome::Outcome;
 use crate::domain::task::record::REQUEST_PREFIX;
@@ -32,7 +32,7 @@ pub enum Send {
 
 impl Runner {
     /// Returns true once turns have taken every prompt.
-    pub(super) fn deliver_prompts(&mut self, entry: &mut Entry, scene: &mut Scene) -> bool {
+    pub(super) fn deliver_prompts(&mut self, entry: &mut Entry, env: &mut Environment) -> bool {
         self.release_taken_prompts(entry);
         let mut all_taken = true;
         for (index, input) in entry.run.inputs.iter().enumerate() {
@@ -45,26 +45,24 @@ impl Runner {
                 self.sends.insert(id.clone(), Send::Seen);
                 // After a cancel, an error or a crash, dsh leaves its queue alone until something is
                 // added. Taking the prompt out has it sent again.
-                if self.is_quiet(scene) {
-                    scene.call(Call::RemoveQueued { item_id: item.id.clone() });
+                if self.is_quiet(env) {
+                    env.call(Call::RemoveQueued { item_id: item.id.clone() });
                 }
                 continue;
             }
             let steers = index > 0;
             match self.sends.get(id) {
-                Some(Send::Ended(at)) if scene.now.since(*at) >= SIGHTING_TIMEOUT => {
-                    scene.refollow()
-                }
+                Some(Send::Ended(at)) if env.now.since(*at) >= SIGHTING_TIMEOUT => env.refollow(),
                 Some(Send::InFlight | Send::Ended(_) | Send::Doubted) => {}
                 _ if input.unsaved || !self.baseline_saved || (steers && !self.fold.began()) => {}
-                _ if !steers && self.remove_leftovers(entry, scene) => {}
+                _ if !steers && self.remove_leftovers(entry, env) => {}
                 None | Some(Send::Seen) => {
                     let joins = steers && self.fold.turn != Turn::Foreign;
                     let mode = if joins { PromptMode::Steer } else { PromptMode::Queue };
                     let (pieces, workspace) =
                         (input.pieces.clone(), entry.stored().context.workspace.clone());
                     let prompt = Prompt { request_id: id.clone(), mode, pieces, workspace };
-                    scene.effects.push(Effect::Prompt(prompt));
+                    env.effects.push(Effect::Prompt(prompt));
                     self.sends.insert(id.clone(), Send::InFlight);
                 }
             }
@@ -74,12 +72,12 @@ impl Runner {
     }
 
     /// Prompts of ended tasks that are still parked in dsh would run ahead of ours.
-    fn remove_leftovers(&self, entry: &Entry, scene: &mut Scene) -> bool {
+    fn remove_leftovers(&self, entry: &Entry, env: &mut Environment) -> bool {
         let is_current = |id: &str| entry.run.inputs.iter().any(|input| input.request_id == id);
         let mut any = false;
         for item in self.fold.log.queued() {
             if item.source.rpc_id.starts_with(REQUEST_PREFIX) && !is_current(&item.source.rpc_id) {
-                scene.call(Call::RemoveQueued { item_id: item.id.clone() });
+                env.call(Call::RemoveQueued { item_id: item.id.clone() });
                 any = true;
             }
         }
@@ -102,17 +100,17 @@ impl Runner {
         entry: &mut Entry,
         request_id: &str,
         result: Result<(), DshError>,
-        scene: &mut Scene,
+        env: &mut Environment,
     ) -> Option<Outcome> {
         let send = self.sends.get_mut(request_id).filter(|send| **send == Send::InFlight)?;
-        *send = Send::Ended(scene.now);
+        *send = Send::Ended(env.now);
         let problem = match result {
             Ok(()) => return None,
             Err(DshError::Refused(refusal)) => format!("dsh refused the message: {refusal}"),
             Err(error) if self.failed_sends >= MAX_FAILED_SENDS => error.to_string(),
             Err(_) => {
                 self.failed_sends += 1;
-                scene.refollow();
+                env.refollow();
                 return None;
             }
         };
@@ -122,7 +120,7 @@ impl Runner {
             return Some(Outcome::failed(&problem));
         }
         let message_id = entry.run.inputs.remove(index).message_id;
-        self.report_undelivered(entry, &format!("message {message_id}: {problem}"), scene);
+        self.report_undelivered(entry, &format!("message {message_id}: {problem}"), env);
         None
     }
 

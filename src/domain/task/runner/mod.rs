@@ -16,12 +16,12 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::backlog::Backlog;
-use super::conversation::Scene;
 use super::effect::{Call, Effect, Presentation};
-use super::entry::{Entry, Yield};
+use super::entry::{Entry, RunOutput};
+use super::environment::Environment;
 use super::fold::{Note, TaskFold, Turn};
 use super::outcome::Outcome;
-use super::transcript::Change;
+use super::text_buffer::Change;
 use super::update::{Details, Kind, Update};
 use crate::a2a::{Artifact, TaskState};
 use crate::config::Style;
@@ -57,8 +57,8 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn new(entry: &Entry, baseline: LogState, scene: &Scene) -> Self {
-        let separator = if scene.agent.style == Style::Plugin { "" } else { "\n\n" };
+    pub fn new(entry: &Entry, baseline: LogState, env: &Environment) -> Self {
+        let separator = if env.agent.style == Style::Plugin { "" } else { "\n\n" };
         Self {
             fold: TaskFold::new(&entry.id, baseline, separator),
             baseline_saved: false,
@@ -70,61 +70,62 @@ impl Runner {
             answering: None,
             files_pending: 0,
             held: Backlog::default(),
-            last_event: scene.now,
-            last_own_turn: scene.now,
+            last_event: env.now,
+            last_own_turn: env.now,
             stopping_since: None,
             text_id: entry.text_message_id().into(),
             thought_id: Uuid::new_v4().to_string().into(),
         }
     }
 
-    pub fn restored(entry: &Entry, baseline: LogState, scene: &Scene) -> Self {
-        let restored_at = scene.now;
+    pub fn restored(entry: &Entry, baseline: LogState, env: &Environment) -> Self {
+        let restored_at = env.now;
         Self {
             baseline_saved: true,
             replaying: true,
             restored_at,
-            ..Self::new(entry, baseline, scene)
+            ..Self::new(entry, baseline, env)
         }
     }
 
-    pub fn catch_up(&mut self, entry: &mut Entry, catch_up: &CatchUp, scene: &mut Scene) {
+    pub fn catch_up(&mut self, entry: &mut Entry, catch_up: &CatchUp, env: &mut Environment) {
         for event in &catch_up.events {
-            self.event(entry, event, scene);
+            self.event(entry, event, env);
         }
         self.fold.resume_attempt(catch_up.attempt.as_ref());
         if std::mem::take(&mut self.replaying) {
             self.fold.thoughts.take_change();
             self.fold.answer.take_change();
-            if scene.agent.style == Style::Standard {
-                entry.write_answer(self.fold.answer.text(), false, scene);
+            if env.agent.style == Style::Standard {
+                entry.write_answer(self.fold.answer.text(), false, env);
             }
         }
-        self.publish_text(entry, scene);
-        self.last_event = scene.now;
+        self.publish_text(entry, env);
+        self.last_event = env.now;
         self.resend_what_never_arrived();
     }
 
-    pub fn event(&mut self, entry: &mut Entry, event: &Event, scene: &mut Scene) {
-        self.last_event = scene.now;
+    pub fn event(&mut self, entry: &mut Entry, event: &Event, env: &mut Environment) {
+        self.last_event = env.now;
         if self.fold.turn == Turn::Ours {
-            self.last_own_turn = scene.now;
+            self.last_own_turn = env.now;
         }
         let note = self.fold.event(event);
         if self.fold.began() && !entry.run.began {
             entry.run.began = true;
             self.release_taken_prompts(entry);
-            entry.change_state(TaskState::Working, None, Details::default(), scene);
+            entry.change_state(TaskState::Working, None, Details::default(), env);
         }
         if !self.replaying {
-            self.close_settled_offer(entry, scene);
+            self.close_settled_request(entry, env);
         }
-        self.publish_text(entry, scene);
+        self.publish_text(entry, env);
         match note {
             Some(Note::Tool(tool)) if event.time >= self.restored_at.0 => {
-                self.publish_progress(entry, Update::tool(&tool, None), scene);
+                self.publish_progress(entry, Update::tool(&tool, None), env);
             }
-            Some(Note::Files(files)) => self.present(entry, &event.seq.to_string(), files, scene),
+            Some(Note::Files(files)) => self.present(entry, &event.seq.to_string(), files, env),
+            Some(Note::Unreadable(problem)) => self.report_undelivered(entry, &problem, env),
             _ => {}
         }
     }
@@ -135,17 +136,17 @@ impl Runner {
         entry: &Entry,
         place: &str,
         files: Vec<PresentedFile>,
-        scene: &mut Scene,
+        env: &mut Environment,
     ) {
         for (index, file) in files.into_iter().enumerate() {
             let artifact_id = format!("file-{place}-{index}");
             if !entry.has_artifact(&artifact_id) {
                 self.files_pending += 1;
-                scene.effects.push(Effect::Present(Presentation {
+                env.effects.push(Effect::Present(Presentation {
                     task_id: entry.id.clone(),
                     artifact_id,
                     file,
-                    workspace: scene.cwd.clone(),
+                    workspace: env.cwd.clone(),
                     base_url: entry.run.base_url.clone(),
                 }));
             }
@@ -156,22 +157,22 @@ impl Runner {
         &mut self,
         entry: &mut Entry,
         file: Result<Artifact, String>,
-        scene: &mut Scene,
+        env: &mut Environment,
     ) {
         self.files_pending = self.files_pending.saturating_sub(1);
         match file {
-            Ok(artifact) => entry.add_file(artifact, scene),
-            Err(problem) => self.report_undelivered(entry, &problem, scene),
+            Ok(artifact) => entry.add_file(artifact, env),
+            Err(problem) => self.report_undelivered(entry, &problem, env),
         }
     }
 
     /// Asks for whatever the task needs next. Returns how it ended, once it has.
-    pub fn advance(&mut self, entry: &mut Entry, scene: &mut Scene) -> Option<Outcome> {
-        self.deliver_reply(scene);
+    pub fn advance(&mut self, entry: &mut Entry, env: &mut Environment) -> Option<Outcome> {
+        self.deliver_reply(env);
         if let Some(cause) = entry.run.stop {
-            return self.stop_everything(entry, scene).then(|| Outcome::stopped(cause));
+            return self.stop_everything(entry, env).then(|| Outcome::stopped(cause));
         }
-        if !scene.synced {
+        if !env.synced {
             return None;
         }
         if entry.run.began && !self.fold.began() {
@@ -180,59 +181,59 @@ impl Runner {
         }
         if let Some(failure) = self.fold.failure().cloned() {
             // Nobody could cancel what it left running, and its reports would reach the next task.
-            return (self.stop_everything(entry, scene) && self.files_pending == 0)
+            return (self.stop_everything(entry, env) && self.files_pending == 0)
                 .then_some(failure);
         }
-        self.follow_children(entry, scene);
-        self.handle_requests(entry, scene);
-        if self.is_quiet(scene) {
+        self.follow_children(entry, env);
+        self.handle_requests(entry, env);
+        if self.is_quiet(env) {
             self.fold.give_up_on_reports();
-            self.publish_text(entry, scene);
+            self.publish_text(entry, env);
             if self.fold.goal.is_some() {
-                scene.call(Call::ConfirmGoal);
+                env.call(Call::ConfirmGoal);
             }
         }
-        let all_taken = self.deliver_prompts(entry, scene);
-        let waited_for_jobs = scene.now.since(self.last_own_turn) >= scene.agent.job_timeout;
+        let all_taken = self.deliver_prompts(entry, env);
+        let waited_for_jobs = env.now.since(self.last_own_turn) >= env.agent.job_timeout;
         let done = all_taken
             && !self.fold.expects_a_turn()
             && (self.fold.activity.jobs.is_empty() || waited_for_jobs)
             && self.files_pending == 0
-            && (self.children_are_drained() || self.is_quiet(scene));
+            && (self.children_are_drained() || self.is_quiet(env));
         self.fold.outcome.clone().filter(|_| done)
     }
 
     /// Returns true when another run follows in the same task.
-    pub fn finish(mut self, entry: &mut Entry, outcome: &Outcome, scene: &mut Scene) -> bool {
-        self.fail_reply("the task ended", scene);
+    pub fn finish(mut self, entry: &mut Entry, outcome: &Outcome, env: &mut Environment) -> bool {
+        self.fail_reply("the task ended", env);
         if !self.children.is_empty() {
-            scene.effects.push(Effect::UnfollowChildren);
+            env.effects.push(Effect::UnfollowChildren);
         }
         for input in entry.run.inputs.clone().iter().skip(1).filter(|_| self.fold.began()) {
             if !self.fold.has_taken(&input.request_id) {
-                entry.note_unheard(input);
+                entry.note_unread(input);
             }
         }
         // What dsh never logged is not part of the conversation.
         self.fold.withdraw_attempt();
-        self.publish_text(entry, scene);
+        self.publish_text(entry, env);
         let running_jobs = if outcome.succeeded() { &self.fold.activity.jobs[..] } else { &[] };
-        let produced =
-            Yield { text: self.fold.answer.text(), usage: self.fold.usage, running_jobs };
-        entry.finish(outcome, &produced, scene)
+        let output =
+            RunOutput { text: self.fold.answer.text(), usage: self.fold.usage, running_jobs };
+        entry.finish(outcome, &output, env)
     }
 
     /// Plugin style: the running turn's text, which the task itself does not hold.
-    pub fn text_so_far(&self, scene: &Scene) -> Option<Update> {
+    pub fn text_so_far(&self, env: &Environment) -> Option<Update> {
         let text = self.fold.answer.text();
-        (scene.agent.style == Style::Plugin && !text.is_empty()).then(|| self.text_words(text))
+        (env.agent.style == Style::Plugin && !text.is_empty()).then(|| self.status_text(text))
     }
 
-    fn is_quiet(&self, scene: &Scene) -> bool {
-        !self.fold.log.turn_open && scene.now.since(self.last_event) >= QUIET
+    fn is_quiet(&self, env: &Environment) -> bool {
+        !self.fold.log.turn_open && env.now.since(self.last_event) >= QUIET
     }
 
-    pub fn publish_text(&mut self, entry: &mut Entry, scene: &mut Scene) {
+    pub fn publish_text(&mut self, entry: &mut Entry, env: &mut Environment) {
         if self.replaying {
             return;
         }
@@ -244,41 +245,41 @@ impl Runner {
         let text = fresh(self.fold.thoughts.take_change());
         if !text.is_empty() {
             let message_id = self.thought_id.clone();
-            entry.publish(Update::Words { kind: Kind::Thought, message_id, text }, scene);
+            entry.publish(Update::StatusText { kind: Kind::Thought, message_id, text }, env);
         }
-        match (self.fold.answer.take_change(), scene.agent.style) {
+        match (self.fold.answer.take_change(), env.agent.style) {
             (None, _) => {}
-            (Some(Change::Append(text)), Style::Standard) => entry.write_answer(text, true, scene),
+            (Some(Change::Append(text)), Style::Standard) => entry.write_answer(text, true, env),
             (Some(Change::Replace { whole, .. }), Style::Standard) => {
-                entry.write_answer(whole, false, scene)
+                entry.write_answer(whole, false, env)
             }
             (change, Style::Plugin) => {
                 let text = fresh(change);
                 if !text.is_empty() {
-                    entry.publish(self.text_words(&text), scene);
+                    entry.publish(self.status_text(&text), env);
                 }
             }
         }
     }
 
-    fn text_words(&self, text: &str) -> Update {
-        Update::Words {
+    fn status_text(&self, text: &str) -> Update {
+        Update::StatusText {
             kind: Kind::TextContent,
             message_id: self.text_id.clone(),
             text: text.to_owned(),
         }
     }
 
-    fn publish_progress(&mut self, entry: &Entry, update: Update, scene: &mut Scene) {
-        if entry.run.offer.is_some() {
+    fn publish_progress(&mut self, entry: &Entry, update: Update, env: &mut Environment) {
+        if entry.run.open_request.is_some() {
             self.held.push(update);
         } else {
-            entry.publish(update, scene);
+            entry.publish(update, env);
         }
     }
 
-    fn report_undelivered(&mut self, entry: &mut Entry, problem: &str, scene: &mut Scene) {
+    fn report_undelivered(&mut self, entry: &mut Entry, problem: &str, env: &mut Environment) {
         entry.note_undelivered(problem);
-        self.publish_progress(entry, Update::not_delivered(problem), scene);
+        self.publish_progress(entry, Update::not_delivered(problem), env);
     }
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use super::Runner;
 use super::delivery::Send;
-use crate::domain::task::conversation::Scene;
 use crate::domain::task::effect::Call;
 use crate::domain::task::entry::Entry;
+use crate::domain::task::environment::Environment;
 use crate::domain::task::fold::Turn;
 use crate::ids::SessionId;
 
@@ -18,12 +18,12 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 impl Runner {
     /// Returns true once nothing is left to stop.
-    pub(super) fn stop_everything(&mut self, entry: &mut Entry, scene: &mut Scene) -> bool {
-        if !scene.synced {
+    pub(super) fn stop_everything(&mut self, entry: &mut Entry, env: &mut Environment) -> bool {
+        if !env.synced {
             return !self.replaying && self.sends.is_empty() && !self.fold.began();
         }
-        self.follow_children(entry, scene);
-        if self.is_quiet(scene) {
+        self.follow_children(entry, env);
+        if self.is_quiet(env) {
             self.fold.job_report_due = false;
         }
         for item in self.fold.queued_prompts() {
@@ -32,10 +32,10 @@ impl Runner {
         let calls = self.calls_that_stop(&entry.stored().context.session_id);
         let stopped = calls.is_empty() && !self.fold.expects_a_turn() && !self.has_unsighted_send();
         for call in calls {
-            scene.call(call);
+            env.call(call);
         }
         let out_of_patience =
-            scene.now.since(*self.stopping_since.get_or_insert(scene.now)) >= PATIENCE;
+            env.now.since(*self.stopping_since.get_or_insert(env.now)) >= PATIENCE;
         let sending = self.sends.values().any(|send| *send == Send::InFlight);
         stopped || (out_of_patience && self.fold.turn != Turn::Ours && !sending)
     }

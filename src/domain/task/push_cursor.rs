@@ -1,4 +1,4 @@
-//! What a push receiver has yet to hear of a task. The JSON of [`PushCursor`] is a stored format.
+//! Which notifications a push receiver still needs of a task.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,6 +7,7 @@ use super::update::StreamHeader;
 use crate::a2a::{Artifact, StreamEvent, TaskState, Version, v03};
 use crate::time::Timestamp;
 
+/// How much of its task a push config has been sent. Its JSON is a stored format.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PushCursor {
@@ -16,7 +17,7 @@ pub struct PushCursor {
 }
 
 impl PushCursor {
-    /// The bodies that bring the receiver up to `record`. There are none for a record told before.
+    /// The bodies that bring the receiver up to `record`. There are none for a record that it has had.
     pub fn catch_up(
         &mut self,
         record: &TaskRecord,
@@ -39,18 +40,18 @@ impl PushCursor {
         }
         self.revision = *revision;
         let (task_id, context_id) = (task.id.clone(), task.context_id.clone());
-        let heading = StreamHeader { task_id, context_id, ..StreamHeader::default() };
+        let header = StreamHeader { task_id, context_id, ..StreamHeader::default() };
         let is_finished = |artifact: &&Artifact| artifact.artifact_id != ANSWER_ID || run.is_none();
         let mut events = Vec::new();
         for artifact in task.artifacts.iter().filter(is_finished) {
             if !self.artifacts.contains(&artifact.artifact_id) {
                 self.artifacts.push(artifact.artifact_id.clone());
-                events.push(heading.artifact(artifact.clone(), false, true));
+                events.push(header.artifact(artifact.clone(), false, true));
             }
         }
         let status = (task.status.state, task.status.timestamp);
         if self.status.replace(status) != Some(status) {
-            events.push(heading.status(task.status.clone(), task.metadata.clone()));
+            events.push(header.status(task.status.clone(), task.metadata.clone()));
         }
         events
     }

@@ -1,7 +1,7 @@
 //! Text that grows by deltas, can be taken back, and remembers how much of it readers have seen.
 
 #[derive(Debug, Default)]
-pub struct Transcript {
+pub struct TextBuffer {
     text: String,
     /// Goes between the texts of two model calls.
     separator: &'static str,
@@ -22,7 +22,7 @@ pub enum Change<'a> {
     },
 }
 
-impl Transcript {
+impl TextBuffer {
     pub fn new(separator: &'static str) -> Self {
         Self { separator, ..Self::default() }
     }
@@ -70,7 +70,7 @@ mod tests {
 
     #[test]
     fn a_commit_that_extends_the_deltas_is_an_append() {
-        let mut transcript = Transcript::new("\n\n");
+        let mut transcript = TextBuffer::new("\n\n");
         transcript.push("one ");
         assert_eq!(transcript.take_change(), Some(Change::Append("one ")));
         transcript.commit("one two");
@@ -83,7 +83,7 @@ mod tests {
 
     #[test]
     fn withdrawn_text_takes_its_separator_along() {
-        let mut transcript = Transcript::new("\n\n");
+        let mut transcript = TextBuffer::new("\n\n");
         transcript.commit("kept");
         transcript.push("lost");
         transcript.take_change();

@@ -7,75 +7,53 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::prompt::Piece;
-use super::update::Kind;
-use super::*;
-use crate::a2a::{Message, Part, Role, Task, TaskState};
+use super::{context, incoming, new_task};
+use crate::a2a::{Task, TaskState};
+use crate::domain::task::update::Kind;
+use crate::domain::task::*;
 use crate::dsh::frames::FollowItem;
 use crate::dsh::log::CatchUp;
-use crate::ids::{CallerId, TaskId};
+use crate::ids::TaskId;
 use crate::json::mend_surrogates;
 use crate::time::Timestamp;
 
 /// Made by `scripts/record_streams.py`. Each comes with how its answer ends.
 pub const RECORDINGS: [(&str, TaskState, &str); 7] = [
     (
-        include_str!("../../../tests/fixtures/streams/think.jsonl"),
+        include_str!("../../../../tests/fixtures/streams/think.jsonl"),
         TaskState::Completed,
         "thought done",
     ),
     (
-        include_str!("../../../tests/fixtures/streams/retry.jsonl"),
+        include_str!("../../../../tests/fixtures/streams/retry.jsonl"),
         TaskState::Completed,
         "second try",
     ),
-    (include_str!("../../../tests/fixtures/streams/error.jsonl"), TaskState::Failed, ""),
+    (include_str!("../../../../tests/fixtures/streams/error.jsonl"), TaskState::Failed, ""),
     (
-        include_str!("../../../tests/fixtures/streams/odd-text.jsonl"),
+        include_str!("../../../../tests/fixtures/streams/odd-text.jsonl"),
         TaskState::Completed,
         "😀 end",
     ),
     (
-        include_str!("../../../tests/fixtures/streams/tools.jsonl"),
+        include_str!("../../../../tests/fixtures/streams/tools.jsonl"),
         TaskState::Completed,
         "not found",
     ),
     (
-        include_str!("../../../tests/fixtures/streams/subagent.jsonl"),
+        include_str!("../../../../tests/fixtures/streams/subagent.jsonl"),
         TaskState::Completed,
         "w3 w4 ",
     ),
     (
-        include_str!("../../../tests/fixtures/streams/goal.jsonl"),
+        include_str!("../../../../tests/fixtures/streams/goal.jsonl"),
         TaskState::Completed,
         "w2 \n\nw0 w1 w2 ",
     ),
 ];
 
-pub fn context(owner: &str, id: &str) -> Context {
-    Context {
-        owner: CallerId::from_stored(owner),
-        id: id.into(),
-        session_id: format!("{owner}.{id}").into(),
-        workspace: "/workspaces".into(),
-    }
-}
-
-pub fn opening(context: Context) -> NewTask {
-    let task_id = uuid::Uuid::now_v7().to_string().into();
-    NewTask { context, task_id, tenant: String::new(), continues: false }
-}
-
-pub fn incoming(message_id: &str) -> IncomingMessage {
-    let parts = vec![Part::text("hi")];
-    let message =
-        Message { message_id: message_id.into(), role: Role::User, parts, ..Message::default() };
-    let pieces = vec![Piece::Text("hi".into())];
-    IncomingMessage { key: MessageKey::of(&message), message, pieces, origin: Origin::default() }
-}
-
 #[derive(Clone, Copy, Debug)]
-enum Stretch {
+enum Segment {
     Live(usize),
     /// These items are missed, and a snapshot follows.
     Gap(usize),
@@ -98,7 +76,7 @@ impl Rig {
     fn new(recording: &str) -> Self {
         let mut conversation = Conversation::new(Arc::default(), Vec::new(), Timestamp(0));
         let stored =
-            conversation.start_task(opening(context("", "c")), incoming("m")).unwrap().record;
+            conversation.start_task(new_task(context("", "c")), incoming("m")).unwrap().record;
         conversation.admitted(&stored.task.id, "m", true);
         let request_id = &stored.run.as_ref().unwrap().inputs[0].request_id;
         let recording =
@@ -180,7 +158,7 @@ impl Rig {
                 Effect::Publish { update, .. } => match update {
                     Update::Answer { text, append: true, .. } => self.answer.push_str(&text),
                     Update::Answer { text, .. } => self.answer = text,
-                    Update::Words { kind: Kind::Thought, text, .. } => {
+                    Update::StatusText { kind: Kind::Thought, text, .. } => {
                         self.thoughts.push_str(&text)
                     }
                     Update::Progress(_) => self.tool_events += 1,
@@ -195,23 +173,23 @@ impl Rig {
         }
     }
 
-    fn play(mut self, stretches: &[Stretch]) -> Self {
+    fn play(mut self, segments: &[Segment]) -> Self {
         let mut at = 1;
-        for &stretch in stretches.iter().chain(&[Stretch::Live(usize::MAX / 2)]) {
-            let (Stretch::Live(count) | Stretch::Gap(count) | Stretch::Restart(count)) = stretch;
+        for &segment in segments.iter().chain(&[Segment::Live(usize::MAX / 2)]) {
+            let (Segment::Live(count) | Segment::Gap(count) | Segment::Restart(count)) = segment;
             let end = (at + count).min(self.lines.len());
-            match stretch {
-                Stretch::Live(_) => {
+            match segment {
+                Segment::Live(_) => {
                     let items: Vec<_> =
                         self.lines[at..end].iter().map(|l| FollowItem::parse(l).unwrap()).collect();
                     self.conversation.items(&items);
                     self.carry_out_effects();
                 }
-                Stretch::Gap(_) => {
+                Segment::Gap(_) => {
                     self.conversation.lost();
                     self.snapshot(end);
                 }
-                Stretch::Restart(_) => {
+                Segment::Restart(_) => {
                     let stored: TaskRecord = serde_json::from_value(json!(self.stored)).unwrap();
                     let unfinished = Vec::from_iter(stored.run.is_some().then_some(stored));
                     self.conversation = Conversation::new(Arc::default(), unfinished, Timestamp(0));
@@ -240,7 +218,7 @@ fn stored_answer(task: &Task) -> &str {
 #[test]
 fn an_undisturbed_run_gives_the_scripted_answer() {
     for (recording, state, ending) in RECORDINGS {
-        let task = Rig::new(recording).play(&[Stretch::Live(1); 300]).task();
+        let task = Rig::new(recording).play(&[Segment::Live(1); 300]).task();
         assert_eq!(task.status.state, state);
         assert!(
             stored_answer(&task).ends_with(ending) && !stored_answer(&task).contains("lost"),
@@ -265,11 +243,11 @@ fn a_log_that_lost_our_turn_fails_the_task_and_one_that_lost_only_our_prompt_get
     assert_eq!((queued.task().status.state, queued.prompts), (TaskState::Submitted, 2));
 }
 
-fn stretch() -> impl Strategy<Value = Stretch> {
+fn segment() -> impl Strategy<Value = Segment> {
     prop_oneof![
-        3 => (1..12usize).prop_map(Stretch::Live),
-        2 => (1..25usize).prop_map(Stretch::Gap),
-        1 => (1..25usize).prop_map(Stretch::Restart),
+        3 => (1..12usize).prop_map(Segment::Live),
+        2 => (1..25usize).prop_map(Segment::Gap),
+        1 => (1..25usize).prop_map(Segment::Restart),
     ]
 }
 
@@ -284,16 +262,16 @@ proptest! {
     #[test]
     fn any_split_into_live_parts_gaps_and_snapshots_gives_the_same_task(
         recording in 0..RECORDINGS.len(),
-        stretches in prop::collection::vec(stretch(), 1..16),
+        segments in prop::collection::vec(segment(), 1..16),
     ) {
         let undisturbed = Rig::new(RECORDINGS[recording].0).play(&[]);
-        let split = Rig::new(RECORDINGS[recording].0).play(&stretches);
+        let split = Rig::new(RECORDINGS[recording].0).play(&segments);
         let task = split.task();
         prop_assert_eq!(&task, &undisturbed.task());
         prop_assert_eq!(split.prompts, 1);
         prop_assert_eq!(&split.answer, stored_answer(&task));
         // No subscriber outlives a restart, and only the answer is told again after one.
-        if !stretches.iter().any(|stretch| matches!(stretch, Stretch::Restart(_))) {
+        if !segments.iter().any(|segment| matches!(segment, Segment::Restart(_))) {
             prop_assert_eq!(split.thoughts, undisturbed.thoughts);
             prop_assert_eq!(split.tool_events, undisturbed.tool_events);
         }

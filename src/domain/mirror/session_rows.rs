@@ -5,8 +5,7 @@ use serde_json::json;
 
 use super::change::{Change, Edit};
 use super::rows::{BASELINE, INCOMPLETE, LAST_USAGE, MessageRow, PARENT, Rollup};
-use crate::domain::journal::fact::ToolResult;
-use crate::dsh::event::Usage;
+use crate::dsh::event::{ToolResult, Usage};
 use crate::time::Timestamp;
 
 /// The key of [`Takeover`] in a rollup's metadata.
@@ -69,7 +68,7 @@ enum Status {
     New,
 }
 
-pub struct Sheet {
+pub struct SessionRows {
     rollup: Rollup,
     rollup_status: Status,
     /// Whether the rollup is to be written. A new one may stay unwritten.
@@ -79,7 +78,7 @@ pub struct Sheet {
     rows: Vec<(MessageRow, Status)>,
 }
 
-impl Sheet {
+impl SessionRows {
     pub fn new(
         journal_id: &str,
         stored: Option<Rollup>,

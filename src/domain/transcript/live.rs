@@ -4,8 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Entry, markdown};
-use crate::domain::journal::digest::{Digest, SessionState};
-use crate::dsh::event::{Body, InboxTarget, Message, RawEvent, Splice};
+use crate::dsh::event::{Body, Event, InboxTarget, Message, Splice};
 use crate::dsh::frames::{ChunkKind, FollowItem, LiveFrame, LiveKind, Snapshot};
 use crate::dsh::log::CatchUp;
 
@@ -13,7 +12,7 @@ use crate::dsh::log::CatchUp;
 pub struct Change {
     /// Present on a stream's first item, and on a page of history.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub opening: Option<Opening>,
+    pub opening: Option<PageInfo>,
     pub entries: Vec<Entry>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<Status>,
@@ -23,7 +22,7 @@ pub struct Change {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Opening {
+pub struct PageInfo {
     /// There is more history before this seq, unless it is 0.
     pub start: u64,
     pub read_only: Option<ReadOnly>,
@@ -86,7 +85,7 @@ impl LiveTranscript {
             },
             next_step: values.inbox.next_step,
             next_turn: values.inbox.next_turn,
-            entries: events.iter().filter_map(|event| Entry::of(event)).collect(),
+            entries: events.iter().filter_map(Entry::of).collect(),
             text: attempt.joined("text-chunks"),
             thought: attempt.joined("reasoning-chunks"),
             ..Self::new(None)
@@ -100,7 +99,7 @@ impl LiveTranscript {
                 self.event(&event);
                 match event.body {
                     Body::InboxSpliced(splice) => self.splice(splice),
-                    Body::AssistantMessage(_) | Body::AssistantAttempt | Body::TurnEnd(_) => {
+                    Body::AssistantMessage(_) | Body::AssistantAttempt(_) | Body::TurnEnd(_) => {
                         self.clear_draft()
                     }
                     _ => {}
@@ -110,17 +109,13 @@ impl LiveTranscript {
         }
     }
 
-    pub fn event(&mut self, event: &RawEvent) {
-        let mut digest = Digest::default();
-        digest.add(event);
-        self.status.title = digest.title.or(self.status.title.take());
-        self.status.running =
-            digest.state.map_or(self.status.running, |state| state == SessionState::Running);
-        if event.kind == "todo/write" {
-            self.status.todos = event
-                .data::<Value>()
-                .and_then(|data| data.get("todos").cloned())
-                .unwrap_or_default();
+    pub fn event(&mut self, event: &Event) {
+        match &event.body {
+            Body::Title(title) => self.status.title = Some(title.clone()),
+            Body::TurnStart(_) => self.status.running = true,
+            Body::TurnEnd(_) => self.status.running = false,
+            Body::Todos(todos) => self.status.todos = todos.clone(),
+            _ => {}
         }
         self.entries.extend(Entry::of(event));
     }
@@ -136,7 +131,7 @@ impl LiveTranscript {
             .next_step
             .iter()
             .chain(&self.next_turn)
-            .filter(|message| message.source.kind == "user");
+            .filter(|message| message.sender().kind == "user");
         self.status.queued = from_people.map(|message| message.joined("text")).collect();
         let is_news = self.sent_status.replace(self.status.clone()).as_ref() != Some(&self.status);
         let draft = || Draft { html: markdown::render(&self.text), thought: self.thought.clone() };

@@ -1,39 +1,39 @@
-//! What the tasks of a conversation share: the time, the state of the link, and the way out.
+//! What the tasks of a conversation share: the agent, the time, what is known of dsh, and the effects so far.
 
 use std::sync::Arc;
 
 use crate::domain::agent::AgentProfile;
 use crate::domain::task::effect::{Call, Effect};
-use crate::domain::task::record::Offer;
+use crate::domain::task::record::OpenRequest;
 use crate::dsh::request::{Request, Verdict};
 use crate::time::Timestamp;
 
 #[derive(Debug)]
-pub struct Scene {
+pub struct Environment {
     pub agent: Arc<AgentProfile>,
     pub now: Timestamp,
     pub effects: Vec<Effect>,
     /// The follow stream is open and caught up.
     pub synced: bool,
     /// Why it is not.
-    pub trouble: String,
+    pub outage_cause: String,
     /// The session's working folder, as dsh has it.
     pub cwd: String,
     /// The session's requests that dsh has sent on the current link, oldest first.
-    pub requests: Vec<Offer>,
+    pub requests: Vec<OpenRequest>,
     in_flight: Vec<Call>,
     /// Not repeated before the next tick, to give the log time to show their effect.
     recent: Vec<Call>,
 }
 
-impl Scene {
+impl Environment {
     pub fn new(agent: Arc<AgentProfile>, now: Timestamp) -> Self {
         Self {
             agent,
             now,
             effects: Vec::new(),
             synced: false,
-            trouble: "the link to dsh is down".to_owned(),
+            outage_cause: "the link to dsh is down".to_owned(),
             cwd: String::new(),
             requests: Vec::new(),
             in_flight: Vec::new(),
