@@ -5,25 +5,27 @@
 
 mod a2a;
 mod actors;
+mod app;
 mod archive;
-mod auth;
 mod cli;
 mod config;
 mod demo;
 mod domain;
 mod dsh;
-mod files;
 #[cfg(test)]
 mod fuzz;
-mod gateway;
 mod http;
 mod ids;
 mod json;
+mod locks;
 mod metrics;
 mod net;
 mod retry;
 mod secret;
+mod services;
 mod stores;
+#[cfg(test)]
+mod testing;
 mod text;
 mod time;
 

@@ -3,6 +3,8 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -15,6 +17,11 @@ impl Secret {
 
     pub fn expose(&self) -> &str {
         &self.0
+    }
+
+    /// Compares digests, so that it takes the same time at any length.
+    pub fn matches(&self, presented: &str) -> bool {
+        Sha256::digest(&self.0).ct_eq(&Sha256::digest(presented)).into()
     }
 
     pub fn is_empty(&self) -> bool {

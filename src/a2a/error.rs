@@ -1,10 +1,14 @@
 //! Every error that an A2A caller can see, and how it goes on the wire.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::TaskState;
 use crate::ids::TaskId;
 use crate::text::excerpt;
+
+/// Ends the message of an error that time may mend.
+pub const TRY_AGAIN: &str = "; try again shortly";
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum A2aError {
@@ -19,10 +23,10 @@ pub enum A2aError {
     #[error("{field}: {problem}")]
     InvalidParams { field: String, problem: String },
     /// A limit is reached. The same request can succeed later.
-    #[error("{0}; try again shortly")]
+    #[error("{0}{TRY_AGAIN}")]
     Busy(String),
     /// Something that the relay needs is down. The same request can succeed later.
-    #[error("{0}; try again shortly")]
+    #[error("{0}{TRY_AGAIN}")]
     Unavailable(String),
     #[error("there is no task {:?}", excerpt(.0, 100))]
     TaskNotFound(TaskId),
@@ -34,6 +38,35 @@ pub enum A2aError {
     Unsupported(String),
     #[error("A2A version {:?} is not served here; send A2A-Version: 1.0, or 0.3 over JSON-RPC", excerpt(.0, 20))]
     VersionNotSupported(String),
+    /// One that another node has reported, and that this one only passes on.
+    #[error("{message}")]
+    FromPeer { code: i32, reason: String, message: String },
+}
+
+/// The `error` of a JSON-RPC response.
+#[derive(Deserialize)]
+pub(super) struct ReceivedError {
+    code: i32,
+    message: String,
+    data: Value,
+}
+
+impl ReceivedError {
+    pub fn into_error(self, http_status: u16) -> A2aError {
+        let Self { code, message, data } = self;
+        let text = |pointer: &str| data.pointer(pointer).and_then(Value::as_str);
+        let problem = message.strip_suffix(TRY_AGAIN).unwrap_or(&message).to_owned();
+        let violation =
+            text("/1/fieldViolations/0/field").zip(text("/1/fieldViolations/0/description"));
+        match (text("/0/reason").unwrap_or_default(), text("/0/metadata/taskId"), violation) {
+            _ if http_status == 413 => A2aError::TooLarge(message),
+            ("RESOURCE_EXHAUSTED", ..) => A2aError::Busy(problem),
+            ("UNAVAILABLE", ..) => A2aError::Unavailable(problem),
+            (_, Some(task_id), _) => A2aError::TaskNotFound(task_id.into()),
+            (_, _, Some((field, problem))) => A2aError::params(field, problem),
+            (reason, ..) => A2aError::FromPeer { code, reason: reason.to_owned(), message },
+        }
+    }
 }
 
 /// An entry of `error.data`, in the form of `google.rpc`.
@@ -42,7 +75,7 @@ pub enum A2aError {
 pub enum Detail<'a> {
     #[serde(rename = "type.googleapis.com/google.rpc.ErrorInfo")]
     ErrorInfo {
-        reason: &'static str,
+        reason: &'a str,
         domain: &'static str,
         #[serde(skip_serializing_if = "Option::is_none")]
         metadata: Option<AboutTask<'a>>,
@@ -120,6 +153,7 @@ impl A2aError {
     pub fn http_status(&self) -> u16 {
         match self {
             Self::TaskNotFound(_) | Self::PushConfigNotFound(_) | Self::MethodNotFound(_) => 404,
+            Self::FromPeer { code: -32001 | -32601, .. } => 404,
             Self::TooLarge(_) => 413,
             Self::Busy(_) => 429,
             Self::Unavailable(_) => 503,
@@ -127,7 +161,7 @@ impl A2aError {
         }
     }
 
-    fn code_and_reason(&self) -> (i32, &'static str) {
+    fn code_and_reason(&self) -> (i32, &str) {
         match self {
             Self::Parse(_) => (-32700, "PARSE_ERROR"),
             Self::InvalidRequest(_) | Self::TooLarge(_) => (-32600, "INVALID_REQUEST"),
@@ -139,6 +173,7 @@ impl A2aError {
             Self::NotCancelable(_) => (-32002, "TASK_NOT_CANCELABLE"),
             Self::Unsupported(_) => (-32004, "UNSUPPORTED_OPERATION"),
             Self::VersionNotSupported(_) => (-32009, "VERSION_NOT_SUPPORTED"),
+            Self::FromPeer { code, reason, .. } => (*code, reason),
         }
     }
 
@@ -154,5 +189,39 @@ impl A2aError {
             details.push(Detail::BadRequest { field_violations });
         }
         details
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::a2a::{Binding, Responder, Version, jsonrpc};
+
+    #[test]
+    fn an_error_that_another_node_reports_reaches_the_caller_unchanged() {
+        let text = || "a problem".to_owned();
+        let responders = [Binding::JsonRpc { id: 1.into() }, Binding::Rest]
+            .map(|binding| Responder { binding, version: Version::V1 });
+        for error in [
+            A2aError::Parse(text()),
+            A2aError::InvalidRequest(text()),
+            A2aError::TooLarge(text()),
+            A2aError::MethodNotFound(text()),
+            A2aError::params("message.parts", text()),
+            A2aError::Busy(text()),
+            A2aError::Unavailable(text()),
+            A2aError::TaskNotFound("t".into()),
+            A2aError::NotCancelable(TaskState::Failed),
+            A2aError::PushConfigNotFound(text()),
+            A2aError::Unsupported(text()),
+            A2aError::VersionNotSupported(text()),
+        ] {
+            let sent = String::from_utf8(responders[0].error(&error)).unwrap();
+            let received =
+                jsonrpc::read_response::<()>(error.http_status(), &sent).unwrap().unwrap_err();
+            for responder in &responders {
+                assert_eq!(responder.error(&received), responder.error(&error), "{error:?}");
+            }
+        }
     }
 }

@@ -1,9 +1,11 @@
-//! The JSON-RPC binding's requests.
+//! The JSON-RPC binding's requests, and its responses as another node reads them.
 
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::error::ReceivedError;
 use super::operation::check_shape;
 use super::{A2aError, Method, Operation, Version};
 use crate::text::excerpt;
@@ -86,6 +88,42 @@ impl<'a> Request<'a> {
             return Err(A2aError::params("params", "must be an object"));
         }
         Operation::decode(method, version, &mut serde_json::Deserializer::from_str(text))
+    }
+}
+
+/// An operation as a request of A2A 1.0.
+#[derive(Serialize)]
+pub struct OutgoingRequest<'a> {
+    jsonrpc: &'static str,
+    id: u8,
+    method: Option<&'static str>,
+    params: &'a Operation,
+}
+
+impl<'a> OutgoingRequest<'a> {
+    pub fn new(operation: &'a Operation) -> Self {
+        let method =
+            METHODS.iter().find(|known| known.0 == operation.method()).map(|known| known.1);
+        Self { jsonrpc: "2.0", id: 1, method, params: operation }
+    }
+}
+
+/// The result or the error in a response that came with that HTTP status.
+pub fn read_response<T: DeserializeOwned>(
+    status: u16,
+    json: &str,
+) -> serde_json::Result<Result<T, A2aError>> {
+    #[derive(Deserialize)]
+    struct Response<'a> {
+        #[serde(borrow)]
+        result: Option<&'a RawValue>,
+        error: Option<ReceivedError>,
+    }
+    match serde_json::from_str(json)? {
+        Response { error: Some(error), .. } => Ok(Err(error.into_error(status))),
+        Response { result, .. } => {
+            serde_json::from_str(result.map_or("null", RawValue::get)).map(Ok)
+        }
     }
 }
 

@@ -15,7 +15,7 @@ pub mod v03;
 
 use serde::{Deserialize, Serialize};
 
-pub use error::{A2aError, HttpError};
+pub use error::{A2aError, HttpError, TRY_AGAIN};
 pub use operation::{Method, Operation};
 pub use part::{Content, Part};
 pub use requests::*;

@@ -21,7 +21,9 @@ pub enum Method {
     ExtendedCard,
 }
 
-#[derive(Debug)]
+/// Its JSON is the `params` of A2A 1.0.
+#[derive(Debug, serde::Serialize)]
+#[serde(untagged)]
 pub enum Operation {
     Send(SendRequest),
     SendStreaming(SendRequest),
@@ -57,6 +59,22 @@ impl Operation {
             Method::DeletePush => Self::DeletePush(either::<_, v03::PushRequest>(version, params)?),
             Method::ExtendedCard => Self::ExtendedCard,
         })
+    }
+
+    pub fn method(&self) -> Method {
+        match self {
+            Self::Send(_) => Method::Send,
+            Self::SendStreaming(_) => Method::SendStreaming,
+            Self::Get(_) => Method::Get,
+            Self::List(_) => Method::List,
+            Self::Cancel(_) => Method::Cancel,
+            Self::Subscribe(_) => Method::Subscribe,
+            Self::SetPush(_) => Method::SetPush,
+            Self::GetPush(_) => Method::GetPush,
+            Self::ListPush(_) => Method::ListPush,
+            Self::DeletePush(_) => Method::DeletePush,
+            Self::ExtendedCard => Method::ExtendedCard,
+        }
     }
 
     pub fn tenant(&self) -> &str {

@@ -1,4 +1,4 @@
-//! Where and how a caller wants to be told of a task.
+//! Where and how a caller wants to be notified of a task.
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -80,7 +80,7 @@ impl PushConfig {
 }
 
 /// The parameters of get, list and delete.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "an object with taskId")]
 pub struct PushRequest {
     #[serde(alias = "task_id", deserialize_with = "or_default")]
@@ -95,7 +95,7 @@ pub struct PushRequest {
     pub page_token: String,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PushConfigList {
     pub configs: Vec<PushConfig>,

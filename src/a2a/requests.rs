@@ -13,7 +13,7 @@ use crate::time::Timestamp;
 const MAX_ID_BYTES: usize = 1024;
 const MAX_PARTS: usize = 256;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(expecting = "an object with a message")]
 pub struct SendRequest {
     pub message: Message,
@@ -23,7 +23,7 @@ pub struct SendRequest {
     pub tenant: String,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct SendConfiguration {
     #[serde(alias = "history_length", deserialize_with = "history_length")]
@@ -66,7 +66,7 @@ impl SendRequest {
 }
 
 /// The parameters of get, cancel and subscribe.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "an object with the task's id")]
 pub struct TaskRequest {
     #[serde(deserialize_with = "or_default")]
@@ -80,7 +80,7 @@ pub struct TaskRequest {
     pub context_id: ContextId,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct ListRequest {
     #[serde(alias = "context_id", deserialize_with = "or_default")]
@@ -109,7 +109,7 @@ impl ListRequest {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TaskList {
     pub tasks: Vec<Task>,

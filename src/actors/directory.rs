@@ -1,64 +1,87 @@
 //! Whose each session is, and which are running. A subagent belongs to the owner of its root.
 //!
-//! Parents are learned from dsh alone, since a webhook can claim any.
+//! The actor holds only the running sessions. Owners, parents and deletions are in `relay.db`. Parents are
+//! learned from dsh alone, since a webhook can claim any.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use actix::prelude::*;
+use tokio::sync::{oneshot, watch};
+
+use super::group::ActorGroup;
+use super::mailbox::{Stopped, ask};
+use super::tasks::Tasks;
 use crate::config::Role;
 use crate::domain::caller::{Audience, Caller};
 use crate::domain::task::prompt::session_references;
 use crate::dsh::frames::Summary;
 use crate::ids::{CallerId, SessionId};
-use crate::stores::{SessionStore, StoreError, TaskStore};
+use crate::stores::{SessionStore, StoreError, Subagent};
 
 /// dsh reports that a prompted session is running well within this.
 const TURN_START: Duration = Duration::from_secs(5);
-/// Far more than dsh allows. It keeps a loop of parents from hanging the relay.
-const MAX_DEPTH: usize = 64;
 
+/// The handle on the directory.
 #[derive(Clone)]
 pub struct Directory {
-    pub store: SessionStore,
-    tasks: Arc<dyn TaskStore>,
-    state: Arc<Mutex<State>>,
+    actor: Addr<DirectoryActor>,
+    store: SessionStore,
+    tasks: Tasks,
+    changed: watch::Sender<()>,
 }
 
-#[derive(Default)]
-struct State {
-    parents: HashMap<SessionId, SessionId>,
-    running: HashSet<SessionId>,
-    /// The sessions with a turn that a browser began: by whom, and when.
-    turns: HashMap<SessionId, (CallerId, Instant)>,
+/// What one session is doing.
+#[derive(Clone, Copy, Debug)]
+pub struct Activity {
+    pub is_running: bool,
+    /// A browser has begun its current turn.
+    pub has_browser_turn: bool,
+}
+
+/// The root sessions that one caller may see.
+pub struct Visibility {
+    /// `None` for an admin, who may see anyone's.
+    pub own: Option<HashSet<SessionId>>,
+    pub hidden: HashSet<SessionId>,
+}
+
+impl Visibility {
+    pub fn includes(&self, root: &SessionId) -> bool {
+        self.own.as_ref().is_none_or(|own| own.contains(root)) && !self.hidden.contains(root)
+    }
 }
 
 impl Directory {
-    pub fn new(store: SessionStore, tasks: Arc<dyn TaskStore>) -> Self {
-        Self { store, tasks, state: Arc::default() }
+    pub fn start(group: &ActorGroup, store: SessionStore, tasks: Tasks) -> Self {
+        let changed = watch::Sender::new(());
+        let actor = DirectoryActor {
+            running: HashSet::new(),
+            turns: HashMap::new(),
+            changed: changed.clone(),
+        };
+        Self { actor: group.start("directory", |_| actor), store, tasks, changed }
+    }
+
+    /// Signals when a session starts or stops running, or is deleted.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
     }
 
     pub async fn audience(&self, session_id: &SessionId) -> Result<Audience, StoreError> {
-        let root = self.root_of(session_id);
-        let (owner, hidden_from) = (self.tasks.session_owner(&root), self.store.hidden_from(&root));
-        Ok(Audience { owner: owner.await?, hidden_from: hidden_from.await? })
+        let root = self.root_of(session_id).await?;
+        let owner = self.tasks.session_owner(&root).await?;
+        Ok(Audience { owner, hidden_from: self.store.hidden_from(&root).await? })
     }
 
-    /// Says of any session whether the caller may see it.
-    pub async fn filter_for(
-        &self,
-        caller: &Caller,
-    ) -> Result<impl Fn(&SessionId) -> bool + use<>, StoreError> {
-        let own: Option<HashSet<_>> = match caller.has(Role::Admin) {
+    pub async fn visibility(&self, caller: &Caller) -> Result<Visibility, StoreError> {
+        let own = match caller.has(Role::Admin) {
             true => None,
             false => Some(self.tasks.sessions_of(&caller.id).await?.into_iter().collect()),
         };
-        let hidden: HashSet<_> =
-            self.store.hidden_sessions(&caller.id).await?.into_iter().collect();
-        let directory = self.clone();
-        Ok(move |session_id: &SessionId| {
-            let root = directory.root_of(session_id);
-            own.as_ref().is_none_or(|own| own.contains(&root)) && !hidden.contains(&root)
+        Ok(Visibility {
+            own,
+            hidden: self.store.hidden_sessions(&caller.id).await?.into_iter().collect(),
         })
     }
 
@@ -72,72 +95,191 @@ impl Directory {
         Ok(true)
     }
 
-    pub fn root_of(&self, session_id: &SessionId) -> SessionId {
-        self.state().lineage(session_id).last().unwrap_or(session_id).to_owned()
+    pub async fn root_of(&self, session_id: &SessionId) -> Result<SessionId, StoreError> {
+        self.store.root_of(session_id).await
     }
 
-    /// The session's subagents at every depth, each with its parent.
-    pub fn descendants(&self, session_id: &SessionId) -> Vec<(SessionId, SessionId)> {
-        let state = self.state();
-        let is_below = |(_, parent): &(&SessionId, &SessionId)| {
-            state.lineage(parent).any(|id| id == session_id)
+    /// The session's subagents at every depth.
+    pub async fn descendants(&self, session_id: &SessionId) -> Result<Vec<Subagent>, StoreError> {
+        self.store.descendants(session_id).await
+    }
+
+    /// Stores the parent of each subagent among sessions that dsh has described.
+    pub async fn learn_parents(
+        &self,
+        sessions: impl IntoIterator<Item = &Summary>,
+    ) -> Result<(), StoreError> {
+        let subagent = |session: &Summary| {
+            Some(Subagent {
+                id: session.session_id.clone(),
+                parent_id: session.delegating_session()?.clone(),
+            })
         };
-        state
-            .parents
-            .iter()
-            .filter(is_below)
-            .map(|(child, parent)| (child.clone(), parent.clone()))
-            .collect()
+        self.store
+            .add_subagents(&sessions.into_iter().filter_map(subagent).collect::<Vec<_>>())
+            .await
     }
 
-    pub fn learn(&self, session: &Summary) {
-        if let Some(parent) = session.parent_session_id.as_ref().filter(|_| session.is_subagent()) {
-            self.state().parents.insert(session.session_id.clone(), parent.clone());
-        }
+    pub async fn mark_as_gateways(&self, session_id: &SessionId) -> Result<(), StoreError> {
+        self.store.mark_as_gateways(session_id).await
     }
 
-    pub fn is_running(&self, session_id: &SessionId) -> bool {
-        self.state().running.contains(session_id)
+    /// Whether a browser made the session.
+    pub async fn is_gateways(&self, session_id: &SessionId) -> Result<bool, StoreError> {
+        self.store.is_gateways(session_id).await
     }
 
-    pub fn set_running(&self, session_id: &SessionId, is_running: bool) {
-        let mut state = self.state();
-        if is_running {
-            state.running.insert(session_id.clone());
-        } else {
-            state.running.remove(session_id);
-            state.turns.remove(session_id);
-        }
+    /// Hides each session from each of the callers, and has the mirror soft-delete its rows.
+    pub async fn delete(
+        &self,
+        sessions: &[SessionId],
+        callers: &[CallerId],
+    ) -> Result<(), StoreError> {
+        self.store.delete(sessions, callers).await?;
+        self.changed.send_replace(());
+        Ok(())
     }
 
-    /// For a new link, before dsh's list is read.
-    pub fn forget_running(&self) {
-        self.state().running.clear();
+    pub async fn is_deleted(&self, session_id: &SessionId) -> Result<bool, StoreError> {
+        self.store.is_deleted(session_id).await
     }
 
-    pub fn note_turn(&self, session_id: &SessionId, caller: &Caller) {
-        self.state().turns.insert(session_id.clone(), (caller.id.clone(), Instant::now()));
+    /// The answer is as of this call, however late it is awaited.
+    pub fn activity(
+        &self,
+        session_id: &SessionId,
+    ) -> impl Future<Output = Result<Activity, Stopped>> + use<> {
+        let session_id = session_id.clone();
+        ask(&self.actor, move |reply| Command::Activity(session_id, reply))
     }
 
-    pub fn has_browser_turn(&self, session_id: &SessionId) -> bool {
-        self.state().turns.contains_key(session_id)
+    pub async fn running(&self) -> Result<HashSet<SessionId>, Stopped> {
+        ask(&self.actor, Command::Running).await
     }
 
     /// How many turns that the caller began through the gateway are running.
-    pub fn turns_of(&self, caller: &CallerId) -> usize {
-        let State { running, turns, .. } = &mut *self.state();
-        turns.retain(|id, (_, began)| running.contains(id) || began.elapsed() < TURN_START);
-        turns.values().filter(|(by, _)| by == caller).count()
+    pub async fn turns_of(&self, caller: &CallerId) -> Result<usize, Stopped> {
+        ask(&self.actor, |reply| Command::CountTurns(caller.clone(), reply)).await
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn set_running(&self, session_id: &SessionId, is_running: bool) {
+        self.actor.do_send(Command::SetRunning(session_id.clone(), is_running));
+    }
+
+    /// Takes over dsh's list of running sessions, except for those of which there is `newer` news.
+    pub fn replace_running(&self, listed: HashSet<SessionId>, newer: HashSet<SessionId>) {
+        self.actor.do_send(Command::ReplaceRunning { listed, newer });
+    }
+
+    pub fn begin_turn(&self, session_id: &SessionId, caller: &CallerId) {
+        self.actor.do_send(Command::BeginTurn(session_id.clone(), caller.clone()));
+    }
+
+    /// For a turn that dsh has refused.
+    pub fn withdraw_turn(&self, session_id: &SessionId) {
+        self.actor.do_send(Command::WithdrawTurn(session_id.clone()));
     }
 }
 
-impl State {
-    /// The session, its parent, and so on.
-    fn lineage<'a>(&'a self, session_id: &'a SessionId) -> impl Iterator<Item = &'a SessionId> {
-        std::iter::successors(Some(session_id), |id| self.parents.get(*id)).take(MAX_DEPTH)
+struct DirectoryActor {
+    running: HashSet<SessionId>,
+    /// The sessions with a turn that a browser began: by whom, and when.
+    turns: HashMap<SessionId, (CallerId, Instant)>,
+    changed: watch::Sender<()>,
+}
+
+impl Actor for DirectoryActor {
+    type Context = Context<Self>;
+}
+
+#[derive(Message)]
+#[rtype("()")]
+enum Command {
+    Activity(SessionId, oneshot::Sender<Activity>),
+    Running(oneshot::Sender<HashSet<SessionId>>),
+    CountTurns(CallerId, oneshot::Sender<usize>),
+    SetRunning(SessionId, bool),
+    ReplaceRunning { listed: HashSet<SessionId>, newer: HashSet<SessionId> },
+    BeginTurn(SessionId, CallerId),
+    WithdrawTurn(SessionId),
+}
+
+impl Handler<Command> for DirectoryActor {
+    type Result = ();
+
+    fn handle(&mut self, command: Command, _: &mut Context<Self>) {
+        let Self { running, turns, changed } = self;
+        match command {
+            Command::Activity(id, reply) => {
+                let _ = reply.send(Activity {
+                    is_running: running.contains(&id),
+                    has_browser_turn: turns.contains_key(&id),
+                });
+            }
+            Command::Running(reply) => drop(reply.send(running.clone())),
+            Command::CountTurns(caller, reply) => {
+                turns.retain(|id, (_, began)| running.contains(id) || began.elapsed() < TURN_START);
+                let _ = reply.send(turns.values().filter(|(by, _)| *by == caller).count());
+            }
+            Command::SetRunning(id, is_running) => {
+                if is_running {
+                    running.insert(id);
+                } else {
+                    running.remove(&id);
+                    turns.remove(&id);
+                }
+                changed.send_replace(());
+            }
+            Command::ReplaceRunning { listed, newer } => {
+                running.retain(|id| newer.contains(id));
+                running.extend(listed.into_iter().filter(|id| !newer.contains(id)));
+                changed.send_replace(());
+            }
+            Command::BeginTurn(id, caller) => drop(turns.insert(id, (caller, Instant::now()))),
+            Command::WithdrawTurn(id) if running.contains(&id) => {}
+            Command::WithdrawTurn(id) => drop(turns.remove(&id)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Stores, subagent};
+
+    #[actix::test]
+    async fn parents_are_on_disk_so_a_directory_that_was_never_told_knows_them() {
+        let stores = Stores::open().await;
+        let context = stores.own_session("ann", "root").await;
+        let family = [subagent("child", &context.session_id), subagent("grandchild", "child")];
+        stores.directory.learn_parents(&family).await.unwrap();
+
+        let restarted =
+            Directory::start(&stores.group, SessionStore(stores.db.clone()), stores.tasks.clone());
+        assert_eq!(
+            restarted.audience(&"grandchild".into()).await.unwrap().owner,
+            Some(context.owner)
+        );
+        assert_eq!(restarted.descendants(&context.session_id).await.unwrap().len(), 2);
+        assert_eq!(restarted.root_of(&"stranger".into()).await.unwrap(), "stranger");
+    }
+
+    #[actix::test]
+    async fn a_loop_of_parents_hangs_nothing() {
+        let stores = Stores::open().await;
+        stores.directory.learn_parents(&[subagent("a", "b"), subagent("b", "a")]).await.unwrap();
+        assert_eq!(stores.directory.audience(&"a".into()).await.unwrap().owner, None);
+        assert_eq!(stores.directory.descendants(&"a".into()).await.unwrap().len(), 2);
+    }
+
+    #[actix::test]
+    async fn a_list_does_not_undo_newer_news() {
+        let stores = Stores::open().await;
+        let ids = |ids: &[&str]| ids.iter().map(|id| SessionId::from(*id)).collect::<HashSet<_>>();
+        ["stale", "just started"].map(|id| stores.directory.set_running(&id.into(), true));
+        stores
+            .directory
+            .replace_running(ids(&["listed", "just ended"]), ids(&["just started", "just ended"]));
+        assert_eq!(stores.directory.running().await.unwrap(), ids(&["listed", "just started"]));
     }
 }

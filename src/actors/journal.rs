@@ -10,9 +10,15 @@ use actix::prelude::*;
 use tokio::sync::{Notify, oneshot, watch};
 use tracing::error;
 
-use crate::domain::journal::{Batch, Sink, Tracing};
+use super::group::ActorGroup;
+use super::mailbox::ask;
+use crate::config::LiveSettings;
+use crate::domain::journal::{Batch, SetAside, Sink, Tracing};
+use crate::dsh::event::{Event, RawEvent};
+use crate::dsh::frames::Header;
+use crate::ids::SessionId;
 use crate::metrics::Metrics;
-use crate::stores::{JournalError, JournalStore};
+use crate::stores::{JournalError, JournalStore, LoggedSession, SessionQuery};
 use crate::time::Timestamp;
 
 const MAX_WAITING_BYTES: usize = 128 << 20;
@@ -27,7 +33,7 @@ const UPKEEP_EVERY: Duration = Duration::from_secs(1);
 const RETAIN_WHEN_FULL: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum AppendError {
     #[error("too many events are waiting to be written")]
     Busy,
     #[error("the journal is nearly full (journal.max_bytes); a sink is probably behind")]
@@ -36,21 +42,20 @@ pub enum Refusal {
     Failed(#[from] JournalError),
 }
 
-/// The other actors' handle on the journal.
+/// The handle on the journal.
 #[derive(Clone)]
 pub struct Journal {
     writer: Addr<JournalWriter>,
-    pub store: JournalStore,
-    /// The newest position.
-    pub head: watch::Receiver<i64>,
-    /// Rung when followed events could not be stored.
-    pub dropped: Arc<Notify>,
+    store: JournalStore,
+    head: watch::Receiver<i64>,
+    dropped: Arc<Notify>,
 }
 
 impl Journal {
     pub async fn start(
+        group: &ActorGroup,
         store: JournalStore,
-        settings: crate::config::LiveSettings,
+        settings: LiveSettings,
         metrics: Arc<Metrics>,
     ) -> Result<Self, JournalError> {
         let (head_sender, head) = watch::channel(store.head().await?);
@@ -67,15 +72,19 @@ impl Journal {
             full: false,
         };
         // A group can be megabytes, which would hold up deltas on the sessions' thread.
-        let writer = JournalWriter::start_in_arbiter(&Arbiter::new().handle(), |_| writer);
+        let writer = group.start_on_new_thread("journal's writer", |_| writer);
         Ok(Self { writer, store, head, dropped })
     }
 
     /// Returns, once the batches are on disk, how many of their events were new.
-    pub async fn append(&self, batches: Vec<Batch>) -> Result<usize, Refusal> {
-        let (done, outcome) = oneshot::channel();
-        self.writer.do_send(Append::new(batches, Some(done)));
-        outcome.await.map_err(|_| JournalError("its actor has stopped".to_owned()))?
+    pub async fn append(&self, batches: Vec<Batch>) -> Result<usize, AppendError> {
+        let appended = ask(&self.writer, |done| Append::new(batches, Some(done))).await;
+        appended.map_err(|stopped| JournalError(stopped.to_string()))?
+    }
+
+    /// Returns once the events that were waiting are on disk.
+    pub async fn flush(&self) -> Result<(), AppendError> {
+        self.append(Vec::new()).await.map(drop)
     }
 
     /// For events that dsh still has if they are dropped here.
@@ -84,18 +93,86 @@ impl Journal {
             self.writer.do_send(Append::new(vec![batch], None));
         }
     }
+
+    /// Waits until offered events have been dropped.
+    pub async fn dropped_events(&self) {
+        self.dropped.notified().await;
+    }
+
+    /// The newest position, with a signal for each advance.
+    pub fn head(&self) -> watch::Receiver<i64> {
+        self.head.clone()
+    }
 }
+
+/// Reads, and the list of what was set aside, do not pass through the writer. [`JournalStore`] describes them.
+impl Journal {
+    pub fn created_at(&self) -> Timestamp {
+        self.store.created_at
+    }
+
+    pub async fn length(&self, session_id: &SessionId) -> Result<Option<u64>, JournalError> {
+        self.store.length(session_id).await
+    }
+
+    pub async fn has_seen(
+        &self,
+        session_id: &SessionId,
+        event: &RawEvent,
+    ) -> Result<bool, JournalError> {
+        self.store.has_seen(session_id, event).await
+    }
+
+    pub async fn log_through(
+        &self,
+        session_id: &SessionId,
+        event: &RawEvent,
+    ) -> Result<Option<(Header, bool)>, JournalError> {
+        self.store.log_through(session_id, event).await
+    }
+
+    pub async fn was_trimmed(&self, header: &Header) -> Result<bool, JournalError> {
+        self.store.was_trimmed(header).await
+    }
+
+    pub async fn sessions(
+        &self,
+        query: &SessionQuery<'_>,
+    ) -> Result<Vec<LoggedSession>, JournalError> {
+        self.store.sessions(query).await
+    }
+
+    pub async fn events(
+        &self,
+        session_id: &SessionId,
+        seqs: std::ops::Range<u64>,
+        limit: u32,
+    ) -> Result<Vec<Event>, JournalError> {
+        self.store.events(session_id, seqs, limit).await
+    }
+
+    pub async fn set_aside(&self, item: &SetAside) -> Result<(), JournalError> {
+        self.store.set_aside(item).await
+    }
+
+    pub async fn list_set_aside(&self, limit: u32) -> Result<Vec<SetAside>, JournalError> {
+        self.store.list_set_aside(limit).await
+    }
+}
+
+#[cfg(test)]
+crate::testing::can_panic!(Journal, writer: JournalWriter);
 
 #[derive(Message)]
 #[rtype("()")]
 struct Append {
     batches: Vec<Batch>,
     bytes: usize,
-    done: Option<oneshot::Sender<Result<usize, Refusal>>>,
+    done: Option<oneshot::Sender<Result<usize, AppendError>>>,
 }
 
 impl Append {
-    fn new(batches: Vec<Batch>, done: Option<oneshot::Sender<Result<usize, Refusal>>>) -> Self {
+    fn new(batches: Vec<Batch>, done: Option<oneshot::Sender<Result<usize, AppendError>>>) -> Self {
         Self { bytes: batches.iter().map(Batch::bytes).sum(), batches, done }
     }
 
@@ -106,7 +183,7 @@ impl Append {
 
 struct JournalWriter {
     store: JournalStore,
-    settings: crate::config::LiveSettings,
+    settings: LiveSettings,
     metrics: Arc<Metrics>,
     head: watch::Sender<i64>,
     dropped: Arc<Notify>,
@@ -129,10 +206,10 @@ impl Handler<Append> for JournalWriter {
 
     fn handle(&mut self, mut append: Append, ctx: &mut Context<Self>) {
         if self.full && append.bytes > 0 {
-            return self.settle(append, Err(Refusal::Full));
+            return self.settle(append, Err(AppendError::Full));
         }
         if self.waiting_bytes > MAX_WAITING_BYTES {
-            return self.settle(append, Err(Refusal::Busy));
+            return self.settle(append, Err(AppendError::Busy));
         }
         if !self.settings.borrow().exports_traces() {
             append.batches.iter_mut().for_each(|batch| batch.tracing = Tracing::Never);
@@ -211,7 +288,7 @@ impl JournalWriter {
         }));
     }
 
-    fn settle(&self, append: Append, outcome: Result<usize, Refusal>) {
+    fn settle(&self, append: Append, outcome: Result<usize, AppendError>) {
         match &outcome {
             Ok(new) => self.metrics.journal_events.inc_by(*new as u64),
             Err(_) => self.metrics.journal_refusals.inc(),

@@ -1,91 +1,107 @@
-//! What one token may use. Each node of a cluster counts for itself.
+//! Holds each token to `limits.running_tasks`. Each node of a cluster counts for itself.
+//!
+//! Stored tasks and running turns are counted where they are. The actor holds the work that has been let in
+//! and is not there yet, at most one entry for each open request.
 
-use std::num::NonZeroU32;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use actix::prelude::*;
+use tokio::sync::oneshot;
 
-use governor::clock::Clock;
-use governor::{DefaultKeyedRateLimiter, RateLimiter};
-
-use super::Services;
+use super::directory::Directory;
+use super::group::ActorGroup;
+use super::mailbox::ask;
+use super::tasks::Tasks;
 use crate::a2a::A2aError;
-use crate::config::Limits;
-use crate::domain::caller::Caller;
-use crate::ids::{CallerId, TaskId};
+use crate::ids::{CallerId, SessionId, TaskId};
 
-#[derive(Debug, thiserror::Error)]
-#[error("this token has made too many requests (limits.requests_per_minute)")]
-pub struct TooFast {
-    pub wait: Duration,
-}
-
+/// The handle on the quota.
 #[derive(Clone)]
 pub struct Quota {
-    rate: Arc<DefaultKeyedRateLimiter<CallerId>>,
-    /// The tasks and sessions whose work has been let in, and may not be counted elsewhere yet.
-    entering: Arc<Mutex<Vec<Work>>>,
+    actor: Addr<QuotaActor>,
+    limit: usize,
+    tasks: Tasks,
+    directory: Directory,
+}
+
+/// What counts against the limit.
+#[derive(Clone, PartialEq)]
+pub enum Work {
+    Task(TaskId),
+    /// A turn that a browser begins.
+    Turn(SessionId),
+}
+
+/// A place for one piece of work. Hold it until the task is stored, or the directory knows of the turn.
+pub struct QuotaPermit {
+    actor: Addr<QuotaActor>,
+    reservation: Reservation,
+}
+
+impl Quota {
+    pub fn start(group: &ActorGroup, limit: usize, tasks: Tasks, directory: Directory) -> Self {
+        Self { actor: group.start("quota", |_| QuotaActor(Vec::new())), limit, tasks, directory }
+    }
+
+    /// The anonymous caller has no limit, and needs no permit.
+    pub async fn acquire(
+        &self,
+        caller: &CallerId,
+        work: Work,
+    ) -> Result<Option<QuotaPermit>, A2aError> {
+        if *caller == CallerId::Anonymous {
+            return Ok(None);
+        }
+        let reservation = Reservation { caller: caller.clone(), work };
+        let permit = QuotaPermit { actor: self.actor.clone(), reservation: reservation.clone() };
+        let reserved = ask(&self.actor, |reply| Command::Reserve(reservation, reply)).await?;
+        let task_id = |work: &Work| if let Work::Task(id) = work { Some(id.clone()) } else { None };
+        let reserved_tasks: Vec<_> = reserved.iter().filter_map(task_id).collect();
+        let stored = self.tasks.count_unfinished(caller, &reserved_tasks).await?;
+        if reserved.len() + stored + self.directory.turns_of(caller).await? > self.limit {
+            let problem =
+                format!("this token has {} tasks running (limits.running_tasks)", self.limit);
+            return Err(A2aError::Busy(problem));
+        }
+        Ok(Some(permit))
+    }
+}
+
+impl Drop for QuotaPermit {
+    fn drop(&mut self) {
+        self.actor.do_send(Command::Release(self.reservation.clone()));
+    }
 }
 
 #[derive(Clone, PartialEq)]
-struct Work {
+struct Reservation {
     caller: CallerId,
-    id: String,
+    work: Work,
 }
 
-/// Hold it until the task is stored, or the turn is noted.
-pub struct Entering(Quota, Work);
+struct QuotaActor(Vec<Reservation>);
 
-impl Quota {
-    pub fn new(limits: &Limits) -> Self {
-        let rate = NonZeroU32::new(limits.requests_per_minute).unwrap_or(NonZeroU32::MIN);
-        let rate = Arc::new(RateLimiter::keyed(governor::Quota::per_minute(rate)));
-        Self { rate, entering: Arc::default() }
-    }
-
-    pub fn count_request(&self, caller: &Caller) -> Result<(), TooFast> {
-        if caller.is_anonymous() {
-            return Ok(());
-        }
-        let checked = self.rate.check_key(&caller.id);
-        checked.map_err(|until| TooFast { wait: until.wait_time_from(self.rate.clock().now()) })
-    }
-
-    /// Lets one more task, or a turn of one more session, begin.
-    pub async fn enter(
-        &self,
-        caller: &Caller,
-        id: &str,
-        services: &Services,
-    ) -> Result<Option<Entering>, A2aError> {
-        if caller.is_anonymous() {
-            return Ok(None);
-        }
-        let place = Entering(self.clone(), Work { caller: caller.id.clone(), id: id.to_owned() });
-        let entering: Vec<_> = {
-            let mut all = self.entering();
-            all.push(place.1.clone());
-            all.iter()
-                .filter(|work| work.caller == caller.id)
-                .map(|work| TaskId::from(work.id.clone()))
-                .collect()
-        };
-        let tasks = services.tasks.store.count_unfinished(&caller.id, &entering).await?;
-        let limit = services.config.limits.running_tasks;
-        if entering.len() + tasks + services.directory.turns_of(&caller.id) > limit {
-            return Err(A2aError::Busy(format!(
-                "this token has {limit} tasks running (limits.running_tasks)"
-            )));
-        }
-        Ok(Some(place))
-    }
-
-    fn entering(&self) -> MutexGuard<'_, Vec<Work>> {
-        self.entering.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+impl Actor for QuotaActor {
+    type Context = Context<Self>;
 }
 
-impl Drop for Entering {
-    fn drop(&mut self) {
-        self.0.entering().retain(|work| *work != self.1);
+#[derive(Message)]
+#[rtype("()")]
+enum Command {
+    /// Answered with all that the caller has reserved, this included.
+    Reserve(Reservation, oneshot::Sender<Vec<Work>>),
+    Release(Reservation),
+}
+
+impl Handler<Command> for QuotaActor {
+    type Result = ();
+
+    fn handle(&mut self, command: Command, _: &mut Context<Self>) {
+        match command {
+            Command::Reserve(reservation, reply) => {
+                self.0.push(reservation.clone());
+                let own = self.0.iter().filter(|other| other.caller == reservation.caller);
+                let _ = reply.send(own.map(|own| own.work.clone()).collect());
+            }
+            Command::Release(reservation) => self.0.retain(|other| *other != reservation),
+        }
     }
 }

@@ -26,11 +26,11 @@ pub enum Frame {
 }
 
 /// The session's end of a stream. If it is dropped before the last update, the frames just stop.
-pub struct Inlet(Addr<StreamActor>);
+pub struct StreamSender(Addr<StreamActor>);
 
-impl Inlet {
+impl StreamSender {
     pub fn deliver(&self, updates: Vec<Update>, ends: bool) {
-        self.0.do_send(Arrival::Updates { updates, ends });
+        self.0.do_send(Command::Updates { updates, ends });
     }
 
     pub fn is_open(&self) -> bool {
@@ -38,19 +38,19 @@ impl Inlet {
     }
 }
 
-impl Drop for Inlet {
+impl Drop for StreamSender {
     fn drop(&mut self) {
-        self.0.do_send(Arrival::Detached);
+        self.0.do_send(Command::Detached);
     }
 }
 
 /// Starts the actor on the current thread, which should be the one that writes the response.
-pub fn open(metrics: Arc<Metrics>) -> (Inlet, mpsc::Receiver<Frame>) {
+pub fn open(metrics: Arc<Metrics>) -> (StreamSender, mpsc::Receiver<Frame>) {
     let (frames, receiver) = mpsc::channel(1);
     let backlog = Backlog::default();
     let actor =
         StreamActor { backlog, frames, metrics, ends: false, detached: false, blocked: false };
-    (Inlet(actor.start()), receiver)
+    (StreamSender(actor.start()), receiver)
 }
 
 struct StreamActor {
@@ -107,23 +107,23 @@ impl StreamActor {
 
 #[derive(Message)]
 #[rtype("()")]
-enum Arrival {
+enum Command {
     Updates { updates: Vec<Update>, ends: bool },
     Detached,
 }
 
-impl Handler<Arrival> for StreamActor {
+impl Handler<Command> for StreamActor {
     type Result = ();
 
-    fn handle(&mut self, arrival: Arrival, ctx: &mut Context<Self>) {
-        match arrival {
-            Arrival::Updates { updates, ends } => {
+    fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
+        match command {
+            Command::Updates { updates, ends } => {
                 let dropped: usize =
                     updates.into_iter().map(|update| self.backlog.push(update)).sum();
                 self.metrics.progress_dropped.inc_by(dropped as u64);
                 self.ends = ends;
             }
-            Arrival::Detached => self.detached = true,
+            Command::Detached => self.detached = true,
         }
         self.feed(ctx);
     }

@@ -8,8 +8,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::Method;
 
 use super::remote::{Location, Remote, RemoteError};
-use crate::actors::import::Progress;
 use crate::config::Config;
+use crate::services::admin::BackfillProgress;
 
 /// Without a terminal there is no bar, so a line is printed for this many sessions.
 const SESSIONS_PER_LINE: usize = 100;
@@ -31,7 +31,7 @@ pub async fn run(arguments: Arguments, config: &Config) -> Result<ExitCode, Remo
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} sessions");
     let bar =
         ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-    let (mut last, mut new_events, mut failures) = (Progress::default(), 0, 0);
+    let (mut last, mut new_events, mut failures) = (BackfillProgress::default(), 0, 0);
     while let Some(line) = lines.next().await {
         let progress = line.ok().and_then(|line| serde_json::from_str(&line.data).ok());
         last = progress.ok_or_else(|| {

@@ -3,7 +3,7 @@
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use crate::actors::exporter;
+use crate::actors::{exporter, worker};
 use crate::config::{Cluster, Config, Frozen, StoreKind};
 use crate::domain::trace::Destination;
 use crate::dsh::install::{self, InstallError};
@@ -39,7 +39,7 @@ pub async fn run(config: &Config) -> ExitCode {
     let mut report = Report::default();
     let (frozen, reloadable) = config.clone().split();
     let folder =
-        super::startup::create_data_dir(&config.data_dir).map_err(|error| error.to_string());
+        crate::app::startup::create_data_dir(&config.data_dir).map_err(|error| error.to_string());
     report.add("data folder", folder.map(|()| config.data_dir.display().to_string()));
     if config.dsh.enabled {
         check_dsh(&frozen, &mut report).await;
@@ -87,7 +87,7 @@ async fn check_dsh(config: &Frozen, report: &mut Report) {
     match connecting.await {
         Ok(Some(client)) => {
             report.add("dsh", Ok(format!("speaks the protocol of {SUPPORTED_VERSION}")));
-            let agent = super::startup::check_agent(&config.agent, &client).await;
+            let agent = worker::check_agent(&config.into(), &client).await;
             report.add(
                 "agent",
                 agent.map(|_| "dsh has its preset and model".into()).map_err(|e| e.to_string()),
@@ -133,7 +133,7 @@ async fn redis(url: &Secret, key: &str) -> Finding {
 
 async fn nodes(cluster: &Cluster) -> Finding {
     let nodes = async { Claims::new(cluster)?.nodes().await }.await.map_err(|error| error.0)?;
-    let http = crate::http::peer_client().map_err(|error| error.to_string())?;
+    let http = crate::services::peers::Peers::client().map_err(|error| error.to_string())?;
     let mut count = 0;
     for (id, node) in
         nodes.iter().filter(|(_, node)| !node.released && node.url != cluster.advertise_url)

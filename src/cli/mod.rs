@@ -2,22 +2,17 @@
 
 mod backfill;
 mod doctor;
-mod logging;
-mod reload;
 mod remote;
 mod send;
-mod serve;
-mod startup;
-mod storage;
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-
 use url::Url;
 
+use crate::app::{self, startup};
 use crate::dsh::plugin;
 use crate::{config, demo};
 
@@ -70,7 +65,7 @@ async fn dispatch(arguments: Arguments) -> Result<ExitCode, Box<dyn Error>> {
         Some(Command::Doctor | Command::Hook { .. }) if arguments.demo => {
             return Err("--demo is for serving; this command would use the real data folder".into());
         }
-        None => serve::run(arguments.config.as_deref(), arguments.demo).await?,
+        None => app::run(arguments.config.as_deref(), arguments.demo).await?,
         Some(Command::Send(send)) => return Ok(send::run(send, &config()?).await?),
         Some(Command::Doctor) => return Ok(doctor::run(&config()?).await),
         Some(Command::Backfill(backfill)) => return Ok(backfill::run(backfill, &config()?).await?),

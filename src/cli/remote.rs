@@ -52,7 +52,7 @@ impl Remote {
         let base = match (arguments.url, config.server.host.parse::<IpAddr>()) {
             (Some(url), _) => url.as_str().trim_end_matches('/').to_owned(),
             (None, Ok(ip)) => {
-                format!("http://{}", SocketAddr::new(super::startup::reachable(ip), port))
+                format!("http://{}", SocketAddr::new(crate::app::startup::reachable(ip), port))
             }
             (None, _) => format!("http://{}:{port}", config.server.host),
         };

@@ -81,7 +81,7 @@ pub enum Block {
     },
 }
 
-pub enum Reply {
+pub enum ScriptedReply {
     Stream {
         blocks: Vec<Block>,
         stop_reason: &'static str,
@@ -91,7 +91,7 @@ pub enum Reply {
     Refuse(u16),
 }
 
-impl Reply {
+impl ScriptedReply {
     pub fn text(text: impl Into<String>) -> Self {
         Self::blocks(vec![Block::Text(text.into())])
     }
@@ -107,10 +107,10 @@ fn prompts(turns: &[Turn]) -> Vec<&str> {
     from_user.flat_map(|turn| turn.content.texts()).filter(is_prompt).collect()
 }
 
-pub fn reply_to(request: &ModelRequest) -> Reply {
+pub fn reply_to(request: &ModelRequest) -> ScriptedReply {
     // dsh offers no tools when it asks for a title.
     if request.tools.is_empty() {
-        return Reply::text("Scripted title");
+        return ScriptedReply::text("Scripted title");
     }
     let answered = request.messages.iter().rposition(|turn| turn.role == "assistant");
     let fresh = &request.messages[answered.map_or(0, |last| last + 1)..];
@@ -119,14 +119,14 @@ pub fn reply_to(request: &ModelRequest) -> Reply {
     let Some(prompt) = unanswered.last() else {
         let results = fresh_blocks().filter_map(|block| block.content.as_ref());
         let said = results.map(|result| result.texts().concat()).collect::<Vec<_>>().join(" | ");
-        return Reply::text(format!("tool said: {}", crate::text::excerpt(&said, 2000)));
+        return ScriptedReply::text(format!("tool said: {}", crate::text::excerpt(&said, 2000)));
     };
     let calls = prompt.lines().filter_map(|line| line.strip_prefix("@tool ")?.split_once(' '));
     let calls: Vec<_> = calls
         .map(|(name, arguments)| Block::Tool { name: name.into(), arguments: arguments.into() })
         .collect();
     if !calls.is_empty() {
-        return Reply::Stream { blocks: calls, stop_reason: "tool_use" };
+        return ScriptedReply::Stream { blocks: calls, stop_reason: "tool_use" };
     }
     let mut words = prompt.split([' ', '\n', '"']).skip_while(|word| !word.starts_with('@'));
     let directive = words.next().unwrap_or_default();
@@ -134,32 +134,39 @@ pub fn reply_to(request: &ModelRequest) -> Reply {
     match (directive, number()) {
         ("@stream", Some(count)) => {
             let pause = Duration::from_millis(number().unwrap_or(0).into());
-            Reply::blocks(vec![Block::Numbered { count: MAX_DELTAS.min(count as usize), pause }])
+            ScriptedReply::blocks(vec![Block::Numbered {
+                count: MAX_DELTAS.min(count as usize),
+                pause,
+            }])
         }
-        ("@fail", Some(status @ 400..=599)) => Reply::Refuse(status as u16),
-        ("@think", _) => Reply::blocks(vec![
+        ("@fail", Some(status @ 400..=599)) => ScriptedReply::Refuse(status as u16),
+        ("@think", _) => ScriptedReply::blocks(vec![
             Block::Thought("pondering deeply".into()),
             Block::Text("thought done".into()),
         ]),
-        ("@split", _) => Reply::blocks(vec![Block::Split(prompt.replacen("@split ", "", 1))]),
-        ("@flaky", _) => Reply::Flaky,
-        ("@maxtokens", _) => {
-            Reply::Stream { blocks: vec![Block::Text("cut off".into())], stop_reason: "max_tokens" }
+        ("@split", _) => {
+            ScriptedReply::blocks(vec![Block::Split(prompt.replacen("@split ", "", 1))])
         }
+        ("@flaky", _) => ScriptedReply::Flaky,
+        ("@maxtokens", _) => ScriptedReply::Stream {
+            blocks: vec![Block::Text("cut off".into())],
+            stop_reason: "max_tokens",
+        },
         ("@count", _) => {
             let seen = prompts(&request.messages).iter().filter(|p| p.contains("@count")).count();
-            Reply::text(format!("prompts seen: {seen}"))
+            ScriptedReply::text(format!("prompts seen: {seen}"))
         }
         ("@model", _) => {
-            Reply::text(format!("model: {}, tools: {}", request.model, request.tools.len()))
+            ScriptedReply::text(format!("model: {}, tools: {}", request.model, request.tools.len()))
         }
-        ("@images", _) => {
-            Reply::text(format!("images: {}", fresh_blocks().filter(|b| b.kind == "image").count()))
-        }
-        ("@oddtext", _) => Reply::blocks(vec![Block::Escaped(&[
+        ("@images", _) => ScriptedReply::text(format!(
+            "images: {}",
+            fresh_blocks().filter(|b| b.kind == "image").count()
+        )),
+        ("@oddtext", _) => ScriptedReply::blocks(vec![Block::Escaped(&[
             r#""lone \ud83d nul \u0000 split \ud83d""#,
             r#""\ude00 end""#,
         ])]),
-        _ => Reply::text(format!("echo: {}", unanswered.join("\n"))),
+        _ => ScriptedReply::text(format!("echo: {}", unanswered.join("\n"))),
     }
 }

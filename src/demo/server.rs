@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use uuid::Uuid;
 
-use super::script::{self, Block, ModelRequest, Reply};
+use super::script::{self, Block, ModelRequest, ScriptedReply};
 use crate::json::mend_surrogates;
 
 const MAX_REQUEST_BYTES: usize = 256 << 20;
@@ -44,12 +44,12 @@ async fn respond(body: String, dropped: web::Data<Dropped>) -> HttpResponse {
         Err(error) => return refusal(400, &error.to_string()),
     };
     let (blocks, stop_reason) = match script::reply_to(&request) {
-        Reply::Refuse(status) => return refusal(status, &format!("scripted {status}")),
-        Reply::Stream { blocks, stop_reason } => (blocks, Some(stop_reason)),
-        Reply::Flaky if is_retry(&body, &mut *dropped.lock().await) => {
+        ScriptedReply::Refuse(status) => return refusal(status, &format!("scripted {status}")),
+        ScriptedReply::Stream { blocks, stop_reason } => (blocks, Some(stop_reason)),
+        ScriptedReply::Flaky if is_retry(&body, &mut *dropped.lock().await) => {
             (vec![Block::Text("second try".into())], Some("end_turn"))
         }
-        Reply::Flaky => (vec![Block::Text("lost words ".into())], None),
+        ScriptedReply::Flaky => (vec![Block::Text("lost words ".into())], None),
     };
     let events = events(request.model, blocks, stop_reason);
     HttpResponse::Ok().content_type("text/event-stream").streaming(events)

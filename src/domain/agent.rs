@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use crate::a2a::card::Skill;
 use crate::config::{Approvals, Config, Frozen, Style};
+use crate::domain::context::Context;
+use crate::dsh::Model;
 use crate::dsh::request::{Ask, Decision, Verdict};
-use crate::ids::SessionId;
+use crate::ids::{CallerId, ContextId, SessionId};
 
 /// One agent, as its card and the task rules need it.
 #[derive(Clone, Debug)]
@@ -46,12 +48,45 @@ pub enum Workspaces {
     PerSession(PathBuf),
 }
 
+/// The agent needs a preset or a model that dsh lacks.
+#[derive(Debug, thiserror::Error)]
+#[error("{key}: dsh has no {wanted:?}; it offers {}", offered.join(", "))]
+pub struct NotOffered {
+    key: &'static str,
+    wanted: String,
+    offered: Vec<String>,
+}
+
 impl AgentProfile {
-    pub fn workspace_of(&self, session_id: &SessionId) -> PathBuf {
-        match &self.workspaces {
+    pub fn find_preset(&self, offered: Vec<String>) -> Result<(), NotOffered> {
+        match offered.contains(&self.preset) {
+            true => Ok(()),
+            false => Err(NotOffered { key: "agent.preset", wanted: self.preset.clone(), offered }),
+        }
+    }
+
+    /// The first of dsh's models that fits the provider and the model, as far as those are set.
+    pub fn find_model(&self, offered: &[Model]) -> Result<Model, NotOffered> {
+        let fits = |wanted: &str, offered: &str| wanted.is_empty() || wanted == offered;
+        let found = offered
+            .iter()
+            .find(|m| fits(&self.provider, &m.provider) && fits(&self.model, &m.model));
+        found.cloned().ok_or_else(|| NotOffered {
+            key: "agent.provider and agent.model",
+            wanted: format!("{}/{}", self.provider, self.model).trim_matches('/').to_owned(),
+            offered: offered
+                .iter()
+                .map(|model| format!("{}/{}", model.provider, model.model))
+                .collect(),
+        })
+    }
+
+    pub fn new_context(&self, owner: &CallerId, id: &ContextId, session_id: SessionId) -> Context {
+        let workspace = match &self.workspaces {
             Workspaces::Shared(folder) => folder.clone(),
             Workspaces::PerSession(root) => root.join(session_id.as_str()),
-        }
+        };
+        Context { owner: owner.clone(), id: id.clone(), session_id, workspace }
     }
 
     /// The answer that `agent.approvals` gives to a request, if it does not leave it to a person.

@@ -15,7 +15,7 @@ use super::event::Goal;
 use super::frames::{LogEnd, Page, Record, Summary};
 use super::request::Verdict;
 use super::socket::{self, Socket};
-use super::{Address, DshError, Outcome, Refusal};
+use super::{Address, DshError, Outcome, Refusal, ServerResponse};
 use crate::a2a::protojson::Base64;
 use crate::ids::SessionId;
 use crate::json::mend_surrogates;
@@ -45,11 +45,6 @@ pub enum PromptMode {
 pub struct Model {
     pub provider: String,
     pub model: String,
-}
-
-#[derive(Deserialize)]
-struct Reply {
-    result: Outcome,
 }
 
 #[derive(Deserialize)]
@@ -340,7 +335,9 @@ impl Client {
         let body = json!({
             "type": "client-request", "rpcId": "relay", "method": method, "payload": { "args": args },
         });
-        self.read(method, self.post(method).json(&body)).await.map(|reply: Reply| reply.result)
+        self.read(method, self.post(method).json(&body))
+            .await
+            .map(|response: ServerResponse| response.result)
     }
 
     fn post(&self, method: &str) -> RequestBuilder {

@@ -160,8 +160,13 @@ impl Summary {
         self.origin.as_deref() == Some("subagent")
     }
 
+    /// The parent of a subagent. That of a fork does not count.
+    pub fn delegating_session(&self) -> Option<&SessionId> {
+        self.parent_session_id.as_ref().filter(|_| self.is_subagent())
+    }
+
     pub fn address(&self) -> Address {
-        match self.parent_session_id.as_ref().filter(|_| self.is_subagent()) {
+        match self.delegating_session() {
             Some(parent) => Address::child(parent, &self.session_id),
             None => Address::session(&self.session_id),
         }

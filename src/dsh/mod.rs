@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::ids::SessionId;
 
 pub use client::{Client, Model, PromptBlock, PromptMode, UPLOAD};
-pub use outcome::Outcome;
+pub use outcome::{Outcome, ServerResponse};
 
 /// dsh breaks its protocol between releases, so the relay supports exactly one.
 pub const SUPPORTED_VERSION: &str = "0.2.1-rc.2";

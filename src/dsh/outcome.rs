@@ -6,6 +6,12 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::{DshError, Refusal};
 
+/// The response to a call, as far as it is read.
+#[derive(Deserialize)]
+pub struct ServerResponse {
+    pub result: Outcome,
+}
+
 /// Its parts stay JSON text, so that the gateway passes them on whole.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Outcome {

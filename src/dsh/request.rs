@@ -1,7 +1,9 @@
-//! The `$events` stream: dsh's requests for an approval or an answer, and its news of sessions.
+//! The `$events` stream: dsh's requests for an approval or an answer, and its notices about sessions.
+
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::frames::Summary;
 use crate::ids::SessionId;
@@ -32,27 +34,58 @@ pub enum HostItem {
     Other,
 }
 
-#[derive(Debug)]
-pub enum Activity {
-    Loaded(Box<Summary>),
-    Changed(SessionId),
-    Unloaded(SessionId),
+/// What dsh announces about a session.
+#[derive(Clone, Debug)]
+pub enum SessionNotice {
+    Added(Arc<Summary>),
+    Status {
+        session_id: SessionId,
+        is_running: bool,
+    },
+    /// Its agent has been unloaded.
+    Removed(SessionId),
+    Other(SessionId),
 }
 
-impl Activity {
+const REMOVED: &str = "api-session/removed";
+
+impl SessionNotice {
+    /// `None` for dsh's other events, which are about the machine.
     pub fn new(event: &str, args: &[Value]) -> Option<Self> {
         let id = || Some(args.first()?.as_str()?.into());
-        match event {
-            "api-session/added" => {
-                let session = Box::<Summary>::deserialize(args.first()?).ok()?;
-                session.agent_available.then_some(Self::Loaded(session))
-            }
-            "api-session/status" if args.get(1) == Some(&Value::Bool(true)) => {
-                id().map(Self::Changed)
-            }
-            "api-session/removed" => id().map(Self::Unloaded),
-            _ => None,
+        Some(match event {
+            "api-session/added" => Self::Added(Summary::deserialize(args.first()?).ok()?.into()),
+            "api-session/status" => Self::Status {
+                session_id: id()?,
+                is_running: args.get(1) == Some(&Value::Bool(true)),
+            },
+            REMOVED => Self::Removed(id()?),
+            _ if event.starts_with("api-session/") => Self::Other(id()?),
+            _ => return None,
+        })
+    }
+
+    pub fn session_id(&self) -> &SessionId {
+        match self {
+            Self::Added(session) => &session.session_id,
+            Self::Status { session_id, .. }
+            | Self::Removed(session_id)
+            | Self::Other(session_id) => session_id,
         }
+    }
+
+    /// `None` if it does not say.
+    pub fn is_running(&self) -> Option<bool> {
+        match self {
+            Self::Status { is_running, .. } => Some(*is_running),
+            Self::Removed(_) => Some(false),
+            Self::Added(_) | Self::Other(_) => None,
+        }
+    }
+
+    /// The item with which dsh would announce that a session is gone.
+    pub fn removal_item(session_id: &SessionId) -> String {
+        json!({ "type": "emit", "event": REMOVED, "args": [session_id] }).to_string()
     }
 }
 
@@ -77,6 +110,11 @@ impl Request {
     pub fn new(event: &str, request_id: String, request: Value) -> Option<Self> {
         let known = matches!(event, "approval/request" | "user-questions/request");
         Some(Self { request_id, ask: serde_json::from_value(request).ok().filter(|_| known)? })
+    }
+
+    /// The item with which dsh would take a request back.
+    pub fn cancel_item(request_id: &str) -> String {
+        json!({ "type": "cancel", "eventId": request_id }).to_string()
     }
 }
 

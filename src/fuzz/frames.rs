@@ -12,7 +12,7 @@ use crate::domain::task::tests::{RECORDINGS, incoming};
 use crate::domain::transcript::LiveTranscript;
 use crate::dsh::frames::{FollowItem, ServerFrame};
 use crate::dsh::log::CatchUp;
-use crate::dsh::request::{Activity, HostItem, Request};
+use crate::dsh::request::{HostItem, Request, SessionNotice};
 use crate::json::mend_surrogates;
 
 /// Each is a snapshot and the items after it.
@@ -145,7 +145,7 @@ fn host_item(rng: &mut Rng, session: &mut Session, donor: &Value) {
         }
         Some(HostItem::Cancel { event_id }) => session.conversation.request_withdrawn(&event_id),
         Some(HostItem::Emit { event, args }) => {
-            if let Some(Activity::Loaded(summary)) = Activity::new(&event, &args) {
+            if let Some(SessionNotice::Loaded(summary)) = SessionNotice::new(&event, &args) {
                 let _ = (summary.address(), summary.length());
             }
         }

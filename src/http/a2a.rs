@@ -1,57 +1,89 @@
 //! What the A2A bindings share: from a decoded operation to its response.
 
-use actix::Addr;
+use std::future::{Ready, ready};
+
+use actix_web::dev::Payload;
+use actix_web::error::ErrorInternalServerError;
 use actix_web::http::StatusCode;
-use actix_web::http::header::RETRY_AFTER;
-use actix_web::{HttpRequest, HttpResponse};
+use actix_web::web::Data;
+use actix_web::{FromRequest, HttpRequest, HttpResponse};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::body::BodyError;
-use super::forward::Routed;
-use super::{Shared, card, header, sse};
-use crate::a2a::{A2aError, Binding, Operation, Responder, StreamEvent, Task, Version};
-use crate::actors::rpc::{A2aRpc, Perform, Performed};
+use super::card::Cards;
+use super::{header, sse, with_retry_hint};
+use crate::a2a::{A2aError, Binding, Method, Operation, Responder, StreamEvent, Task, Version};
+use crate::actors::rpc::A2aRpc;
 use crate::actors::stream::KEEP_ALIVE;
-use crate::domain::caller::Caller;
 use crate::domain::task::Origin;
 use crate::domain::trace::parse_traceparent;
+use crate::services::a2a::{A2aService, Call, Performed};
+use crate::services::access::Requester;
 
-/// `body` is the request's, in case it has to be passed on.
-pub async fn perform(
-    shared: &Shared,
-    rpc: &Addr<A2aRpc>,
-    (request, body): (&HttpRequest, Bytes),
-    (caller, operation): (Caller, Operation),
-    responder: &Responder,
-) -> Result<HttpResponse, A2aError> {
-    let caller = Caller { tenant: operation.tenant().to_owned(), ..caller };
-    let place = shared.operations.place(&caller, &operation).await?;
-    let claimed = match shared.route(place, request, &caller, body).await? {
-        Routed::Here(claimed) => claimed,
-        Routed::Answered(response) => return Ok(response),
-    };
-    let traceparent =
-        header(request, "traceparent").filter(|value| parse_traceparent(value).is_some());
-    let (base_url, version) = (shared.a2a_url(request), responder.version);
-    let origin = Origin { base_url, traceparent: traceparent.map(str::to_owned), version };
-    let (is_send, is_delete) =
-        (matches!(operation, Operation::Send(_)), matches!(operation, Operation::DeletePush(_)));
-    let performed = rpc.send(Perform { caller, operation, origin, claimed }).await;
-    let body =
-        match performed.map_err(|_| A2aError::Unavailable("the relay is stopping".into()))?? {
-            Performed::Task(task) => return task_response(task, responder.clone(), is_send).await,
-            Performed::Stream(stream) => return Ok(sse::respond(*stream, responder.clone())),
+/// The extractor with which a handler performs an operation.
+pub struct A2aBinding {
+    pub request: HttpRequest,
+    rpc: Data<A2aRpc<A2aService>>,
+    cards: Data<Cards>,
+}
+
+impl FromRequest for A2aBinding {
+    type Error = actix_web::Error;
+    type Future = Ready<actix_web::Result<Self>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        let registered = request.app_data().cloned().zip(request.app_data().cloned());
+        let binding = registered.map(|(rpc, cards)| Self { request: request.clone(), rpc, cards });
+        ready(binding.ok_or_else(|| ErrorInternalServerError("A2A is not set up")))
+    }
+}
+
+impl A2aBinding {
+    pub async fn perform(
+        &self,
+        requester: Requester,
+        operation: Operation,
+        responder: &Responder,
+    ) -> Result<HttpResponse, A2aError> {
+        let traceparent =
+            header(&self.request, "traceparent").filter(|value| parse_traceparent(value).is_some());
+        let origin = Origin {
+            base_url: self.cards.endpoint(&requester.url),
+            traceparent: traceparent.map(str::to_owned),
+            version: requester.original_version.unwrap_or(responder.version),
+        };
+        let (method, silent_since) = (operation.method(), Instant::now());
+        let url =
+            if method == Method::ExtendedCard { requester.url.clone() } else { String::new() };
+        let body = match self.rpc.perform(Call { requester, operation, origin }).await?? {
+            Performed::Task(task) => {
+                return task_response(
+                    task,
+                    responder.clone(),
+                    method == Method::Send,
+                    silent_since,
+                )
+                .await;
+            }
+            Performed::Stream(first, rest) => {
+                return Ok(sse::respond(*first, rest, responder.clone()));
+            }
             Performed::List(list) => responder.result(list),
             Performed::PushConfig(config) => responder.push_config(config),
             Performed::PushConfigs(list) => responder.push_configs(list),
-            Performed::ExtendedCard => card::extended(shared, request, responder),
+            Performed::ExtendedCard => self.cards.extended(&url, responder),
             // Not 204, on which the official Python client fails.
-            Performed::Nothing if is_delete && responder.binding == Binding::Rest => b"{}".to_vec(),
+            Performed::Nothing
+                if method == Method::DeletePush && responder.binding == Binding::Rest =>
+            {
+                b"{}".to_vec()
+            }
             Performed::Nothing => responder.result(()),
         };
-    Ok(HttpResponse::Ok().content_type(responder.media_type()).body(body))
+        Ok(HttpResponse::Ok().content_type(responder.media_type()).body(body))
+    }
 }
 
 pub fn requested_version(request: &HttpRequest) -> Result<Version, A2aError> {
@@ -66,11 +98,9 @@ pub fn requested_version(request: &HttpRequest) -> Result<Version, A2aError> {
 /// The error under its own HTTP status.
 pub fn error_response(error: &A2aError, responder: &Responder) -> HttpResponse {
     let status = StatusCode::from_u16(error.http_status()).unwrap_or(StatusCode::BAD_REQUEST);
-    let mut response = HttpResponse::build(status);
-    if matches!(error, A2aError::Busy(_) | A2aError::Unavailable(_)) {
-        response.insert_header((RETRY_AFTER, 2));
-    }
-    response.content_type("application/json").body(responder.error(error))
+    with_retry_hint(
+        HttpResponse::build(status).content_type("application/json").body(responder.error(error)),
+    )
 }
 
 impl From<BodyError> for A2aError {
@@ -88,6 +118,7 @@ async fn task_response(
     mut task: BoxFuture<'static, Result<Task, A2aError>>,
     responder: Responder,
     is_send: bool,
+    silent_since: Instant,
 ) -> Result<HttpResponse, A2aError> {
     let mut response = HttpResponse::Ok();
     response.content_type(responder.media_type());
@@ -95,7 +126,7 @@ async fn task_response(
         true => responder.event(StreamEvent::Task(task), false),
         false => responder.task(task),
     };
-    if let Ok(result) = timeout(KEEP_ALIVE, &mut task).await {
+    if let Ok(result) = timeout_at(silent_since + KEEP_ALIVE, &mut task).await {
         return Ok(response.body(encode(&responder, result?)));
     }
     let body = async_stream::stream! {

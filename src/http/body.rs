@@ -7,6 +7,8 @@ use actix_web::{HttpRequest, web};
 use bytes::Bytes;
 
 use super::header;
+use crate::config::Frozen;
+use crate::services::access::Requester;
 
 /// A sender that stalls must not keep its place for ever.
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -19,6 +21,11 @@ pub enum BodyError {
     Broken(String),
     #[error("the body is not UTF-8")]
     NotText,
+}
+
+/// A node that passes a call on has checked the original's size, and its own JSON can be longer.
+pub fn json_limit(config: &Frozen, requester: &Requester) -> usize {
+    config.limits.body_bytes.saturating_mul(if requester.is_forwarded { 2 } else { 1 })
 }
 
 pub async fn read(

@@ -1,13 +1,13 @@
 //! The routes under `/admin/cluster`.
 
 use actix_web::http::StatusCode;
-use actix_web::{HttpRequest, HttpResponse, web};
+use actix_web::web::Data;
+use actix_web::{HttpResponse, web};
 use serde::Serialize;
 
-use super::access::Denied;
-use super::{Shared, refusal, unavailable};
+use super::auth::{AdminRoute, Auth};
+use super::refusal;
 use crate::actors::cluster::{Cluster, ClusterError};
-use crate::config::Role;
 use crate::stores::redis::Node;
 use crate::time::Timestamp;
 
@@ -27,27 +27,22 @@ struct Member {
     last_seen: Timestamp,
 }
 
-pub async fn nodes(
-    request: HttpRequest,
-    shared: web::Data<Shared>,
-) -> Result<HttpResponse, Denied> {
-    shared.admit(&request, Role::Admin)?;
-    Ok(shared.operations.services.cluster.as_ref().map_or_else(no_cluster, listing))
+pub async fn nodes(_: Auth<AdminRoute>, cluster: Data<Option<Cluster>>) -> HttpResponse {
+    cluster.as_ref().as_ref().map_or_else(no_cluster, listing)
 }
 
 pub async fn release(
-    request: HttpRequest,
+    _: Auth<AdminRoute>,
     node: web::Path<String>,
-    shared: web::Data<Shared>,
-) -> Result<HttpResponse, Denied> {
-    shared.admit(&request, Role::Admin)?;
-    let Some(cluster) = &shared.operations.services.cluster else { return Ok(no_cluster()) };
-    Ok(match cluster.release(node.into_inner()).await {
+    cluster: Data<Option<Cluster>>,
+) -> HttpResponse {
+    let Some(cluster) = cluster.as_ref() else { return no_cluster() };
+    match cluster.release(node.into_inner()).await {
         Ok(()) => listing(cluster),
         Err(error @ ClusterError::NoSuchNode) => refusal(StatusCode::NOT_FOUND, &error.to_string()),
         Err(error @ ClusterError::Alive) => refusal(StatusCode::CONFLICT, &error.to_string()),
-        Err(error) => unavailable(error),
-    })
+        Err(error) => refusal(StatusCode::SERVICE_UNAVAILABLE, &error.to_string()),
+    }
 }
 
 fn listing(cluster: &Cluster) -> HttpResponse {

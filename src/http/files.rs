@@ -1,57 +1,81 @@
-//! Downloads of the presented files that are too large to travel inside a task.
+//! Downloads of presented files, whole or in ranges.
 
-use actix_web::body::SizedStream;
+use actix_files::NamedFile;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{
-    CONTENT_DISPOSITION, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS,
+    CONTENT_SECURITY_POLICY, ContentDisposition, DispositionType, HeaderValue,
+    X_CONTENT_TYPE_OPTIONS,
 };
-use actix_web::{HttpRequest, HttpResponse, web};
-use bytes::Bytes;
-use tokio::io::AsyncReadExt;
-use tokio_util::io::ReaderStream;
+use actix_web::web::Data;
+use actix_web::{HttpRequest, HttpResponse, ResponseError, web};
+use futures_util::TryStreamExt;
+use reqwest::header::{HeaderMap, HeaderName};
 
-use super::access::Denied;
-use super::forward::Routed;
-use super::{Shared, refusal, unavailable};
-use crate::a2a::A2aError;
-use crate::config::Role;
-use crate::files::kept_path;
+use super::auth::{Auth, ClientRoute};
+use super::{header, refusal};
 use crate::ids::TaskId;
+use crate::services::downloads::{Download, DownloadError, Downloads};
 
-const CHUNK_BYTES: usize = 64 << 10;
+const CONDITIONS: [&str; 6] =
+    ["range", "if-range", "if-match", "if-none-match", "if-modified-since", "if-unmodified-since"];
+/// These describe one hop, or are added again on the way out.
+const HOP_HEADERS: [&str; 4] = ["connection", "content-length", "date", "transfer-encoding"];
 
 pub async fn get(
+    auth: Auth<ClientRoute>,
     request: HttpRequest,
     path: web::Path<(TaskId, String, String)>,
-    shared: web::Data<Shared>,
-) -> Result<HttpResponse, Denied> {
-    let caller = shared.admit(&request, Role::Client)?;
-    let (task_id, artifact_id, name) = &*path;
-    let routing = async {
-        let place = shared.operations.place_task(&caller, task_id, true).await?.without_fallback();
-        Ok::<_, A2aError>(shared.route(place, &request, &caller, Bytes::new()).await?)
-    };
-    match routing.await {
-        Ok(Routed::Here(_)) => {}
-        Ok(Routed::Answered(response)) => return Ok(response),
-        Err(error) => return Ok(unavailable(error)),
-    }
-    let kept = match shared.operations.load(&caller, task_id).await {
-        Ok(_) => kept_path(shared.config(), task_id, artifact_id),
-        Err(A2aError::TaskNotFound(_)) => None,
-        Err(error) => return Ok(unavailable(error)),
-    };
-    let opening = async { download(tokio::fs::File::open(kept?).await.ok()?, name).await.ok() };
-    Ok(opening.await.unwrap_or_else(|| refusal(StatusCode::NOT_FOUND, "there is no such file")))
+    downloads: Data<Downloads>,
+) -> Result<HttpResponse, DownloadError> {
+    respond(
+        downloads.of_task(&auth.requester, path.into_inner(), conditions(&request)).await?,
+        &request,
+    )
 }
 
-/// The agent wrote the file, so a browser must never run it as a page of the relay's.
-pub async fn download(file: tokio::fs::File, name: &str) -> std::io::Result<HttpResponse> {
-    let size = file.metadata().await?.len();
-    Ok(HttpResponse::Ok()
-        .content_type(mime_guess::from_path(name).first_or_octet_stream().as_ref())
-        .insert_header((CONTENT_DISPOSITION, "attachment"))
-        .insert_header((X_CONTENT_TYPE_OPTIONS, "nosniff"))
-        .insert_header((CONTENT_SECURITY_POLICY, "sandbox"))
-        .body(SizedStream::new(size, ReaderStream::with_capacity(file.take(size), CHUNK_BYTES))))
+/// The headers that ask for a part of a file, or for a version of it.
+pub fn conditions(request: &HttpRequest) -> HeaderMap {
+    let condition =
+        |name| Some((HeaderName::from_static(name), header(request, name)?.try_into().ok()?));
+    CONDITIONS.into_iter().filter_map(condition).collect()
+}
+
+pub fn respond(download: Download, request: &HttpRequest) -> Result<HttpResponse, DownloadError> {
+    let (file, name) = match download {
+        Download::Local(file, name) => (file, name),
+        Download::Remote(response) => return Ok(relayed(response)),
+    };
+    let file = NamedFile::from_file(file, "download")
+        .map_err(|error| DownloadError::Unavailable(error.to_string()))?;
+    // The agent wrote the file, so a browser must never run it as a page of the relay's.
+    let attachment =
+        ContentDisposition { disposition: DispositionType::Attachment, parameters: Vec::new() };
+    let file = file
+        .set_content_type(mime_guess::from_path(name).first_or_octet_stream())
+        .prefer_utf8(false);
+    let mut response = file.set_content_disposition(attachment).into_response(request);
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response.headers_mut().insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
+    Ok(response)
+}
+
+/// If the other node dies meanwhile, the caller's connection breaks as it would have with that node.
+fn relayed(response: reqwest::Response) -> HttpResponse {
+    let status = StatusCode::from_u16(response.status().as_u16());
+    let mut relayed = HttpResponse::build(status.unwrap_or(StatusCode::BAD_GATEWAY));
+    for (name, value) in
+        response.headers().iter().filter(|(name, _)| !HOP_HEADERS.contains(&name.as_str()))
+    {
+        relayed.append_header((name.as_str(), value.as_bytes()));
+    }
+    relayed.streaming(response.bytes_stream().map_err(reqwest::Error::without_url))
+}
+
+impl ResponseError for DownloadError {
+    fn error_response(&self) -> HttpResponse {
+        match self {
+            Self::NotFound(problem) => refusal(StatusCode::NOT_FOUND, problem),
+            Self::Unavailable(problem) => refusal(StatusCode::SERVICE_UNAVAILABLE, problem),
+        }
+    }
 }

@@ -1,43 +1,41 @@
 //! `POST /a2a`: A2A 1.0 and 0.3 over JSON-RPC.
 
-use actix::Addr;
-use actix_web::{HttpRequest, HttpResponse, web};
+use actix_web::web::Data;
+use actix_web::{HttpResponse, web};
 use serde_json::Value;
 
-use super::a2a::{self, requested_version};
-use super::access::Denied;
-use super::{Shared, body, sse};
+use super::a2a::{self, A2aBinding, requested_version};
+use super::auth::{Auth, ClientRoute};
+use super::{body, sse};
 use crate::a2a::jsonrpc::Request;
 use crate::a2a::{A2aError, Binding, Method, Responder, Version};
-use crate::actors::rpc::A2aRpc;
-use crate::config::{Role, Style};
+use crate::config::{Frozen, Style};
 
 pub async fn post(
-    request: HttpRequest,
+    auth: Auth<ClientRoute>,
+    binding: A2aBinding,
     body: web::Payload,
-    shared: web::Data<Shared>,
-    rpc: web::Data<Addr<A2aRpc>>,
-) -> Result<HttpResponse, Denied> {
-    let caller = shared.admit(&request, Role::Client)?;
-    let config = shared.config();
+    config: Data<Frozen>,
+) -> HttpResponse {
+    let request = &binding.request;
     // Decoding fills these in as far as it gets, so that an error is answered in the right form.
     let mut responder =
         Responder { binding: Binding::JsonRpc { id: Value::Null }, version: Version::V1 };
     let mut method = None;
     let performing = async {
-        let body = body::read(&request, body, config.limits.body_bytes).await?;
         let operation = {
+            let body =
+                body::read(request, body, body::json_limit(&config, &auth.requester)).await?;
             let text = body::as_text(&body)?;
             let call = Request::parse(&text)?;
             responder.binding = Binding::JsonRpc { id: call.id() };
-            responder.version = requested_version(&request)?;
+            responder.version = requested_version(request)?;
             call.operation(*method.insert(call.method(responder.version)?), responder.version)?
         };
-        a2a::perform(&shared, &rpc, (&request, body), (caller, operation), &responder).await
+        binding.perform(auth.requester, operation, &responder).await
     };
     let performed = performing.await;
-    Ok(performed
-        .unwrap_or_else(|error| error_response(&error, &responder, method, config.a2a.style)))
+    performed.unwrap_or_else(|error| error_response(&error, &responder, method, config.a2a.style))
 }
 
 fn error_response(

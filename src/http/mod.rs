@@ -1,14 +1,14 @@
-//! The HTTP surfaces, one to a file. Handlers decode and encode, and leave the work to actors.
+//! The HTTP surfaces, one to a file. Handlers decode and encode, and each takes the service that it needs.
 
 mod a2a;
-mod access;
 mod admin;
+mod assets;
+mod auth;
 mod body;
 mod card;
 mod cluster;
 mod console;
 mod files;
-mod forward;
 mod gateway;
 mod health;
 mod jsonrpc;
@@ -17,83 +17,91 @@ mod rest;
 mod socket;
 mod spans;
 mod sse;
+mod streams;
 mod webhooks;
 
 use std::net::TcpListener;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::Actor;
 use actix_web::dev::Server;
 use actix_web::http::StatusCode;
 use actix_web::http::header::RETRY_AFTER;
 use actix_web::middleware::from_fn;
+use actix_web::web::Data;
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
-use tokio::sync::Semaphore;
 use tracing_actix_web::TracingLogger;
 
 use crate::a2a::HttpError;
-use crate::actors::gateway::Gateway;
-use crate::actors::mirror::Mirror;
-use crate::actors::rpc::{A2aRpc, Operations};
-use crate::config::{Frozen, Style};
-use crate::secret::Secret;
-pub use forward::client as peer_client;
+use crate::actors::cluster::Cluster;
+use crate::actors::rpc::A2aRpc;
+use crate::config::{Frozen, LiveSettings, Style};
+use crate::domain::agent::AgentProfile;
+use crate::metrics::Metrics;
+use crate::services;
+use crate::services::a2a::A2aService;
+use crate::services::access::Access;
+use crate::services::admin::Admin;
+use crate::services::console::Console;
+use crate::services::downloads::Downloads;
+use crate::services::gateway::Gateway;
+use crate::services::health::Health;
+use crate::services::webhooks::Webhooks;
 
 /// Streams are ended before the server is stopped, so only ordinary requests are left to wait for.
 const SHUTDOWN_SECONDS: u64 = 5;
 /// Longer than clients and proxies commonly keep an idle connection. If the relay closed it first, a
 /// request already on its way would be lost.
 const KEEP_ALIVE: Duration = Duration::from_mins(2);
+/// After a 429 or a 503.
+const RETRY_SECONDS: u64 = 2;
 
-/// What the handlers of every worker share.
-pub struct Shared {
-    pub operations: Operations,
+/// The arguments of [`serve`]. No handler sees this: each part is registered by itself.
+pub struct Api {
+    pub config: Arc<Frozen>,
+    pub settings: LiveSettings,
+    pub agent: Arc<AgentProfile>,
+    pub access: Access,
+    pub a2a: A2aService,
     pub gateway: Gateway,
-    pub mirror: Mirror,
-    /// With the tokens and the sinks as last reloaded.
-    pub settings: crate::config::LiveSettings,
-    /// One permit for each webhook in progress.
-    pub webhooks: Semaphore,
-    /// One permit for each browser's socket.
-    pub sockets: Arc<Semaphore>,
-    /// What the plugin in a launched dsh signs in with.
-    pub capture_token: Secret,
-    /// For requests to other nodes.
-    pub peers: reqwest::Client,
+    pub console: Console,
+    pub downloads: Downloads,
+    pub webhooks: Webhooks,
+    pub admin: Admin,
+    pub health: Health,
+    pub cluster: Option<Cluster>,
+    pub metrics: Arc<Metrics>,
     pub is_demo: bool,
 }
 
-impl Shared {
-    fn config(&self) -> &Frozen {
-        &self.operations.services.config
-    }
-
-    /// The relay's URL as this caller can reach it.
-    fn own_url(&self, request: &HttpRequest) -> String {
-        match (self.config().server.public_url.as_str(), self.visit(request)) {
-            ("", Some(Ok(visit))) => visit.url,
-            ("", _) => origin::url(request),
-            (public, _) => public.to_owned(),
-        }
-    }
-
-    fn a2a_url(&self, request: &HttpRequest) -> String {
-        self.own_url(request) + &self.config().a2a.base_path
-    }
-}
-
-pub fn serve(listener: TcpListener, shared: Shared) -> std::io::Result<Server> {
-    let shared = web::Data::new(shared);
+pub fn serve(listener: TcpListener, api: Api) -> std::io::Result<Server> {
+    let limits = &api.config.limits;
+    let sockets = Data::new(streams::Sockets::new(limits, api.metrics.clone()));
+    let intake = Data::new(webhooks::Intake::new(limits, api.settings.clone()));
+    let (agent, base_path, access) =
+        (api.agent.clone(), api.config.a2a.base_path.clone(), api.access.clone());
+    let cards = Data::new(card::Cards { agent, base_path, access });
+    let api = Arc::new(api);
     let app = move || {
-        let rpc = A2aRpc(Rc::new(shared.operations.clone())).start();
         App::new()
-            .app_data(shared.clone())
-            .app_data(web::Data::new(rpc))
+            .app_data(Data::from(api.config.clone()))
+            .app_data(Data::from(api.agent.clone()))
+            .app_data(Data::new(api.access.clone()))
+            .app_data(Data::new(A2aRpc::start(api.a2a.clone())))
+            .app_data(Data::new(api.gateway.clone()))
+            .app_data(Data::new(api.console.clone()))
+            .app_data(Data::new(api.downloads.clone()))
+            .app_data(Data::new(api.webhooks.clone()))
+            .app_data(Data::new(api.admin.clone()))
+            .app_data(Data::new(api.health.clone()))
+            .app_data(Data::new(api.cluster.clone()))
+            .app_data(Data::new(console::IsDemo(api.is_demo)))
+            .app_data(cards.clone())
+            .app_data(sockets.clone())
+            .app_data(intake.clone())
             .wrap(from_fn(origin::guard))
             .wrap(TracingLogger::<spans::WithoutQuery>::new())
-            .configure(|routes| add_routes(routes, shared.config()))
+            .configure(|routes| add_routes(routes, &api.config))
             .configure(console::add_routes)
             .default_service(web::to(no_route))
     };
@@ -104,20 +112,16 @@ pub fn serve(listener: TcpListener, shared: Shared) -> std::io::Result<Server> {
 }
 
 fn add_routes(routes: &mut web::ServiceConfig, config: &Frozen) {
-    let base = &config.a2a.base_path;
+    let (base, gateway) = (&config.a2a.base_path, services::gateway::PATH);
     routes
         .service(web::resource([base.clone(), format!("{base}/")]).post(jsonrpc::post))
         .service(
             web::resource(format!("{base}/files/{{task}}/{{artifact}}/{{name}}")).get(files::get),
         )
         .service(web::resource(format!("{base}{}/{{operation:.*}}", rest::PATH)).to(rest::any))
-        .service(
-            web::resource(format!("{}/api/remote.mux", gateway::PATH)).get(gateway::streams::get),
-        )
-        .service(
-            web::resource(format!("{}/api/{{method:.*}}", gateway::PATH)).to(gateway::calls::any),
-        )
-        .service(web::resource("/webhooks/dsh").post(webhooks::post))
+        .service(web::resource(format!("{gateway}/api/remote.mux")).get(gateway::socket))
+        .service(web::resource(format!("{gateway}/api/{{method:.*}}")).to(gateway::call))
+        .service(web::resource(services::webhooks::PATH).post(webhooks::post))
         .service(web::resource("/admin/backfill").post(admin::backfill))
         .service(web::resource("/admin/sessions/{id}/archive").post(admin::archive))
         .service(web::resource("/admin/set-aside").get(admin::set_aside))
@@ -135,21 +139,29 @@ fn add_routes(routes: &mut web::ServiceConfig, config: &Frozen) {
     }
 }
 
-async fn no_route(request: HttpRequest, shared: web::Data<Shared>) -> HttpResponse {
-    let (method, base) = (request.method(), &shared.config().a2a.base_path);
+async fn no_route(request: HttpRequest, config: Data<Frozen>) -> HttpResponse {
+    let (method, base) = (request.method(), &config.a2a.base_path);
     let message = format!(
         "there is no such {method} route; A2A is at POST {base}, its card at /.well-known/agent-card.json"
     );
     refusal(StatusCode::NOT_FOUND, &message)
 }
 
+/// An error outside JSON-RPC and the gateway.
 fn refusal(status: StatusCode, message: &str) -> HttpResponse {
-    HttpResponse::build(status).json(HttpError::new(status.as_u16(), message, Vec::new()))
+    with_retry_hint(HttpResponse::build(status).json(HttpError::new(
+        status.as_u16(),
+        message,
+        Vec::new(),
+    )))
 }
 
-fn unavailable(error: impl ToString) -> HttpResponse {
-    let mut response = refusal(StatusCode::SERVICE_UNAVAILABLE, &error.to_string());
-    response.headers_mut().insert(RETRY_AFTER, 2.into());
+/// Adds `Retry-After` if the status is one that time may mend.
+fn with_retry_hint(mut response: HttpResponse) -> HttpResponse {
+    if matches!(response.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
+    {
+        response.headers_mut().insert(RETRY_AFTER, RETRY_SECONDS.into());
+    }
     response
 }
 

@@ -12,21 +12,24 @@ use actix_web::middleware::Next;
 use actix_web::{Error, HttpRequest, HttpResponse, ResponseError, web};
 use url::Url;
 
-use super::{Shared, header, refusal};
+use super::{auth, header, refusal};
+use crate::config::Frozen;
+use crate::services::access::Access;
 
 const PREFLIGHT_SECONDS: u32 = 600;
 
 pub async fn guard(
-    shared: web::Data<Shared>,
+    config: web::Data<Frozen>,
+    access: web::Data<Access>,
     request: ServiceRequest,
     next: Next<impl MessageBody + 'static>,
 ) -> Result<ServiceResponse<BoxBody>, Error> {
-    let refused = match shared.visit(request.request()) {
+    let refused = match auth::forwarding(request.request(), &access) {
         // The node that passed it on has checked the original.
-        Some(visit) => visit.err().map(|denied| denied.error_response()),
-        None => {
-            check(request.request(), &shared).err().map(|why| refusal(StatusCode::FORBIDDEN, why))
-        }
+        Some(forwarding) => forwarding.err().map(|denied| denied.error_response()),
+        None => check(request.request(), &config, &access)
+            .err()
+            .map(|why| refusal(StatusCode::FORBIDDEN, why)),
     };
     if let Some(response) = refused {
         return Ok(request.into_response(response));
@@ -54,8 +57,11 @@ fn host(request: &HttpRequest) -> String {
     named.map_or_else(|| request.app_config().local_addr().to_string(), str::to_owned)
 }
 
-/// The relay's URL as the caller used it, but never with a wildcard address.
-pub fn url(request: &HttpRequest) -> String {
+/// The relay's URL: `server.public_url`, or else as the caller used it, but never with a wildcard address.
+pub fn own_url(request: &HttpRequest, config: &Frozen) -> String {
+    if !config.server.public_url.is_empty() {
+        return config.server.public_url.clone();
+    }
     let host = host(request);
     let reachable = [("0.0.0.0:", "127.0.0.1:"), ("[::]:", "[::1]:")].iter().find_map(
         |(wildcard, loopback)| Some(format!("{loopback}{}", host.strip_prefix(wildcard)?)),
@@ -66,8 +72,7 @@ pub fn url(request: &HttpRequest) -> String {
     format!("{}://{}", if is_secure { "https" } else { "http" }, reachable.unwrap_or(host))
 }
 
-fn check(request: &HttpRequest, shared: &Shared) -> Result<(), &'static str> {
-    let config = shared.config();
+fn check(request: &HttpRequest, config: &Frozen, access: &Access) -> Result<(), &'static str> {
     let public = Url::parse(&config.server.public_url).ok();
     let host = host(request);
     let name = host
@@ -78,7 +83,7 @@ fn check(request: &HttpRequest, shared: &Shared) -> Result<(), &'static str> {
     let is_ours = is_loopback(&name) || public.as_ref().and_then(Url::host_str) == Some(&name);
     // An orchestrator's probes come to the machine's own address, past the proxy.
     let is_probe = config.proxy_authenticates && matches!(request.path(), "/healthz" | "/readyz");
-    if !shared.has_tokens() && !is_ours && !is_probe && !shared.is_own_dsh(request) {
+    if !access.has_tokens() && !is_ours && !is_probe && !auth::is_own_dsh(request, access) {
         return Err("that Host is not this relay's; use 127.0.0.1, or set server.public_url");
     }
     let allows = |origin: &str| {

@@ -9,8 +9,8 @@ use actix_web_actors::ws::{self, CloseCode, WebsocketContext};
 use futures_util::Stream;
 use tokio::sync::mpsc;
 
-use crate::actors::gateway::mux::{Closure, Outgoing};
-use crate::actors::rpc::Slot;
+use crate::actors::mux::{CloseReason, Outgoing};
+use crate::services::slots::Slot;
 
 const PING_EVERY: Duration = Duration::from_secs(15);
 const SILENCE: Duration = Duration::from_secs(60);
@@ -23,7 +23,7 @@ pub fn accept(
     slot: Slot,
 ) -> actix_web::Result<(HttpResponse, impl Stream<Item = String> + use<>)> {
     let (incoming, mut received) = mpsc::unbounded_channel();
-    let socket = Socket { incoming, outgoing, heard_at: Instant::now(), _slot: slot };
+    let socket = Socket { incoming, outgoing, last_received: Instant::now(), _slot: slot };
     let response = ws::WsResponseBuilder::new(socket, request, payload)
         .protocols(protocol.as_slice())
         .start()?;
@@ -34,7 +34,7 @@ struct Socket {
     /// Its reader shares this thread, and never waits.
     incoming: mpsc::UnboundedSender<String>,
     outgoing: Rc<Outgoing>,
-    heard_at: Instant,
+    last_received: Instant,
     _slot: Slot,
 }
 
@@ -44,20 +44,22 @@ impl Actor for Socket {
     fn started(&mut self, ctx: &mut Self::Context) {
         let next = async |outgoing: Rc<Outgoing>| Some((outgoing.take().await, outgoing));
         ctx.add_stream(futures_util::stream::unfold(self.outgoing.clone(), next));
-        ctx.run_interval(PING_EVERY, |socket, ctx| match socket.heard_at.elapsed() < SILENCE {
-            true => ctx.ping(b""),
-            false => ctx.stop(),
+        ctx.run_interval(PING_EVERY, |socket, ctx| {
+            match socket.last_received.elapsed() < SILENCE {
+                true => ctx.ping(b""),
+                false => ctx.stop(),
+            }
         });
     }
 }
 
-impl StreamHandler<Result<Vec<String>, Closure>> for Socket {
-    fn handle(&mut self, frames: Result<Vec<String>, Closure>, ctx: &mut Self::Context) {
+impl StreamHandler<Result<Vec<String>, CloseReason>> for Socket {
+    fn handle(&mut self, frames: Result<Vec<String>, CloseReason>, ctx: &mut Self::Context) {
         match frames {
             Ok(frames) => frames.into_iter().for_each(|frame| ctx.text(frame)),
             Err(why) => {
                 let code =
-                    if why == Closure::Stalled { CloseCode::Again } else { CloseCode::Policy };
+                    if why == CloseReason::Stalled { CloseCode::Again } else { CloseCode::Policy };
                 ctx.close(Some((code, why.to_string()).into()));
                 ctx.stop();
             }
@@ -67,7 +69,7 @@ impl StreamHandler<Result<Vec<String>, Closure>> for Socket {
 
 impl StreamHandler<Result<ws::Message, ws::ProtocolError>> for Socket {
     fn handle(&mut self, message: Result<ws::Message, ws::ProtocolError>, ctx: &mut Self::Context) {
-        self.heard_at = Instant::now();
+        self.last_received = Instant::now();
         match message {
             Ok(ws::Message::Text(text)) => drop(self.incoming.send(text.into())),
             Ok(ws::Message::Ping(data)) => ctx.pong(&data),
@@ -76,7 +78,11 @@ impl StreamHandler<Result<ws::Message, ws::ProtocolError>> for Socket {
                 ctx.close(reason);
                 ctx.stop();
             }
-            _ => StreamHandler::<Result<Vec<String>, _>>::handle(self, Err(Closure::BadFrame), ctx),
+            _ => StreamHandler::<Result<Vec<String>, _>>::handle(
+                self,
+                Err(CloseReason::BadFrame),
+                ctx,
+            ),
         }
     }
 }

@@ -6,48 +6,46 @@ use actix_web::http::header::CACHE_CONTROL;
 use actix_web::{HttpResponse, HttpResponseBuilder};
 use bytes::Bytes;
 
-use crate::a2a::{Binding, Metadata, Responder, StreamEvent, Version, push_sse};
-use crate::actors::rpc::{OpenStream, cut_off};
-use crate::actors::stream::Frame;
+use crate::a2a::{Binding, Responder, StatusUpdate, StreamEvent, Task, Version, push_sse};
+use crate::services::a2a::{Batch, OpenStream};
 
 pub const COMMENT: &[u8] = b": keep-alive\n\n";
 pub const ERROR_EVENT: &str = "event: error\n";
 pub const NO_PROXY_BUFFER: (&str, &str) = ("X-Accel-Buffering", "no");
 
-pub fn respond(stream: OpenStream, responder: Responder) -> HttpResponse {
-    let OpenStream { first, header, frames, slot } = stream;
+pub fn respond(first: Task, mut rest: OpenStream, responder: Responder) -> HttpResponse {
     // 0.3 clients wait for a final status, even when the task was at its end from the start.
-    let needs_closing = frames.is_none() && responder.version == Version::V03;
-    let closing = needs_closing.then(|| header.status(first.status.clone(), Metadata::new()));
+    let closing = (responder.version == Version::V03).then(|| {
+        let Task { id, context_id, status, .. } = &first;
+        let (task_id, context_id, status) = (id.clone(), context_id.clone(), status.clone());
+        responder.event(
+            StreamEvent::StatusUpdate(StatusUpdate {
+                task_id,
+                context_id,
+                status,
+                ..StatusUpdate::default()
+            }),
+            true,
+        )
+    });
     let mut opening = Vec::new();
     push_sse(&mut opening, &responder.event(StreamEvent::Task(first), false));
-    if let Some(closing) = closing {
-        push_sse(&mut opening, &responder.event(closing, true));
-    }
     head().streaming(async_stream::stream! {
-        let _slot = slot;
         yield Ok::<_, Infallible>(Bytes::from(opening));
-        let Some(mut frames) = frames else { return };
         loop {
             let mut chunk = Vec::new();
-            let ends = match frames.recv().await {
-                Some(Frame::KeepAlive) => {
-                    chunk.extend_from_slice(COMMENT);
-                    false
+            let ends = match rest.next().await {
+                Ok(Some(batch)) => push_batch(&mut chunk, batch, &responder),
+                Ok(None) => {
+                    let Some(closing) = &closing else { return };
+                    push_sse(&mut chunk, closing);
+                    true
                 }
-                Some(Frame::Updates { updates, ends }) => {
-                    let count = updates.len();
-                    for (index, update) in updates.into_iter().enumerate() {
-                        let is_final = ends && index + 1 == count;
-                        push_sse(&mut chunk, &responder.event(update.into_event(&header), is_final));
-                    }
-                    ends
-                }
-                None => {
+                Err(error) => {
                     if responder.binding == Binding::Rest {
                         chunk.extend_from_slice(ERROR_EVENT.as_bytes());
                     }
-                    push_sse(&mut chunk, &responder.error(&cut_off(&header.task_id)));
+                    push_sse(&mut chunk, &responder.error(&error));
                     true
                 }
             };
@@ -57,6 +55,18 @@ pub fn respond(stream: OpenStream, responder: Responder) -> HttpResponse {
             }
         }
     })
+}
+
+/// Returns whether the stream ends with it.
+fn push_batch(chunk: &mut Vec<u8>, Batch { events, ends }: Batch, responder: &Responder) -> bool {
+    let count = events.len();
+    if count == 0 {
+        chunk.extend_from_slice(COMMENT);
+    }
+    for (index, event) in events.into_iter().enumerate() {
+        push_sse(chunk, &responder.event(event, ends && index + 1 == count));
+    }
+    ends
 }
 
 /// A stream of one event. `fields` go before its data.

@@ -1,5 +1,6 @@
 //! Where tasks, the journal and the mirror are kept.
 
+pub mod files;
 pub mod gcs;
 mod ids;
 mod journal;
@@ -31,7 +32,7 @@ pub use memory::MemoryTasks;
 pub use mirror::{MirrorDb, MirrorError, SessionChanges, Target};
 pub use node::NodeStore;
 pub use relay_db::RelayDb;
-pub use sessions::SessionStore;
+pub use sessions::{SessionStore, Subagent};
 pub use sqlite::SqliteTasks;
 
 /// Holds only a description, since one failure is reported to every write of its batch.

@@ -66,16 +66,16 @@ impl PushStore {
         Ok(())
     }
 
-    /// Queues what each config has yet to hear of the task, and returns those that got something.
-    pub async fn tell(&self, record: &TaskRecord) -> Result<Vec<ConfigKey>, StoreError> {
+    /// Queues what each config still needs of the task, and returns those that got something.
+    pub async fn enqueue(&self, record: &TaskRecord) -> Result<Vec<ConfigKey>, StoreError> {
         let mut db = self.0.writer.begin_with("BEGIN IMMEDIATE").await?;
         let query = sqlx::query_as("SELECT key, version, told FROM push_configs WHERE task_id = ?");
         let configs: Vec<(ConfigKey, String, String)> =
             query.bind(&record.task.id).fetch_all(&mut *db).await?;
-        let mut with_news = Vec::new();
+        let mut queued = Vec::new();
         for (key, version, told) in configs {
-            let mut told: PushCursor = serde_json::from_str(&told)?;
-            let bodies = told.catch_up(record, serde_json::from_str(&version)?)?;
+            let mut cursor: PushCursor = serde_json::from_str(&told)?;
+            let bodies = cursor.catch_up(record, serde_json::from_str(&version)?)?;
             if bodies.is_empty() {
                 continue;
             }
@@ -87,15 +87,15 @@ impl PushStore {
                 sqlx::query("UPDATE push_configs SET told = ?, ended_at = ? WHERE key = ?");
             let ended_at = record.run.is_none().then(|| Timestamp::now().0);
             update
-                .bind(serde_json::to_string(&told)?)
+                .bind(serde_json::to_string(&cursor)?)
                 .bind(ended_at)
                 .bind(key)
                 .execute(&mut *db)
                 .await?;
-            with_news.push(key);
+            queued.push(key);
         }
         db.commit().await?;
-        Ok(with_news)
+        Ok(queued)
     }
 
     pub async fn next(&self, key: ConfigKey) -> Result<Option<Push>, StoreError> {
@@ -118,7 +118,7 @@ impl PushStore {
         Ok(())
     }
 
-    /// Each config's task, and whether its end has been told.
+    /// Each config's task, and whether its end has been queued.
     pub async fn tasks(&self) -> Result<Vec<(TaskId, bool)>, StoreError> {
         let query = sqlx::query_as(
             "SELECT task_id, min(ended_at IS NOT NULL) FROM push_configs GROUP BY task_id",

@@ -1,12 +1,53 @@
-//! What `relay.db` knows of the sessions that browsers make and delete.
+//! What `relay.db` knows of sessions besides their owners: their parents, and which ones browsers made or deleted.
 
 use super::{RelayDb, StoreError};
 use crate::ids::{CallerId, SessionId};
 
+/// Far more than dsh allows. It keeps a loop of parents from hanging the relay.
+const MAX_DEPTH: u32 = 64;
+
 #[derive(Clone)]
 pub struct SessionStore(pub RelayDb);
 
+#[derive(Debug, serde::Serialize, sqlx::FromRow)]
+pub struct Subagent {
+    pub id: SessionId,
+    pub parent_id: SessionId,
+}
+
 impl SessionStore {
+    pub async fn add_subagents(&self, subagents: &[Subagent]) -> Result<(), StoreError> {
+        if subagents.is_empty() {
+            return Ok(());
+        }
+        let insert = sqlx::query(
+            "INSERT OR IGNORE INTO subagents SELECT value ->> 'id', value ->> 'parent_id' FROM json_each(?)",
+        );
+        insert.bind(serde_json::to_string(subagents)?).execute(&self.0.writer).await?;
+        Ok(())
+    }
+
+    /// The session itself, unless it is a subagent.
+    pub async fn root_of(&self, session_id: &SessionId) -> Result<SessionId, StoreError> {
+        let query = sqlx::query_scalar(
+            "WITH RECURSIVE lineage (id, depth) AS (
+                 VALUES (?, 0)
+                 UNION ALL SELECT parent_id, depth + 1 FROM subagents JOIN lineage ON session_id = id WHERE depth < ?
+             ) SELECT id FROM lineage ORDER BY depth DESC LIMIT 1",
+        );
+        Ok(query.bind(session_id).bind(MAX_DEPTH).fetch_one(&self.0.readers).await?)
+    }
+
+    pub async fn descendants(&self, session_id: &SessionId) -> Result<Vec<Subagent>, StoreError> {
+        let query = sqlx::query_as(
+            "WITH RECURSIVE family (id, parent_id) AS (
+                 SELECT session_id, parent_id FROM subagents WHERE parent_id = ?
+                 UNION SELECT session_id, child.parent_id FROM subagents AS child JOIN family ON child.parent_id = id
+             ) SELECT id, parent_id FROM family",
+        );
+        Ok(query.bind(session_id).fetch_all(&self.0.readers).await?)
+    }
+
     pub async fn mark_as_gateways(&self, session_id: &SessionId) -> Result<(), StoreError> {
         let insert = sqlx::query("INSERT OR IGNORE INTO gateway_sessions VALUES (?)");
         insert.bind(session_id).execute(&self.0.writer).await?;

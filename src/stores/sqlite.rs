@@ -42,17 +42,17 @@ impl TaskStore for SqliteTasks {
         }
         let mut transaction = self.db.writer.begin_with("BEGIN IMMEDIATE").await?;
         let mut results = Vec::with_capacity(batch.len());
-        let mut bell = None;
+        let mut noted = None;
         for write in batch {
             if let Some(outbox) = &self.outbox
                 && TaskOutbox::note(&mut transaction, write).await?
             {
-                bell = Some(&outbox.bell);
+                noted = Some(outbox);
             }
             results.push(apply(&mut transaction, write).await?);
         }
         transaction.commit().await?;
-        bell.inspect(|bell| bell.notify_one());
+        noted.inspect(|outbox| outbox.announce());
         Ok(results)
     }
 

@@ -7,7 +7,9 @@ use std::path::Path;
 
 use tokio::task::spawn_blocking;
 
-use super::Shared;
+use super::Archiver;
+use super::actor::Command;
+use crate::actors::mailbox::ask;
 use crate::archive::{self, ArchiveError, Limits};
 use crate::ids::TaskId;
 use crate::stores::gcs::{ContextKey, GcsError};
@@ -33,19 +35,19 @@ impl RestoreError {
 }
 
 pub async fn restore(
-    shared: &Shared,
+    archiver: &Archiver,
     context: ContextKey,
     workspace: &Path,
 ) -> Result<Option<TaskId>, RestoreError> {
     if exists(workspace).await? {
         return Ok(None);
     }
-    let lock = shared.locks.acquire(&context).await;
+    let lock = archiver.locks.acquire(&context).await;
     if exists(workspace).await? {
         return Ok(None);
     }
-    let Some((task_id, file)) = newest(shared, &context).await? else { return Ok(None) };
-    let (workspace, limits) = (workspace.to_owned(), shared.limits);
+    let Some((task_id, file)) = newest(archiver, &context).await? else { return Ok(None) };
+    let (workspace, limits) = (workspace.to_owned(), archiver.limits);
     let unpacked = spawn_blocking(move || {
         let _lock = lock;
         unpack_into_place(file, &workspace, limits)
@@ -65,10 +67,11 @@ async fn exists(workspace: &Path) -> io::Result<bool> {
 
 /// The task's id and its archive.
 async fn newest(
-    shared: &Shared,
+    archiver: &Archiver,
     context: &ContextKey,
 ) -> Result<Option<(TaskId, File)>, RestoreError> {
-    if let Some(spooled) = shared.spool.newest(context) {
+    let spooled = ask(&archiver.actor, |reply| Command::Newest(context.clone(), reply)).await;
+    if let Some(spooled) = spooled.map_err(io::Error::other)? {
         match tokio::fs::File::open(&spooled.path).await {
             Ok(file) => return Ok(Some((spooled.id.task_id, file.into_std().await))),
             // Its upload has just ended, so the pointer names it.
@@ -76,9 +79,9 @@ async fn newest(
             Err(error) => return Err(error.into()),
         }
     }
-    let Some(id) = shared.archives.newest(context).await? else { return Ok(None) };
-    let mut file = tokio::fs::File::from_std(shared.spool.draft()?.into_file());
-    if !shared.archives.download(&id, shared.limits.largest_archive(), &mut file).await? {
+    let Some(id) = archiver.archives.newest(context).await? else { return Ok(None) };
+    let mut file = tokio::fs::File::from_std(archiver.spool.draft()?.into_file());
+    if !archiver.archives.download(&id, archiver.limits.largest_archive(), &mut file).await? {
         return Err(RestoreError::Gone(id.task_id));
     }
     Ok(Some((id.task_id, file.into_std().await)))

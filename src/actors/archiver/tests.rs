@@ -1,19 +1,19 @@
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 
 use super::*;
-use crate::config::Config;
+use crate::domain::task::Context;
 use crate::ids::CallerId;
-use crate::stores::RelayDb;
 use crate::stores::gcs::mock::{BUCKET, MockGcs};
+use crate::testing::{Stores, until};
 
 struct Node {
     archiver: Archiver,
     folder: tempfile::TempDir,
     may_write: Arc<AtomicBool>,
+    _stores: Stores,
 }
 
 impl Node {
@@ -22,18 +22,20 @@ impl Node {
     }
 
     async fn start_in(folder: tempfile::TempDir, mock: &MockGcs) -> Self {
-        let mut config = Config { data_dir: folder.path().to_owned(), ..Config::default() };
-        (config.tasks.gcs.bucket, config.tasks.gcs.endpoint) = (BUCKET.into(), mock.url.clone());
-        let db = RelayDb::open(&folder.path().join("relay.db")).await.unwrap();
-        let journal = JournalStore::open(db).await.unwrap();
-        let may_write = Arc::new(AtomicBool::new(true));
+        let settings = Gcs { bucket: BUCKET.into(), endpoint: mock.url.clone(), ..Gcs::default() };
+        let (stores, may_write) = (Stores::open().await, Arc::new(AtomicBool::new(true)));
         let flag = may_write.clone();
         let fence: Fence =
             Arc::new(move || std::future::ready(flag.load(Ordering::SeqCst)).boxed());
-        let bucket = Bucket::new(&config.tasks.gcs).unwrap();
-        let archiver =
-            Archiver::start(bucket, config.split().0.into(), journal, Arc::default(), fence);
-        Self { archiver: archiver.unwrap(), folder, may_write }
+        let archiver = Archiver::start(
+            &stores.group,
+            &settings,
+            folder.path(),
+            stores.journal.clone(),
+            fence,
+            Arc::default(),
+        );
+        Self { archiver: archiver.unwrap(), folder, may_write, _stores: stores }
     }
 
     fn context(&self, id: &str) -> Context {
@@ -64,22 +66,14 @@ impl Node {
 
     async fn has_waiting(&self, count: usize) {
         let files = || fs::read_dir(self.folder.path().join("archives")).unwrap().count();
-        until(|| {
-            files() == count && self.archiver.0.metrics.archives_waiting.get() == count as i64
+        until("the spool has that many", async || {
+            files() == count && self.archiver.metrics.archives_waiting.get() == count as i64
         })
         .await;
     }
 }
 
-async fn until(holds: impl Fn() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed() < Duration::from_secs(60), "gave up waiting");
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
-}
-
-#[tokio::test]
+#[actix::test]
 async fn archives_arrive_in_order_at_gcs_pace_and_another_node_restores_the_newest() {
     let mock = MockGcs::start();
     let (node, other) = (Node::start(&mock).await, Node::start(&mock).await);
@@ -100,7 +94,7 @@ async fn archives_arrive_in_order_at_gcs_pace_and_another_node_restores_the_newe
     assert_eq!(other.archiver.restore(&bobs).await.unwrap(), None);
 }
 
-#[tokio::test]
+#[actix::test]
 async fn an_outage_keeps_only_the_newest_and_a_restart_uploads_it() {
     let (down, up) = (MockGcs::start(), MockGcs::start());
     down.set_outage(true);
@@ -118,7 +112,7 @@ async fn an_outage_keeps_only_the_newest_and_a_restart_uploads_it() {
     assert_eq!(node.delete_and_restore("c").await.unwrap(), "t.4");
 }
 
-#[tokio::test]
+#[actix::test]
 async fn a_fenced_node_writes_nothing_and_never_what_it_forgot() {
     let mock = MockGcs::start();
     let node = Node::start(&mock).await;
@@ -135,26 +129,26 @@ async fn a_fenced_node_writes_nothing_and_never_what_it_forgot() {
     assert_eq!(node.delete_and_restore("kept").await.unwrap(), "t2");
 }
 
-#[tokio::test]
+#[actix::test]
 async fn one_stuck_upload_holds_up_no_other() {
     let mock = MockGcs::start();
     mock.state().hangs_on = Some("/stuck/".to_owned());
     let node = Node::start(&mock).await;
     node.end_task("a", "stuck").await;
     node.end_task("b", "free").await;
-    until(|| mock.names().len() == 2).await;
+    until("one is uploaded", async || mock.names().len() == 2).await;
     node.has_waiting(1).await;
-    assert_eq!(node.archiver.0.metrics.archive_errors.get(), 0);
+    assert_eq!(node.archiver.metrics.archive_errors.get(), 0);
 }
 
-#[tokio::test]
+#[actix::test]
 async fn a_damaged_archive_is_no_outage_and_leaves_no_workspace() {
     let mock = MockGcs::start();
     let node = Node::start(&mock).await;
     node.archiver.pack(&node.context("missing"), "", &"t0".into()).await;
     node.end_task("c", "t").await;
     node.has_waiting(0).await;
-    assert_eq!(node.archiver.0.metrics.archive_errors.get(), 0);
+    assert_eq!(node.archiver.metrics.archive_errors.get(), 0);
     let name = format!("tasks/{}/t/workspace.tar.gz", Scope::of("", &CallerId::from_stored("ann")));
     mock.state().objects.get_mut(&name).unwrap().content.pop();
 

@@ -15,7 +15,7 @@ use tokio::sync::{Mutex, watch};
 
 use super::group::ActorGroup;
 use super::sink::{self, JournalReader};
-use super::task_store::Tasks;
+use super::tasks::Tasks;
 use crate::config::{LiveSettings, Reloadable};
 use crate::domain::journal::Sink;
 use crate::domain::trace::{Destination, Masker};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use prost::Message;
 
-use crate::actors::task_store::Tasks;
+use crate::actors::tasks::Tasks;
 use crate::config::Reloadable;
 use crate::domain::journal::Entry;
 use crate::domain::trace::{

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use actix::prelude::*;
 use tokio::sync::oneshot;
 
+use super::sequencer::Step;
+use super::subscribers::{Listener, Rejection};
 use super::{Input, Session};
 use crate::a2a::A2aError;
-use crate::actors::outbox::{Listener, Rejection, Step};
 use crate::domain::task::{Admission, Conversation, IncomingMessage, NewTask, TaskRecord};
 use crate::dsh::Address;
 
@@ -46,17 +47,17 @@ impl Command {
 }
 
 impl Session {
-    pub(super) fn obey(&mut self, command: Command, ctx: &mut Context<Self>) {
+    pub(super) fn execute(&mut self, command: Command, ctx: &mut Context<Self>) {
         match command {
             Command::Ask(ask, listener) => self.answer(*ask, listener, ctx),
             Command::Halt { dsh_stops_too, done } => {
-                self.wind_up(|conversation| conversation.halt(dsh_stops_too), done, ctx)
+                self.finish_with(|conversation| conversation.halt(dsh_stops_too), done, ctx)
             }
-            Command::Abandon(done) => self.wind_up(Conversation::abandon, done, ctx),
+            Command::Abandon(done) => self.finish_with(Conversation::abandon, done, ctx),
             Command::Observe(address) => self.observed = Some(address),
             Command::Retire => {
                 self.retired = true;
-                self.life.conversation = None;
+                self.volatile.conversation = None;
                 ctx.stop();
             }
             #[cfg(test)]
@@ -65,30 +66,30 @@ impl Session {
     }
 
     /// Ends the streams, and says when everything is written.
-    fn wind_up(
+    fn finish_with(
         &mut self,
         last_step: impl FnOnce(&mut Conversation),
         done: oneshot::Sender<()>,
         ctx: &mut Context<Self>,
     ) {
-        self.life.conversation.as_mut().map(last_step);
+        self.volatile.conversation.as_mut().map(last_step);
         self.carry_out_effects(ctx);
-        self.life.replying = None;
-        self.outbox.push(Step::DropSubscribers);
-        self.outbox.push(Step::Flush(done));
+        self.volatile.replying = None;
+        self.sequencer.push(Step::DropSubscribers);
+        self.sequencer.push(Step::Flush(done));
     }
 
     fn answer(&mut self, ask: Ask, listener: Listener, ctx: &mut Context<Self>) {
-        let Some(conversation) = &mut self.life.conversation else { return };
+        let Some(conversation) = &mut self.volatile.conversation else { return };
         match ask {
-            Ask::Start(opening, incoming) => {
-                let admission = conversation.start_task(opening, incoming);
+            Ask::Start(new_task, incoming) => {
+                let admission = conversation.start_task(new_task, incoming);
                 self.admit(admission, listener, ctx);
             }
             Ask::Continue(record, incoming) if conversation.has(&record.task.id) => {
                 match conversation.continue_task(&record.task.id, *incoming).transpose() {
                     Some(admission) => self.admit(admission, listener, ctx),
-                    None => self.life.replying = Some(listener),
+                    None => self.volatile.replying = Some(listener),
                 }
             }
             Ask::Continue(record, incoming) if record.run.is_none() => {
@@ -98,17 +99,17 @@ impl Session {
             Ask::Watch(record)
                 if let Some((view, backlog)) = conversation.view(&record.task.id) =>
             {
-                self.outbox.push(Step::Attach(Arc::new(view), backlog, listener));
+                self.sequencer.push(Step::Attach(Arc::new(view), backlog, listener));
             }
             Ask::Cancel(record) if let Some((view, _)) = conversation.view(&record.task.id) => {
-                self.outbox.push(Step::Attach(Arc::new(view), None, listener));
+                self.sequencer.push(Step::Attach(Arc::new(view), None, listener));
                 conversation.cancel(&record.task.id);
             }
             Ask::Cancel(record) if record.run.is_none() => {
-                self.outbox.push(Step::Attach(Arc::new(record.clone()), None, listener));
+                self.sequencer.push(Step::Attach(Arc::new(record.clone()), None, listener));
                 conversation.cancel_resting(record);
             }
-            _ => self.outbox.push(Step::Reject(listener, Rejection::NotLive)),
+            _ => self.sequencer.push(Step::Reject(listener, Rejection::NotLive)),
         }
     }
 
@@ -120,12 +121,14 @@ impl Session {
     ) {
         let admission = match admission {
             Ok(admission) => admission,
-            Err(error) => return self.outbox.push(Step::Reject(listener, Rejection::Error(error))),
+            Err(error) => {
+                return self.sequencer.push(Step::Reject(listener, Rejection::Error(error)));
+            }
         };
         let (task_id, message_id) =
             (admission.record.task.id.clone(), admission.key.message_id.clone());
         let (done, stored) = oneshot::channel();
-        self.outbox.push(Step::Admit(admission, listener, done));
+        self.sequencer.push(Step::Admit(admission, listener, done));
         let report = async move {
             let stored = stored.await.unwrap_or(false);
             Input::report(move |conversation| conversation.admitted(&task_id, &message_id, stored))

@@ -4,41 +4,92 @@
 //! actix's supervisor does not survive a panic, so every input is handled under `catch_unwind`, and
 //! a panic becomes an ordinary stop. The restarted actor rebuilds from the store and dsh's log.
 
+mod calls;
 mod commands;
 mod effects;
+mod sequencer;
+mod subscribers;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix::prelude::*;
 use futures_util::{Stream, StreamExt, stream};
 use tracing::{error, warn};
 
-use super::Services;
-use super::feed::{self, FeedItem, Follow};
-use super::link::RequestNotice;
-use super::outbox::{Listener, Outbox, Rejection};
-use super::registry::{Idle, Registry};
+use super::journal::Journal;
+use super::worker::feed::{self, FeedItem, Follow};
+use super::worker::link::RequestNotice;
+use super::worker::{Lease, Pool};
 use crate::domain::task::{Conversation, TaskRecord};
 use crate::dsh::{Address, DshError};
 use crate::ids::SessionId;
+use crate::metrics::Metrics;
 use crate::retry::Backoff;
 use crate::stores::StoreError;
+use crate::stores::files::PresentedFiles;
 use crate::time::Timestamp;
 pub use commands::{Ask, Command};
+use sequencer::Sequencer;
+pub use sequencer::TaskStorage;
+pub use subscribers::{Delivery, Listener, Rejection, Until};
 
 const TICK: Duration = Duration::from_secs(1);
 /// A task that has crashed its session this often in a row would do so for ever.
 const MAX_PANICS: u32 = 3;
 
-pub struct Session {
+/// Starts sessions, and holds what they work with.
+pub struct SessionFactory {
+    pub pool: Pool,
+    pub storage: Arc<TaskStorage>,
+    pub files: Arc<PresentedFiles>,
+    pub journal: Journal,
+    pub metrics: Arc<Metrics>,
+}
+
+impl SessionFactory {
+    pub fn start(&self, id: SessionId, registry: Recipient<Idle>) -> Recipient<Command> {
+        let session = Session {
+            id,
+            worker: self.pool.lease(),
+            storage: self.storage.clone(),
+            files: self.files.clone(),
+            journal: self.journal.clone(),
+            metrics: self.metrics.clone(),
+            registry,
+            sequencer: Sequencer::start(self.storage.clone(), self.metrics.clone()),
+            commands: VecDeque::new(),
+            commands_seen: 0,
+            panics: 0,
+            retired: false,
+            observed: None,
+            volatile: Volatile::default(),
+        };
+        Supervisor::start(|_| session).recipient()
+    }
+}
+
+/// A session has nothing to do and nothing left to write.
+#[derive(Message)]
+#[rtype("()")]
+pub struct Idle {
+    pub session_id: SessionId,
+    pub commands_seen: u64,
+}
+
+struct Session {
     id: SessionId,
-    services: Services,
-    registry: Addr<Registry>,
-    outbox: Outbox,
+    worker: Lease,
+    storage: Arc<TaskStorage>,
+    files: Arc<PresentedFiles>,
+    journal: Journal,
+    metrics: Arc<Metrics>,
+    registry: Recipient<Idle>,
+    sequencer: Sequencer,
     /// These wait for the conversation to be restored.
     commands: VecDeque<Command>,
     commands_seen: u64,
@@ -46,12 +97,12 @@ pub struct Session {
     retired: bool,
     /// Set while the session is followed for the journal, whether or not it has tasks.
     observed: Option<Address>,
-    /// Everything that a panic may have left half changed.
-    life: Life,
+    volatile: Volatile,
 }
 
+/// Everything that a panic may have left half changed, and that a restart resets.
 #[derive(Default)]
-struct Life {
+struct Volatile {
     conversation: Option<Conversation>,
     feed: Option<SpawnHandle>,
     /// Tells the current feed's items from those that a cancelled one still delivers.
@@ -92,26 +143,11 @@ impl Actor for Session {
 
 impl Supervised for Session {
     fn restarting(&mut self, _: &mut Context<Self>) {
-        self.life = Life::default();
+        self.volatile = Volatile::default();
     }
 }
 
 impl Session {
-    pub fn new(id: SessionId, services: Services, registry: Addr<Registry>) -> Self {
-        Self {
-            id,
-            outbox: Outbox::start(services.clone()),
-            services,
-            registry,
-            commands: VecDeque::new(),
-            commands_seen: 0,
-            panics: 0,
-            retired: false,
-            observed: None,
-            life: Life::default(),
-        }
-    }
-
     /// Hands the actor every item of `inputs`, or `Panicked` if making one panics.
     fn listen(inputs: impl Stream<Item = Input> + 'static, ctx: &mut Context<Self>) -> SpawnHandle {
         ctx.add_stream(
@@ -127,7 +163,7 @@ impl Session {
         let mut backoff = Backoff::default();
         let delay = (1..self.panics).map(|_| backoff.next_wait()).last();
         let (flushed, tasks, id) =
-            (self.outbox.flushed(), self.services.tasks.clone(), self.id.clone());
+            (self.sequencer.flushed(), self.storage.tasks.clone(), self.id.clone());
         let restoring = async move {
             pause(delay.unwrap_or_default()).await;
             let _ = flushed.await;
@@ -138,15 +174,14 @@ impl Session {
 
     fn restored(&mut self, unfinished: Vec<TaskRecord>, ctx: &mut Context<Self>) {
         let mut conversation =
-            Conversation::new(self.services.agent.clone(), unfinished, Timestamp::now());
+            Conversation::new(self.worker.agent.clone(), unfinished, Timestamp::now());
         if self.panics >= MAX_PANICS {
             self.panics = 0;
             conversation
                 .give_up("The relay failed repeatedly on this task. Its log has the details.");
         }
-        self.life.conversation = Some(conversation);
-        let mut notices = self.services.dsh.watch_requests(&self.id);
-        let notices = stream::poll_fn(move |context| notices.poll_recv(context)).map(|notice| {
+        self.volatile.conversation = Some(conversation);
+        let notices = self.worker.link.watch_requests(&self.id).map(|notice| {
             Input::report(move |conversation| match notice {
                 RequestNotice::Asked(request) => conversation.request(*request),
                 RequestNotice::Withdrawn(id) => conversation.request_withdrawn(&id),
@@ -167,15 +202,15 @@ impl Session {
             return;
         }
         let work = AssertUnwindSafe(|| {
-            if let Some(conversation) = &mut self.life.conversation {
+            if let Some(conversation) = &mut self.volatile.conversation {
                 conversation.set_time(Timestamp::now());
             }
             step(self, ctx);
             self.carry_out_effects(ctx);
-            while self.life.conversation.is_some()
+            while self.volatile.conversation.is_some()
                 && let Some(command) = self.commands.pop_front()
             {
-                self.obey(command, ctx);
+                self.execute(command, ctx);
                 self.carry_out_effects(ctx);
             }
             self.follow_if_wanted(ctx);
@@ -188,14 +223,14 @@ impl Session {
 
     fn crash(&mut self, ctx: &mut Context<Self>) {
         error!(session = self.id.as_str(), "restarting a session after a panic");
-        self.services.metrics.session_panics.inc();
+        self.metrics.session_panics.inc();
         self.panics += 1;
-        self.life.conversation = None;
+        self.volatile.conversation = None;
         ctx.stop();
     }
 
     fn take(&mut self, input: Input, ctx: &mut Context<Self>) {
-        match (input, &mut self.life.conversation) {
+        match (input, &mut self.volatile.conversation) {
             (Input::Panicked, _) => self.crash(ctx),
             (Input::Restored(Ok(unfinished)), _) => self.restored(unfinished, ctx),
             (Input::Restored(Err(error)), _) => {
@@ -208,9 +243,9 @@ impl Session {
             (Input::Report(report), Some(conversation)) => report(conversation),
             (Input::Tick, Some(conversation)) => {
                 conversation
-                    .tick(self.services.dsh.connection().err().map(|cause| cause.to_string()));
+                    .tick(self.worker.link.connection().err().map(|cause| cause.to_string()));
             }
-            (Input::Feed(number, item), Some(_)) if number == self.life.feed_number => {
+            (Input::Feed(number, item), Some(_)) if number == self.volatile.feed_number => {
                 self.take_feed_item(item, ctx);
             }
             _ => {}
@@ -222,7 +257,7 @@ impl Session {
         item: Option<Result<FeedItem, DshError>>,
         ctx: &mut Context<Self>,
     ) {
-        let Some(conversation) = &mut self.life.conversation else { return };
+        let Some(conversation) = &mut self.volatile.conversation else { return };
         match item {
             Some(Ok(FeedItem::CaughtUp(catch_up))) => conversation.caught_up(&catch_up),
             Some(Ok(FeedItem::Items(items))) => conversation.items(&items),
@@ -236,24 +271,24 @@ impl Session {
             }
             None => {
                 // Following would wake the agent in a dsh that has restarted. A sweep catches up instead.
-                self.observed.take_if(|_| self.services.dsh.connection().is_err());
+                self.observed.take_if(|_| self.worker.link.connection().is_err());
                 self.close_feed(Duration::ZERO, ctx);
             }
         }
     }
 
     fn close_feed(&mut self, reopen_after: Duration, ctx: &mut Context<Self>) {
-        self.life.feed.take().map(|feed| ctx.cancel_future(feed));
-        self.life.feed_number += 1;
-        self.life.feed_delay = reopen_after;
-        if let Some(conversation) = &mut self.life.conversation {
+        self.volatile.feed.take().map(|feed| ctx.cancel_future(feed));
+        self.volatile.feed_number += 1;
+        self.volatile.feed_delay = reopen_after;
+        if let Some(conversation) = &mut self.volatile.conversation {
             conversation.lost();
         }
     }
 
     fn follow_if_wanted(&mut self, ctx: &mut Context<Self>) {
         let Some(conversation) =
-            self.life.conversation.as_ref().filter(|_| self.life.feed.is_none())
+            self.volatile.conversation.as_ref().filter(|_| self.volatile.feed.is_none())
         else {
             return;
         };
@@ -266,31 +301,32 @@ impl Session {
             deltas: matches!(address, Address::Session { .. }),
             address,
             start: conversation.follow_from(),
-            journal: Some(self.services.journal.clone()),
-            create: context
-                .map(|context| (context.clone(), self.services.config.agent.preset.clone())),
+            journal: Some(self.journal.clone()),
+            create: context.map(|context| (context.clone(), self.worker.agent.preset.clone())),
         };
-        let (number, delay) = (self.life.feed_number, std::mem::take(&mut self.life.feed_delay));
+        let (number, delay) =
+            (self.volatile.feed_number, std::mem::take(&mut self.volatile.feed_delay));
         let items =
-            feed::follow(self.services.dsh.clone(), follow).map(Some).chain(stream::iter([None]));
+            feed::follow(self.worker.link.clone(), follow).map(Some).chain(stream::iter([None]));
         let items = stream::once(async move {
             pause(delay).await;
             items
         });
-        self.life.feed =
+        self.volatile.feed =
             Some(Self::listen(items.flatten().map(move |item| Input::Feed(number, item)), ctx));
     }
 
     fn report_if_idle(&mut self) {
-        let is_idle = self.life.conversation.as_ref().is_some_and(|conversation| {
+        let is_idle = self.volatile.conversation.as_ref().is_some_and(|conversation| {
             conversation.is_idle() && (self.observed.is_none() || conversation.is_between_turns())
         });
         if is_idle
-            && self.life.reported_idle_at.replace(self.commands_seen) != Some(self.commands_seen)
+            && self.volatile.reported_idle_at.replace(self.commands_seen)
+                != Some(self.commands_seen)
         {
             self.panics = 0;
             let idle = Idle { session_id: self.id.clone(), commands_seen: self.commands_seen };
-            let (flushed, registry) = (self.outbox.flushed(), self.registry.clone());
+            let (flushed, registry) = (self.sequencer.flushed(), self.registry.clone());
             actix::spawn(async move {
                 let _ = flushed.await;
                 registry.do_send(idle);

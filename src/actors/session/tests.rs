@@ -1,54 +1,69 @@
 //! Faults that cannot be caused from outside. The link is down throughout, so tasks stay queued.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 
 use super::*;
 use crate::a2a::{A2aError, TaskState};
-use crate::actors::directory::Directory;
-use crate::actors::journal::Journal;
-use crate::actors::link::Dsh;
-use crate::actors::outbox::{Sink, Until};
-use crate::actors::registry::Route;
-use crate::actors::task_store::Tasks;
-use crate::domain::task::tests::{context, incoming};
-use crate::ids::{CallerId, ContextId, SessionId, TaskId};
-use crate::metrics::Metrics;
-use crate::stores::{
-    JournalStore, Listing, MemoryTasks, Query, RelayDb, SeenMessage, SessionStore, TaskStore,
-    Write, Written,
-};
+use crate::actors::worker::{ActiveSessions, DshSource, WorkerFactory};
+use crate::domain::task::tests::{context, incoming, new_task};
+use crate::ids::{CallerId, ContextId, TaskId};
+use crate::stores::{Listing, MemoryTasks, Query, SeenMessage, TaskStore, Write, Written};
+use crate::testing::Stores;
 
 type Waiting = oneshot::Receiver<Arc<TaskRecord>>;
 
+/// Takes the registry's place.
+struct NoRegistry;
+
+impl Actor for NoRegistry {
+    type Context = Context<Self>;
+}
+
+impl Handler<Idle> for NoRegistry {
+    type Result = ();
+
+    fn handle(&mut self, _: Idle, _: &mut Context<Self>) {}
+}
+
 struct Rig {
-    services: Services,
-    registry: Addr<Registry>,
-    _folder: tempfile::TempDir,
+    stores: Stores,
+    factory: SessionFactory,
+    sessions: std::cell::RefCell<HashMap<SessionId, Recipient<Command>>>,
 }
 
 impl Rig {
     async fn new(store: Arc<dyn TaskStore>) -> Self {
-        let (metrics, folder) = (Arc::new(Metrics::default()), tempfile::tempdir().unwrap());
-        let db = RelayDb::open(&folder.path().join("relay.db")).await.unwrap();
-        let (journal, settings) =
-            (JournalStore::open(db.clone()).await.unwrap(), watch::channel(Arc::default()).1);
-        let services = Services {
-            config: Arc::new(crate::config::Config::default().split().0),
-            agent: Arc::default(),
-            directory: Directory::new(SessionStore(db), store.clone()),
-            publisher: None,
-            archiver: None,
+        let stores = Stores::with_tasks(Some(store)).await;
+        let Stores { group, journal, tasks, directory, metrics, folder, .. } = &stores;
+        let workers = WorkerFactory {
+            group: group.clone(),
+            journal: journal.clone(),
+            tasks: tasks.clone(),
+            directory: directory.clone(),
             cluster: None,
-            dsh: Dsh::start(true, metrics.clone()),
-            journal: Journal::start(journal, settings, metrics.clone()).await.unwrap(),
-            tasks: Tasks::start(store, metrics.clone(), tokio::sync::mpsc::unbounded_channel().0),
-            metrics,
-            model: None,
+            active: ActiveSessions::channel().0,
+            follows_all: false,
+            metrics: metrics.clone(),
         };
-        Self { registry: Registry::start(services.clone(), Vec::new()), services, _folder: folder }
+        let factory = SessionFactory {
+            pool: Pool::of(workers.start(Arc::default(), DshSource::Disabled).await.unwrap()),
+            storage: Arc::new(TaskStorage {
+                tasks: tasks.clone(),
+                publisher: None,
+                archiver: None,
+            }),
+            files: Arc::new(PresentedFiles::new(folder.path(), &Default::default())),
+            journal: journal.clone(),
+            metrics: metrics.clone(),
+        };
+        Self { stores, factory, sessions: Default::default() }
+    }
+
+    fn send(&self, id: &SessionId, command: Command) {
+        let start = || self.factory.start(id.clone(), NoRegistry.start().recipient());
+        self.sessions.borrow_mut().entry(id.clone()).or_insert_with(start).do_send(command);
     }
 
     async fn ask(
@@ -58,21 +73,15 @@ impl Rig {
     ) -> Result<(TaskRecord, Waiting), Rejection> {
         let ((opened, answer), (waiter, ended)) = (oneshot::channel(), oneshot::channel());
         let listener =
-            Listener { opened, sink: Some(Sink::Waiter(waiter)), until: Until::Terminal };
-        self.registry.do_send(Route {
-            session_id: session_id.clone(),
-            command: Command::Ask(Box::new(ask), listener),
-        });
+            Listener { opened, delivery: Some(Delivery::Final(waiter)), until: Until::Terminal };
+        self.send(session_id, Command::Ask(Box::new(ask), listener));
         Ok((Arc::unwrap_or_clone(answer.await.unwrap()?), ended))
     }
 
     async fn start(&self, context_id: &str) -> Result<(TaskRecord, Waiting), Rejection> {
         let context = context("", context_id);
-        self.ask(
-            &context.session_id.clone(),
-            Ask::Start(crate::domain::task::tests::new_task(context), incoming(context_id)),
-        )
-        .await
+        self.ask(&context.session_id.clone(), Ask::Start(new_task(context), incoming(context_id)))
+            .await
     }
 
     async fn cancel(&self, record: &TaskRecord) -> Result<(TaskRecord, Waiting), Rejection> {
@@ -80,10 +89,7 @@ impl Rig {
     }
 
     fn panic(&self, record: &TaskRecord) {
-        self.registry.do_send(Route {
-            session_id: record.context.session_id.clone(),
-            command: Command::Panic,
-        });
+        self.send(&record.context.session_id, Command::Panic);
     }
 }
 
@@ -96,7 +102,7 @@ async fn a_panic_restarts_its_session_with_tasks_and_subscribers_and_touches_no_
         assert_eq!(rig.cancel(&record).await.unwrap().0.task, record.task);
         assert_eq!(subscriber.await.unwrap().task.status.state, TaskState::Canceled);
     }
-    assert_eq!(rig.services.metrics.session_panics.get(), 1);
+    assert_eq!(rig.stores.metrics.session_panics.get(), 1);
 }
 
 #[actix::test]
@@ -192,11 +198,11 @@ async fn a_failing_store_refuses_new_tasks_and_gets_state_changes_later() {
 
     rig.cancel(&record).await.unwrap();
     let canceled = Some(Arc::unwrap_or_clone(subscriber.await.unwrap()));
-    assert_eq!(rig.services.tasks.get(&record.task.id).await.unwrap(), canceled);
-    assert!(rig.services.tasks.lag() > 0);
+    assert_eq!(rig.stores.tasks.get(&record.task.id).await.unwrap(), canceled);
+    assert!(rig.stores.tasks.lag() > 0);
 
     store.full.store(false, Ordering::Relaxed);
-    while rig.services.tasks.lag() > 0 {
+    while rig.stores.tasks.lag() > 0 {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
     assert_eq!(store.get(&record.task.id).await.unwrap(), canceled);

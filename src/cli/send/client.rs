@@ -76,13 +76,13 @@ async fn read<T: DeserializeOwned>(remote: &Remote, response: Response) -> Resul
 
 fn result<T: DeserializeOwned>(response: &str) -> Result<T, RemoteError> {
     #[derive(Deserialize)]
-    struct Reply<T> {
+    struct RpcResponse<T> {
         result: Option<T>,
         error: Option<Problem>,
     }
     match serde_json::from_str(response) {
-        Ok(Reply { result: Some(result), .. }) => Ok(result),
-        Ok(Reply { error: Some(problem), .. }) => Err(RemoteError::Refused(problem.message)),
+        Ok(RpcResponse { result: Some(result), .. }) => Ok(result),
+        Ok(RpcResponse { error: Some(problem), .. }) => Err(RemoteError::Refused(problem.message)),
         _ => Err(RemoteError::Refused("the answer is not A2A; is that a dsh-relay?".to_owned())),
     }
 }

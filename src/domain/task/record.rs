@@ -1,15 +1,14 @@
 //! A task as it is stored. Its JSON is a stored format: add fields with defaults, and rename none.
 
-use std::path::PathBuf;
-
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::prompt::Piece;
 use crate::a2a::{A2aError, Message, Task};
+pub use crate::domain::context::{Context, is_plain_id};
 use crate::dsh::log::LogState;
 use crate::dsh::request::Request;
-use crate::ids::{CallerId, ContextId, SessionId, TaskId};
+use crate::ids::TaskId;
 use crate::time::Timestamp;
 
 /// The id and name of the artifact that holds the answer's text.
@@ -20,15 +19,6 @@ pub const REQUEST_PREFIX: &str = "relay:";
 /// The task that a `requestId` of the relay's was made for.
 pub fn task_of_request(request_id: &str) -> Option<TaskId> {
     Some(request_id.strip_prefix(REQUEST_PREFIX)?.split_once(':')?.0.into())
-}
-
-/// One caller's conversation, and the dsh session behind it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Context {
-    pub owner: CallerId,
-    pub id: ContextId,
-    pub session_id: SessionId,
-    pub workspace: PathBuf,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -123,10 +113,4 @@ impl MessageKey {
         let digest = hex::encode(Sha256::digest(content.to_string()));
         Self { message_id: message.message_id.clone(), digest }
     }
-}
-
-/// Whether a caller may choose `id` as the id of a dsh session, and so as the name of a folder.
-pub fn is_plain_id(id: &str) -> bool {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
-    (1..=100).contains(&id.len()) && id.bytes().all(is_plain)
 }

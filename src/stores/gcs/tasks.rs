@@ -37,6 +37,17 @@ impl GcsTasks {
         Self { bucket, cache: Cache::default(), remembered: OnceLock::new() }
     }
 
+    /// Writes the object that shows that the bucket has this relay's tasks.
+    async fn put_marker(
+        &self,
+        relay_id: &str,
+        replaces: Option<&Generation>,
+    ) -> Result<(), GcsError> {
+        let name = self.bucket.names.marker(relay_id);
+        let marker = NewObject { name: &name, content_type: JSON, metadata: None };
+        self.bucket.put(&marker, b"{}", replaces).await.map(drop)
+    }
+
     /// Content and mark are of one generation: this one, or a later one if it has been replaced.
     pub(super) async fn read(&self, mut object: Object) -> Result<Option<RemoteTask>, GcsError> {
         for _ in 0..ROUNDS {
@@ -160,12 +171,14 @@ impl RemoteTasks for GcsTasks {
         if self.remembers(relay_id, rounds).await? {
             return Ok(());
         }
-        let name = self.bucket.names.marker(relay_id);
-        let marker = NewObject { name: &name, content_type: JSON, metadata: None };
-        match self.bucket.put(&marker, b"{}", Some(&Generation::absent())).await {
-            Ok(_) | Err(GcsError::Changed) => Ok(()),
+        match self.put_marker(relay_id, Some(&Generation::absent())).await {
+            Ok(()) | Err(GcsError::Changed) => Ok(()),
             Err(error) => Err(error.into()),
         }
+    }
+
+    async fn probe(&self, relay_id: &str) -> Result<(), StoreError> {
+        Ok(self.put_marker(relay_id, None).await?)
     }
 
     fn pace(&self) -> Duration {

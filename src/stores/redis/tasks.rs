@@ -189,6 +189,11 @@ impl RemoteTasks for RedisTasks {
         Ok(self.redis.connection().await?.hset(self.relay_key(relay_id), "rounds", rounds).await?)
     }
 
+    async fn probe(&self, relay_id: &str) -> Result<(), StoreError> {
+        let mut redis = self.redis.connection().await?;
+        Ok(redis.hset(self.relay_key(relay_id), "probedAt", Timestamp::now().0).await?)
+    }
+
     fn pace(&self) -> Duration {
         Duration::ZERO
     }

@@ -87,6 +87,9 @@ pub trait RemoteTasks: Send + Sync {
 
     async fn remember(&self, relay_id: &str, rounds: u64) -> Result<(), StoreError>;
 
+    /// Makes a small write that is about no task, which tells an outage from a task that is refused.
+    async fn probe(&self, relay_id: &str) -> Result<(), StoreError>;
+
     /// How long a caller must leave between two writes of one task.
     fn pace(&self) -> Duration;
 }

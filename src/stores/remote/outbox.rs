@@ -16,8 +16,7 @@ const NOTE_CHANGE: &str = "ON CONFLICT (task_id) DO UPDATE SET changes = changes
 #[derive(Clone)]
 pub struct TaskOutbox {
     db: RelayDb,
-    /// Rung when something has been added.
-    pub bell: Arc<Notify>,
+    added: Arc<Notify>,
 }
 
 #[derive(Debug, sqlx::FromRow)]
@@ -29,7 +28,17 @@ pub struct Unsent {
 
 impl TaskOutbox {
     pub fn new(db: RelayDb) -> Self {
-        Self { db, bell: Arc::default() }
+        Self { db, added: Arc::default() }
+    }
+
+    /// Waits until something has been added since the last wait.
+    pub async fn added(&self) {
+        self.added.notified().await;
+    }
+
+    /// Call once a [noted](Self::note) write is committed.
+    pub(in crate::stores) fn announce(&self) {
+        self.added.notify_one();
     }
 
     /// Call before the write, in its transaction. One that a reader would not notice is left out.
@@ -54,13 +63,20 @@ impl TaskOutbox {
              WHERE status_at >= ? OR unfinished ORDER BY status_at DESC {NOTE_CHANGE}"
         )));
         insert.bind(since.0).execute(&self.db.writer).await?;
-        self.bell.notify_one();
+        self.announce();
         Ok(())
     }
 
-    pub async fn oldest(&self, limit: u32) -> Result<Vec<Unsent>, StoreError> {
-        let query = sqlx::query_as("SELECT * FROM task_outbox ORDER BY position LIMIT ?");
-        Ok(query.bind(limit).fetch_all(&self.db.readers).await?)
+    pub async fn oldest(&self, limit: u32, except: &[TaskId]) -> Result<Vec<Unsent>, StoreError> {
+        let query = sqlx::query_as(
+            "SELECT * FROM task_outbox WHERE task_id NOT IN (SELECT value FROM json_each(?))
+             ORDER BY position LIMIT ?",
+        );
+        Ok(query
+            .bind(serde_json::to_string(except)?)
+            .bind(limit)
+            .fetch_all(&self.db.readers)
+            .await?)
     }
 
     /// How many wait, and the newest position.

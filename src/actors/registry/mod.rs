@@ -1,0 +1,86 @@
+//! Finds or starts the actor of each session, and retires the idle ones.
+//!
+//! Every command passes through here. So the registry knows whether a session that called itself idle
+//! has been sent anything since, and retiring one loses nothing.
+
+mod actor;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use actix::prelude::*;
+use futures_util::future::join_all;
+use tokio::sync::{mpsc, oneshot};
+
+use super::group::ActorGroup;
+use super::mailbox::ask;
+use super::session::{self, Ask, Delivery, Idle, Listener, Rejection, Until};
+use crate::a2a::A2aError;
+use crate::domain::task::TaskRecord;
+use crate::dsh::Address;
+use crate::ids::SessionId;
+use crate::metrics::Metrics;
+use actor::{Command, RegistryActor};
+
+/// The handle on the registry.
+#[derive(Clone)]
+pub struct Registry {
+    actor: Addr<RegistryActor>,
+}
+
+impl Registry {
+    /// `start_session` starts the actor of a session, which reports to that address when it is idle.
+    pub fn start(
+        group: &ActorGroup,
+        limit: usize,
+        metrics: Arc<Metrics>,
+        start_session: impl Fn(SessionId, Recipient<Idle>) -> Recipient<session::Command> + 'static,
+    ) -> Self {
+        Self {
+            actor: group
+                .start("registry", |_| RegistryActor::new(limit, metrics, Box::new(start_session))),
+        }
+    }
+
+    /// Picks up the tasks of the `unfinished` sessions, and from now on follows the `active` ones.
+    pub fn resume(&self, unfinished: Vec<SessionId>, active: mpsc::UnboundedReceiver<Address>) {
+        self.actor.do_send(Command::Resume { unfinished, active });
+    }
+
+    /// Returns the task as it is when `delivery` begins to get its updates.
+    pub async fn ask(
+        &self,
+        session_id: SessionId,
+        request: Ask,
+        delivery: Option<Delivery>,
+        until: Until,
+    ) -> Result<Arc<TaskRecord>, Rejection> {
+        let command =
+            |opened| session::Command::Ask(Box::new(request), Listener { opened, delivery, until });
+        let answer = ask(&self.actor, |opened| Command::Route(session_id, command(opened))).await;
+        answer.map_err(|_| {
+            Rejection::Error(A2aError::Unavailable("the session was restarted".to_owned()))
+        })?
+    }
+
+    /// Has the session followed. If there is no room for that, a later sweep reads it.
+    pub fn observe(&self, session: Address) {
+        self.actor.do_send(Command::Observe(session));
+    }
+
+    /// The session's context has gone to another node. Returns once the session will write no more.
+    pub async fn abandon(&self, session_id: &SessionId) {
+        let _ = ask(&self.actor, |done| Command::Abandon(session_id.clone(), done)).await;
+    }
+
+    /// The relay is stopping. Returns once every session has written its state and ended its streams.
+    pub async fn halt(&self, dsh_stops_too: bool) {
+        let halting: Result<Vec<oneshot::Receiver<()>>, _> =
+            ask(&self.actor, |reply| Command::Halt { dsh_stops_too, reply }).await;
+        join_all(halting.unwrap_or_default()).await;
+    }
+}
+
+#[cfg(test)]
+crate::testing::can_panic!(Registry, actor: RegistryActor);

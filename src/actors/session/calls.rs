@@ -1,0 +1,104 @@
+//! The conversation's prompts and calls, as requests to dsh.
+
+use std::path::Path;
+
+use backon::Retryable;
+use tracing::debug;
+
+use crate::actors::worker::{Lease, Worker};
+use crate::domain::task::prompt::Piece;
+use crate::domain::task::{Call, Prompt};
+use crate::dsh::{DshError, PromptBlock, PromptMode, Refusal};
+use crate::ids::SessionId;
+use crate::retry;
+
+pub async fn send_prompt(
+    worker: &Worker,
+    session_id: &SessionId,
+    prompt: &Prompt,
+) -> Result<(), DshError> {
+    let connection = worker.link.connection()?;
+    let client = &connection.client;
+    if prompt.mode == PromptMode::Queue {
+        ensure_folder(&prompt.workspace).await;
+        if let Some(model) = &worker.model {
+            client.select_model(session_id, model).await?;
+        }
+    }
+    let mut content = Vec::new();
+    let mut images = Vec::new();
+    for piece in prompt.pieces.iter().cloned() {
+        content.push(match piece {
+            Piece::Text(text) => PromptBlock::Text { text },
+            Piece::Image { label, media_type, data } => {
+                images.push(label);
+                PromptBlock::Image { media_type, data }
+            }
+            Piece::File { label, name, data } => {
+                let uploaded = client.upload(session_id, &name, data.0).await;
+                PromptBlock::File { receipt_id: uploaded.map_err(|error| blame(error, &label))? }
+            }
+        });
+    }
+    client.prompt(session_id, &prompt.request_id, prompt.mode, &content).await.map_err(|error| {
+        match &error {
+            DshError::Refused(refusal) if refusal.code.contains("attachment") => {
+                blame(error, &images.join(" or "))
+            }
+            _ => error,
+        }
+    })
+}
+
+/// dsh makes the workspace with the session, but not again after someone has removed it.
+async fn ensure_folder(workspace: &Path) {
+    if let Err(error) = tokio::fs::create_dir_all(workspace).await {
+        debug!(%error, workspace = %workspace.display(), "cannot make the workspace");
+    }
+}
+
+/// Names the part that dsh refused.
+fn blame(error: DshError, label: &str) -> DshError {
+    match error {
+        DshError::Refused(Refusal { code, message }) => {
+            Refusal { code, message: format!("{label}: {message}") }.into()
+        }
+        other => other,
+    }
+}
+
+/// Cancels the session's turn as soon as dsh can be reached.
+pub async fn stop_turn(worker: Lease, session_id: SessionId) {
+    let cancel = || make_call(&worker, &session_id, &Call::CancelTurn);
+    drop(cancel.retry(retry::POLICY).when(DshError::is_outage).await);
+}
+
+pub async fn make_call(
+    worker: &Worker,
+    session_id: &SessionId,
+    call: &Call,
+) -> Result<(), DshError> {
+    let connection = worker.link.connection()?;
+    let client = &connection.client;
+    match call {
+        Call::CancelTurn => client.cancel_turn(session_id).await,
+        Call::RemoveQueued { item_id } => client.remove_queued(session_id, item_id).await,
+        Call::InterruptChild { parent_id, child_id } => {
+            client.interrupt_child(parent_id, child_id).await
+        }
+        Call::KillJob { session_id, job_id } => client.kill_job(session_id, job_id).await,
+        Call::PauseGoal { id, revision } => client.pause_goal(session_id, id, *revision).await,
+        Call::ConfirmGoal => match client.goal(session_id).await? {
+            Some(goal) if goal.phase == "active" && goal.activation == "armed" => Ok(()),
+            _ => {
+                Err(Refusal { code: "goal/disarmed".into(), message: "no goal is armed".into() }
+                    .into())
+            }
+        },
+        Call::Answer { request_id, verdict } => {
+            connection.answer(request_id, verdict).await?;
+            worker.link.forget_request(request_id);
+            Ok(())
+        }
+    }
+}

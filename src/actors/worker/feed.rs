@@ -1,0 +1,130 @@
+//! One `session/follow` stream, with the gap before its snapshot filled in.
+
+use futures_util::Stream;
+use serde_json::json;
+use tracing::warn;
+
+use super::link::{Link, Subscription};
+use crate::actors::journal::Journal;
+use crate::domain::journal::{Batch, Tracing};
+use crate::domain::task::{Context, Start};
+use crate::dsh::frames::{FollowItem, Header, Snapshot};
+use crate::dsh::log::CatchUp;
+use crate::dsh::{Address, Client, DshError};
+
+/// Enough to show whether a turn is open. Whatever else is needed is paged.
+const SNAPSHOT_MESSAGES: u32 = 4;
+const PAGE_MESSAGES: u32 = 50;
+/// How many waiting items are handed over together, so that their text is merged.
+const BATCH_ITEMS: usize = 512;
+
+pub struct Follow {
+    pub address: Address,
+    pub start: Start,
+    pub deltas: bool,
+    /// Gets every event, from the first that it lacks.
+    pub journal: Option<Journal>,
+    /// The context and preset to make the session with, if dsh does not have it.
+    pub create: Option<(Context, String)>,
+}
+
+pub enum FeedItem {
+    CaughtUp(Box<CatchUp>),
+    Items(Vec<FollowItem>),
+}
+
+/// Waits for the link, and ends when the stream closes, with an error if there is a cause to name.
+pub fn follow(link: Link, follow: Follow) -> impl Stream<Item = Result<FeedItem, DshError>> {
+    async_stream::try_stream! {
+        // Boxed, so that its room is given back once the stream is open.
+        let (mut subscription, snapshot, created) = Box::pin(begin(&link, &follow)).await?;
+        let header = snapshot.header.clone();
+        let record = |events, tracing| {
+            if let Some(journal) = &follow.journal {
+                journal.offer(Batch::new(header.clone(), events, tracing));
+            }
+        };
+        record(snapshot.records.iter().map(|record| record.event.raw.clone()).collect(), Tracing::Recent);
+        let from = if let Start::After(position) = &follow.start { Some(position) } else { None };
+        yield FeedItem::CaughtUp(Box::new(CatchUp { created, ..CatchUp::new(*snapshot, from) }));
+
+        loop {
+            let mut waiting = Vec::new();
+            if subscription.items.recv_many(&mut waiting, BATCH_ITEMS).await == 0 {
+                break;
+            }
+            // A stream that had opened and then fails, as when dsh stops, is only a closed stream.
+            let items = waiting.into_iter().flatten().map(|item| FollowItem::parse(&item));
+            let items: Vec<_> = items.collect::<Result<_, _>>()?;
+            let durable = items.iter().filter_map(FollowItem::as_event);
+            for (event, why) in durable.clone().filter_map(|event| Some((event, event.unreadable.as_ref()?))) {
+                warn!(session = header.id.as_str(), seq = event.seq, kind = event.kind, "cannot read an event: {why}");
+            }
+            record(durable.map(|event| event.raw.clone()).collect(), Tracing::New);
+            yield FeedItem::Items(items);
+        }
+    }
+}
+
+/// Also says whether the session had to be made.
+async fn begin(
+    link: &Link,
+    follow: &Follow,
+) -> Result<(Subscription, Box<Snapshot>, bool), DshError> {
+    let connection = link.connected(|_, _| false).await?;
+    let client = &connection.client;
+    let ((subscription, mut snapshot), created) = match (open(link, follow).await, &follow.create) {
+        (Err(error), Some((context, preset))) if error.is_not_found() => {
+            client.create_session(&context.session_id, &context.workspace, preset).await?;
+            (open(link, follow).await?, true)
+        }
+        (opened, _) => (opened?, false),
+    };
+    fill_gap(client, follow, &mut snapshot).await?;
+    Ok((subscription, snapshot, created))
+}
+
+pub async fn header(link: &Link, address: Address) -> Result<Header, DshError> {
+    let follow = Follow { address, start: Start::Now, deltas: false, journal: None, create: None };
+    Ok(open(link, &follow).await?.1.header)
+}
+
+async fn open(link: &Link, follow: &Follow) -> Result<(Subscription, Box<Snapshot>), DshError> {
+    let mut request = json!({ "address": follow.address, "maxMessages": SNAPSHOT_MESSAGES });
+    if follow.deltas {
+        request["assistantStream"] = true.into();
+    }
+    let mut subscription = link.follow(json!({ "request": request })).await?;
+    match FollowItem::parse(&subscription.items.recv().await.ok_or_else(|| link.down_cause())??)? {
+        FollowItem::Snapshot(snapshot) => Ok((subscription, snapshot)),
+        _ => Err(DshError::Protocol("session/follow did not begin with a snapshot".to_owned())),
+    }
+}
+
+/// dsh cannot follow from a given event, so older ones are paged in, newest first.
+async fn fill_gap(
+    client: &Client,
+    follow: &Follow,
+    snapshot: &mut Snapshot,
+) -> Result<(), DshError> {
+    while let Some(oldest) = snapshot.records.first().map(|record| &record.event) {
+        let reaches_start = match &follow.start {
+            Start::Now => true,
+            Start::After(position) => oldest.seq <= position.seq,
+            Start::Since(time) => oldest.time < *time,
+        };
+        // If the journal cannot be asked it sees a gap later, which a sweep fills.
+        let reaches_journal = async || match &follow.journal {
+            Some(journal) => {
+                !matches!(journal.log_through(&snapshot.header.id, oldest).await, Ok(None))
+            }
+            None => true,
+        };
+        if oldest.seq == 0 || (reaches_start && reaches_journal().await) {
+            break;
+        }
+        let older = client.page(&follow.address, oldest.seq - 1, PAGE_MESSAGES).await?;
+        snapshot.records.splice(..0, older);
+    }
+    Ok(())
+}

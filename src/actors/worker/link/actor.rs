@@ -1,0 +1,292 @@
+//! Holds the socket, reconnects it, and routes its frames.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use actix::prelude::*;
+use futures_util::{SinkExt, StreamExt};
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio_tungstenite::tungstenite::{self, Message as WsMessage};
+use tracing::{debug, info, warn};
+
+use super::socket::{EVENTS, OpenSocket};
+use super::{Connection, LinkEvent, LinkStatus, PendingRequest, RequestNotice, Subscription};
+use crate::dsh::frames::ServerFrame;
+use crate::dsh::request::{HostItem, Request, SessionNotice};
+use crate::dsh::sign_in::{Endpoint, sign_in};
+use crate::dsh::socket::Socket;
+use crate::dsh::{Client, DshError};
+use crate::ids::SessionId;
+use crate::json::mend_surrogates;
+use crate::metrics::Metrics;
+use crate::retry::Backoff;
+use crate::text::root_cause;
+
+/// dsh pings every 2 s, but not while its one thread is busy.
+const SILENCE: Duration = Duration::from_secs(20);
+
+pub struct LinkActor {
+    status: watch::Sender<LinkStatus>,
+    metrics: Arc<Metrics>,
+    endpoint: Option<Endpoint>,
+    backoff: Backoff,
+    /// An attempt to connect, or the wait before the next.
+    connecting: Option<SpawnHandle>,
+    socket: Option<OpenSocket>,
+    next_stream: u64,
+    sessions: HashMap<SessionId, mpsc::UnboundedSender<RequestNotice>>,
+    subscribers: Vec<mpsc::Sender<LinkEvent>>,
+}
+
+impl Actor for LinkActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.run_interval(SILENCE, |link, ctx| {
+            link.sessions.retain(|_, session| !session.is_closed());
+            if link.socket.as_mut().is_some_and(|socket| !std::mem::take(&mut socket.is_alive)) {
+                link.lose("it has gone silent", ctx);
+            }
+        });
+    }
+}
+
+impl LinkActor {
+    pub fn new(status: watch::Sender<LinkStatus>, metrics: Arc<Metrics>) -> Self {
+        Self {
+            status,
+            metrics,
+            endpoint: None,
+            backoff: Backoff::default(),
+            connecting: None,
+            socket: None,
+            next_stream: EVENTS + 1,
+            sessions: HashMap::new(),
+            subscribers: Vec::new(),
+        }
+    }
+
+    fn connect(&mut self, ctx: &mut Context<Self>) {
+        let Some(endpoint) = self.endpoint.clone() else { return };
+        let attempt = async move {
+            let client = sign_in(&endpoint).await?;
+            Ok((client.open_socket().await?, client))
+        };
+        self.connecting =
+            Some(ctx.spawn(attempt.into_actor(self).map(|result, link, ctx| match result {
+                Ok((socket, client)) => link.adopt(socket, client, ctx),
+                Err(cause) => link.retry(cause, ctx),
+            })));
+    }
+
+    fn adopt(&mut self, socket: Socket, client: Client, ctx: &mut Context<Self>) {
+        let (mut sink, source) = socket.split();
+        let (outgoing, mut queued) = mpsc::unbounded_channel::<String>();
+        // A write that fails shows on the reading side too, which is where it is handled.
+        let writer = async move {
+            while let Some(frame) = queued.recv().await
+                && sink.send(WsMessage::text(frame)).await.is_ok()
+            {}
+        };
+        let tasks = [ctx.spawn(writer.into_actor(self)), ctx.add_stream(source)];
+        self.socket = Some(OpenSocket::new(client, outgoing, tasks));
+    }
+
+    fn lose(&mut self, why: &str, ctx: &mut Context<Self>) {
+        if let Some(socket) = &self.socket {
+            self.retry(socket.client.lost(why), ctx);
+        }
+    }
+
+    fn retry(&mut self, cause: DshError, ctx: &mut Context<Self>) {
+        let wait = self.backoff.next_wait();
+        warn!(%cause, retry_in = ?wait, "no link to dsh");
+        self.metrics.last_errors.record("dsh", &cause);
+        self.go_down(cause, ctx);
+        self.connecting = Some(ctx.run_later(wait, Self::connect));
+    }
+
+    fn go_down(&mut self, cause: DshError, ctx: &mut Context<Self>) {
+        self.status.send_modify(|status| {
+            let (since, failures) = match status {
+                LinkStatus::Up(_) => (Instant::now(), 0),
+                LinkStatus::Down { since, failures, .. } => (*since, failures.saturating_add(1)),
+            };
+            *status = LinkStatus::Down { since, failures, cause };
+        });
+        self.metrics.dsh_up.set(0);
+        let socket = self.socket.take();
+        for task in socket.iter().flat_map(|socket| socket.tasks).chain(self.connecting.take()) {
+            ctx.cancel_future(task);
+        }
+        if socket.is_some() {
+            self.publish(LinkEvent::Down);
+            self.sessions.retain(|_, session| session.send(RequestNotice::LinkDown).is_ok());
+        }
+    }
+
+    fn route(&mut self, text: &str) -> Result<(), DshError> {
+        let Some(socket) = &mut self.socket else { return Ok(()) };
+        let unreadable = |error: serde_json::Error| DshError::Protocol(format!("a frame: {error}"));
+        let text = mend_surrogates(text);
+        // The shortcut does not check an item's JSON, and those of `$events` go to browsers as they are.
+        let item =
+            ServerFrame::parse_item(&text).filter(|frame| frame.stream_id.parse() != Ok(EVENTS));
+        let frame = item.map_or_else(|| ServerFrame::parse(&text), Ok).map_err(unreadable)?;
+        let Ok(id) = frame.stream_id.parse() else { return Ok(()) };
+        match (id, frame.value, frame.error) {
+            (EVENTS, Some(json), _) => match serde_json::from_str(json) {
+                Ok(item) => self.take_host_item(item, json.into()),
+                Err(error) => debug!(%error, "skipping an item of $events"),
+            },
+            (EVENTS, None, Some(refusal)) => return Err(DshError::Protocol(refusal.to_string())),
+            (EVENTS, None, None) => return Err(socket.client.lost("it ended the $events stream")),
+            (_, Some(item), _) => {
+                if socket.deliver(id, item).is_err() {
+                    self.metrics.follow_overflows.inc();
+                }
+            }
+            (_, None, refusal) => socket.ended(id, refusal),
+        }
+        Ok(())
+    }
+
+    fn take_host_item(&mut self, item: HostItem, json: Arc<str>) {
+        let Some(socket) = &mut self.socket else { return };
+        match item {
+            HostItem::Ready { client_id } => {
+                info!("linked to dsh");
+                self.backoff.reset();
+                self.metrics.dsh_up.set(1);
+                self.metrics.dsh_connects.inc();
+                let connection = Arc::new(Connection { client: socket.client.clone(), client_id });
+                self.status.send_replace(LinkStatus::Up(connection));
+                self.publish(LinkEvent::Up);
+            }
+            HostItem::Waterfall { event, event_id, agent_id, request } => {
+                if let Some(request) = Request::new(&event, event_id, request) {
+                    let pending =
+                        PendingRequest { session_id: agent_id, request: request.clone(), json };
+                    socket.requests.push(pending.clone());
+                    self.notify(&pending.session_id, RequestNotice::Asked(request.into()));
+                    self.publish(LinkEvent::Asked(pending.into()));
+                }
+            }
+            HostItem::Cancel { event_id } => self.withdraw(event_id),
+            HostItem::Emit { event, args } => {
+                if let Some(notice) = SessionNotice::new(&event, &args) {
+                    self.publish(LinkEvent::Session(notice, json));
+                }
+            }
+            HostItem::Other => {}
+        }
+    }
+
+    fn pending(&self) -> impl Iterator<Item = &PendingRequest> {
+        self.socket.iter().flat_map(|socket| &socket.requests)
+    }
+
+    /// Returns the request's session.
+    fn settle(&mut self, request_id: &str) -> Option<SessionId> {
+        let requests = &mut self.socket.as_mut()?.requests;
+        let index = requests.iter().position(|pending| pending.request.request_id == request_id)?;
+        let session_id = requests.remove(index).session_id;
+        self.publish(LinkEvent::Settled(request_id.to_owned()));
+        Some(session_id)
+    }
+
+    fn withdraw(&mut self, request_id: String) {
+        if let Some(session_id) = self.settle(&request_id) {
+            self.notify(&session_id, RequestNotice::Withdrawn(request_id));
+        }
+    }
+
+    fn subscribe(&mut self, subscriber: mpsc::Sender<LinkEvent>) {
+        if let LinkStatus::Up(_) = &*self.status.borrow() {
+            let _ = subscriber.try_send(LinkEvent::Up);
+        }
+        for pending in self.pending() {
+            let _ = subscriber.try_send(LinkEvent::Asked(pending.clone().into()));
+        }
+        self.subscribers.push(subscriber);
+    }
+
+    fn publish(&mut self, event: LinkEvent) {
+        self.subscribers.retain(|subscriber| subscriber.try_send(event.clone()).is_ok());
+    }
+
+    fn notify(&self, session_id: &SessionId, notice: RequestNotice) {
+        if let Some(session) = self.sessions.get(session_id) {
+            let _ = session.send(notice);
+        }
+    }
+}
+
+impl StreamHandler<Result<WsMessage, tungstenite::Error>> for LinkActor {
+    fn handle(&mut self, message: Result<WsMessage, tungstenite::Error>, ctx: &mut Context<Self>) {
+        if let Some(socket) = &mut self.socket {
+            socket.is_alive = true;
+        }
+        match message {
+            Ok(WsMessage::Text(text)) => {
+                self.metrics.dsh_frames.inc();
+                if let Err(cause) = self.route(&text) {
+                    self.retry(cause, ctx);
+                }
+            }
+            Ok(_) => {}
+            Err(error) => self.lose(&root_cause(&error), ctx),
+        }
+    }
+
+    fn finished(&mut self, ctx: &mut Context<Self>) {
+        self.lose("it closed the socket", ctx);
+    }
+}
+
+#[derive(Message)]
+#[rtype("()")]
+pub enum Command {
+    SetEndpoint(Option<Endpoint>),
+    /// Answered with `None` while the link is down.
+    Follow(Value, oneshot::Sender<Option<Subscription>>),
+    Close(u64),
+    WatchRequests(SessionId, mpsc::UnboundedSender<RequestNotice>),
+    Subscribe(mpsc::Sender<LinkEvent>),
+    Forget(String),
+    Withdraw(String),
+}
+
+impl Handler<Command> for LinkActor {
+    type Result = ();
+
+    fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
+        match command {
+            Command::SetEndpoint(endpoint) => {
+                self.endpoint = endpoint;
+                self.backoff.reset();
+                self.go_down(DshError::NotRunning, ctx);
+                self.connect(ctx);
+            }
+            Command::Follow(args, reply) => {
+                let id = self.next_stream;
+                self.next_stream += 1;
+                let items = self.socket.as_mut().map(|socket| socket.follow(id, args));
+                let _ =
+                    reply.send(items.map(|items| Subscription { items, id, actor: ctx.address() }));
+            }
+            Command::Close(id) => self.socket.iter_mut().for_each(|socket| socket.close(id)),
+            Command::WatchRequests(session_id, notices) => {
+                for pending in self.pending().filter(|pending| pending.session_id == session_id) {
+                    let _ = notices.send(RequestNotice::Asked(pending.request.clone().into()));
+                }
+                self.sessions.insert(session_id, notices);
+            }
+            Command::Subscribe(subscriber) => self.subscribe(subscriber),
+            Command::Forget(request_id) => drop(self.settle(&request_id)),
+            Command::Withdraw(request_id) => self.withdraw(request_id),
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Looks up in `relay.db` what the switchboard needs to know about each event of the link. It calls nothing
+//! in dsh, so one event waits for the one before it only briefly.
+
+use std::sync::Arc;
+
+use tokio::sync::broadcast;
+use tracing::warn;
+
+use super::{Notice, OfferedRequest};
+use crate::actors::directory::Directory;
+use crate::actors::worker::link::{LinkEvent, PendingRequest};
+use crate::domain::agent::AgentProfile;
+use crate::domain::caller::Audience;
+use crate::dsh::request::{SessionNotice, Verdict};
+use crate::ids::SessionId;
+use crate::stores::StoreError;
+
+/// A [`LinkEvent`] with what has been looked up for it.
+pub enum Input {
+    Up,
+    Down,
+    /// The audience is absent while no stream is open.
+    Session(SessionNotice, Arc<str>, Option<Audience>),
+    /// A subagent's parent could not be stored.
+    ParentLost,
+    /// With the answer that the relay gives by itself, if it does.
+    Asked(Box<OfferedRequest>, Option<Verdict>),
+    Settled(String),
+}
+
+#[derive(Clone)]
+pub(super) struct Lookup {
+    pub agent: Arc<AgentProfile>,
+    pub directory: Directory,
+    pub notices: broadcast::Sender<Arc<Notice>>,
+}
+
+impl Lookup {
+    pub async fn event(self, event: LinkEvent) -> Input {
+        match event {
+            LinkEvent::Up => Input::Up,
+            LinkEvent::Down => Input::Down,
+            LinkEvent::Settled(request_id) => Input::Settled(request_id),
+            LinkEvent::Session(notice, json) => {
+                if let SessionNotice::Added(session) = &notice
+                    && let Err(error) = self.directory.learn_parents([&**session]).await
+                {
+                    warn!("{error}");
+                    return Input::ParentLost;
+                }
+                let audience = match self.notices.receiver_count() {
+                    0 => None,
+                    _ => Some(self.audience(notice.session_id()).await),
+                };
+                Input::Session(notice, json, audience)
+            }
+            LinkEvent::Asked(pending) => self.request(*pending).await,
+        }
+    }
+
+    /// `agent.approvals` applies here to the sessions and turns of browsers. Tasks see to their own.
+    pub async fn request(&self, pending: PendingRequest) -> Input {
+        let verdict = self.agent.automatic_verdict(&pending.request.ask);
+        let applies =
+            verdict.is_some() && self.is_browsers(&pending.session_id).await.unwrap_or(false);
+        let audience = self.audience(&pending.session_id).await;
+        Input::Asked(Box::new(OfferedRequest { pending, audience }), verdict.filter(|_| applies))
+    }
+
+    async fn is_browsers(&self, session_id: &SessionId) -> Result<bool, StoreError> {
+        let root = self.directory.root_of(session_id).await?;
+        Ok(self.directory.activity(&root).await?.has_browser_turn
+            || self.directory.is_gateways(&root).await?)
+    }
+
+    /// If the owner cannot be read, it is the admins.
+    async fn audience(&self, session_id: &SessionId) -> Audience {
+        self.directory
+            .audience(session_id)
+            .await
+            .inspect_err(|error| warn!("{error}"))
+            .unwrap_or_default()
+    }
+}

@@ -1,0 +1,186 @@
+//! Makes the services out of the actors' handles.
+
+use super::actors::Actors;
+use super::storage::Storage;
+use crate::http::Api;
+use crate::locks::KeyedLocks;
+use crate::net::Fetcher;
+use crate::secret::Secret;
+use crate::services::a2a::{
+    A2aService, Forwarder, Intake, LiveTasks, Placement, PushConfigs, Sender, TaskReader,
+};
+use crate::services::access::Access;
+use crate::services::admin::Admin;
+use crate::services::console::{Console, Conversations, SessionLists, TaskPages};
+use crate::services::downloads::Downloads;
+use crate::services::gateway::{Gateway, LocalGateway, RemoteGateways};
+use crate::services::health::Health;
+use crate::services::peers::Peers;
+use crate::services::slots::Slots;
+use crate::services::webhooks::Webhooks;
+
+pub fn assemble(actors: &Actors, capture_token: Secret, is_demo: bool) -> reqwest::Result<Api> {
+    let Actors { config, settings, metrics, storage: Storage { journal, cluster, .. }, .. } =
+        actors;
+    let peers = Peers::new(config.cluster.secret.clone(), metrics.clone())?;
+    let node =
+        cluster.as_ref().map(|cluster| (cluster.id().to_owned(), config.cluster.secret.clone()));
+    let a2a = a2a(actors, &peers)?;
+    let gateway = gateway(actors, &a2a, &peers);
+    let console = console(actors, &a2a, &gateway);
+    Ok(Api {
+        access: Access::new(
+            settings.clone(),
+            config.limits.requests_per_minute,
+            node,
+            capture_token,
+        ),
+        downloads: Downloads {
+            files: actors.files.clone(),
+            reader: a2a.reader.clone(),
+            placement: a2a.placement.clone(),
+            conversations: console.conversations.clone(),
+            remote: gateway.remote.clone(),
+            peers: peers.clone(),
+            base_path: config.a2a.base_path.clone(),
+        },
+        webhooks: Webhooks {
+            journal: journal.clone(),
+            cluster: cluster.clone(),
+            peers: peers.clone(),
+            settings: settings.clone(),
+        },
+        admin: Admin {
+            pool: actors.pool.clone(),
+            journal: journal.clone(),
+            mirror: actors.mirror.clone(),
+            cluster: cluster.clone(),
+            peers,
+            settings: settings.clone(),
+        },
+        health: console.health.clone(),
+        a2a,
+        gateway,
+        console,
+        config: config.clone(),
+        settings: settings.clone(),
+        agent: actors.agent.clone(),
+        cluster: cluster.clone(),
+        metrics: metrics.clone(),
+        is_demo,
+    })
+}
+
+fn a2a(actors: &Actors, peers: &Peers) -> reqwest::Result<A2aService> {
+    let Actors {
+        config,
+        agent,
+        metrics,
+        publisher,
+        storage: Storage { tasks, directory, cluster, .. },
+        ..
+    } = actors;
+    let reader = TaskReader {
+        agent: agent.clone(),
+        tasks: tasks.clone(),
+        publisher: publisher.clone(),
+        cluster: cluster.clone(),
+    };
+    let placement =
+        Placement { cluster: cluster.clone(), tasks: tasks.clone(), reader: reader.clone() };
+    let push_configs = PushConfigs { reader: reader.clone(), pusher: actors.pusher.clone() };
+    let live = LiveTasks {
+        agent: agent.clone(),
+        reader: reader.clone(),
+        registry: actors.registry.clone(),
+        slots: Slots::new(config.limits.open_streams, metrics.open_streams.clone()),
+        metrics: metrics.clone(),
+    };
+    let sender = Sender {
+        agent: agent.clone(),
+        intake: Intake {
+            style: agent.style,
+            fetcher: Fetcher::new(config.server.allow_private_urls)?,
+            download_bytes: config.limits.download_bytes,
+            directory: directory.clone(),
+        },
+        placement: placement.clone(),
+        reader: reader.clone(),
+        live: live.clone(),
+        push_configs: push_configs.clone(),
+        tasks: tasks.clone(),
+        directory: directory.clone(),
+        quota: actors.quota.clone(),
+        pool: actors.pool.clone(),
+        cluster: cluster.clone(),
+        message_locks: publisher
+            .as_ref()
+            .filter(|publisher| publisher.keeps_content())
+            .map(|_| KeyedLocks::new()),
+    };
+    let forwarder = Forwarder {
+        peers: peers.clone(),
+        base_path: config.a2a.base_path.clone(),
+        style: agent.style,
+    };
+    Ok(A2aService { placement, forwarder, reader, live, sender, push_configs })
+}
+
+fn gateway(actors: &Actors, a2a: &A2aService, peers: &Peers) -> Gateway {
+    let Storage { journal, tasks, directory, cluster, .. } = &actors.storage;
+    Gateway {
+        local: LocalGateway {
+            pool: actors.pool.clone(),
+            directory: directory.clone(),
+            quota: actors.quota.clone(),
+            registry: actors.registry.clone(),
+            tasks: tasks.clone(),
+            live: a2a.live.clone(),
+            journal: journal.clone(),
+            cluster: cluster.clone(),
+        },
+        remote: RemoteGateways {
+            cluster: cluster.clone(),
+            peers: peers.clone(),
+            directory: directory.clone(),
+        },
+    }
+}
+
+fn console(actors: &Actors, a2a: &A2aService, gateway: &Gateway) -> Console {
+    let Actors {
+        pool, settings, storage: Storage { journal, tasks, directory, cluster, .. }, ..
+    } = actors;
+    Console {
+        gateway: gateway.clone(),
+        sessions: SessionLists {
+            gateway: gateway.local.clone(),
+            pool: pool.clone(),
+            journal: journal.clone(),
+            directory: directory.clone(),
+            tasks: tasks.clone(),
+            node: cluster.as_ref().map(|cluster| cluster.id().to_owned()).unwrap_or_default(),
+        },
+        conversations: Conversations {
+            gateway: gateway.local.clone(),
+            pool: pool.clone(),
+            journal: journal.clone(),
+            mirror: actors.mirror.clone(),
+        },
+        tasks: TaskPages {
+            reader: a2a.reader.clone(),
+            tasks: tasks.clone(),
+            settings: settings.clone(),
+        },
+        health: Health {
+            config: actors.config.clone(),
+            settings: settings.clone(),
+            pool: pool.clone(),
+            tasks: tasks.clone(),
+            publisher: actors.publisher.clone(),
+            journal: journal.clone(),
+            cluster: cluster.clone(),
+            metrics: actors.metrics.clone(),
+        },
+    }
+}

@@ -1,0 +1,97 @@
+//! Puts the relay together, serves until a signal, and takes it apart in order.
+
+mod actors;
+mod api;
+mod launch;
+mod logging;
+mod reload;
+pub mod startup;
+mod storage;
+#[cfg(test)]
+mod tests;
+
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix_web::dev::Server;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tracing::info;
+use uuid::Uuid;
+
+use crate::secret::Secret;
+use crate::{config, http};
+use actors::Actors;
+use startup::StartError;
+
+const HALT_TIMEOUT: Duration = Duration::from_secs(10);
+const FREE_MEMORY_EVERY: Duration = Duration::from_secs(5);
+
+pub async fn run(file: Option<&Path>, is_demo: bool) -> Result<(), StartError> {
+    let initial = config::load(file)?;
+    logging::init(&initial.log)?;
+    startup::check_sinks(&initial)?;
+    let mut config = initial.clone();
+    if is_demo {
+        launch::enter_demo(&mut config)?;
+    }
+    startup::allow_many_connections();
+    let listener = startup::listen(&config)?;
+    let (address, (config, reloadable)) = (listener.local_addr()?, config.split());
+    let _lock = startup::lock_data_dir(&config.data_dir)?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    let (reloaded, settings) = watch::channel(Arc::new(reloadable));
+
+    let capture_token = Secret::new(Uuid::new_v4().simple().to_string());
+    // The demo shares the installed dsh.
+    let runtime = initial.data_dir.join("runtime");
+    let source = launch::dsh_source(&config, &runtime, is_demo, address, &capture_token)?;
+    let actors = Actors::start(Arc::new(config), settings, source).await?;
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let server = http::serve(listener, api::assemble(&actors, capture_token, is_demo)?)?;
+    info!(data_dir = %actors.config.data_dir.display(), "ready");
+    let _ = writeln!(std::io::stdout(), "listening on http://{address}");
+
+    let signalled = async {
+        let mut free_memory = tokio::time::interval(FREE_MEMORY_EVERY);
+        loop {
+            tokio::select! {
+                _ = hangup.recv() => reload::reload(file, &initial, &reloaded),
+                // By itself, the allocator gives memory back only while it is kept busy.
+                _ = free_memory.tick() => mimalloc::collect(true),
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+            }
+        }
+    };
+    serve_until(signalled, server, &actors).await
+}
+
+/// Also stops, with an error, if the server or an actor that the relay needs has ended.
+async fn serve_until(
+    stop: impl Future<Output = ()>,
+    server: Server,
+    actors: &Actors,
+) -> Result<(), StartError> {
+    let handle = server.handle();
+    let mut serving = actix::spawn(server);
+    let ended = tokio::select! {
+        () = stop => Ok(()),
+        failure = actors.group.failure() => Err(failure.into()),
+        ended = &mut serving => ended.unwrap_or_else(|panic| Err(panic.into())).map_err(StartError::from),
+    };
+
+    info!("stopping");
+    let _ = tokio::time::timeout(HALT_TIMEOUT, actors.registry.halt(actors.pool.owns_processes()))
+        .await;
+    // dsh first, so that its plugin can still deliver what it holds.
+    actors.pool.stop().await;
+    handle.stop(true).await;
+    let _ = actors.storage.journal.flush().await;
+    actors.group.stop().await;
+    actors.storage.close().await;
+    ended
+}

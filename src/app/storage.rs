@@ -1,0 +1,118 @@
+//! Opens the stores that the settings ask for, each behind its actor.
+
+use std::sync::Arc;
+
+use super::startup::StartError;
+use crate::actors::archiver::{Archiver, Fence};
+use crate::actors::cluster::Cluster;
+use crate::actors::directory::Directory;
+use crate::actors::group::ActorGroup;
+use crate::actors::journal::Journal;
+use crate::actors::publisher::Publisher;
+use crate::actors::tasks::{SavedTasks, Tasks};
+use crate::config::{Frozen, LiveSettings, StoreKind};
+use crate::metrics::Metrics;
+use crate::stores::gcs::{Bucket, GcsTasks};
+use crate::stores::redis::RedisTasks;
+use crate::stores::remote::{RemoteTasks, TaskOutbox};
+use crate::stores::{
+    JournalStore, MemoryTasks, NodeStore, RelayDb, SessionStore, SqliteTasks, TaskStore,
+};
+
+pub struct Storage {
+    pub db: RelayDb,
+    pub journal: Journal,
+    /// For the sinks, which keep their cursors in it.
+    pub journal_store: JournalStore,
+    pub tasks: Tasks,
+    pub directory: Directory,
+    pub cluster: Option<Cluster>,
+    outbox: TaskOutbox,
+}
+
+/// The actors that copy from this machine to Redis or GCS.
+pub struct Uploads {
+    pub publisher: Option<Publisher>,
+    pub archiver: Option<Archiver>,
+}
+
+impl Storage {
+    pub async fn open(
+        group: &ActorGroup,
+        config: &Frozen,
+        settings: &LiveSettings,
+        metrics: &Arc<Metrics>,
+    ) -> Result<(Self, SavedTasks), StartError> {
+        let db = RelayDb::open(&config.data_dir.join("relay.db")).await?;
+        let journal_store = JournalStore::open(db.clone()).await?;
+        let journal =
+            Journal::start(group, journal_store.clone(), settings.clone(), metrics.clone()).await?;
+        let outbox = TaskOutbox::new(db.clone());
+        let store: Arc<dyn TaskStore> = match config.tasks.store {
+            StoreKind::Memory => Arc::new(MemoryTasks::default()),
+            kind => {
+                Arc::new(SqliteTasks::new(db.clone(), kind.is_remote().then(|| outbox.clone())))
+            }
+        };
+        let (tasks, saved) = Tasks::start(group, store, metrics.clone());
+        let directory = Directory::start(group, SessionStore(db.clone()), tasks.clone());
+        let cluster = match config.cluster.is_on() {
+            true => Some(Cluster::start(
+                group,
+                &config.cluster,
+                &journal_store.id,
+                NodeStore(db.clone()).nodes().await?,
+            )?),
+            false => None,
+        };
+        Ok((Self { db, journal, journal_store, tasks, directory, cluster, outbox }, saved))
+    }
+
+    pub fn start_uploads(
+        &self,
+        group: &ActorGroup,
+        config: &Frozen,
+        metrics: &Arc<Metrics>,
+    ) -> Result<Uploads, StartError> {
+        let settings = &config.tasks;
+        let remote: Option<Arc<dyn RemoteTasks>> = match settings.store {
+            StoreKind::Redis => Some(Arc::new(RedisTasks::new(&settings.redis)?)),
+            StoreKind::Gcs => Some(Arc::new(GcsTasks::new(Bucket::new(&settings.gcs)?))),
+            StoreKind::Sqlite | StoreKind::Memory => None,
+        };
+        let publisher = remote.map(|remote| {
+            let (relay_id, cluster) = (self.journal_store.id.clone(), self.cluster.clone());
+            Publisher::start(
+                group,
+                (remote, self.outbox.clone()),
+                relay_id,
+                settings,
+                cluster,
+                metrics.clone(),
+            )
+        });
+        let archiver = settings.gcs.archive_workspace.then(|| {
+            let (journal, fence) = (self.journal.clone(), fence(self.cluster.clone()));
+            Archiver::start(group, &settings.gcs, &config.data_dir, journal, fence, metrics.clone())
+        });
+        Ok(Uploads { publisher, archiver: archiver.transpose()? })
+    }
+
+    /// Call once the actors have stopped.
+    pub async fn close(&self) {
+        self.db.close().await;
+    }
+}
+
+/// A node whose contexts were released must not overwrite their archives.
+fn fence(cluster: Option<Cluster>) -> Fence {
+    Arc::new(move || {
+        let cluster = cluster.clone();
+        Box::pin(async move {
+            match cluster {
+                Some(cluster) => cluster.confirm().await.is_ok(),
+                None => true,
+            }
+        })
+    })
+}

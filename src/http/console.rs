@@ -1,0 +1,112 @@
+//! `/console/…`: the page, and what it needs besides the gateway. Only that page may rely on these routes.
+
+use actix_web::web::Data;
+use actix_web::{HttpRequest, HttpResponse, web};
+use serde::{Deserialize, Serialize};
+
+use super::a2a::{self, A2aBinding};
+use super::auth::{Auth, ClientRoute, SocketRoute};
+use super::streams::{SocketError, Sockets};
+use super::{assets, files};
+use crate::a2a::{A2aError, Binding, Operation, Responder, TaskRequest, Version};
+use crate::config::{Frozen, Role};
+use crate::domain::agent::AgentProfile;
+use crate::ids::{CallerId, TaskId};
+use crate::services::access::{Access, Denied, Requester};
+use crate::services::console::{Console, PATH, Target};
+use crate::services::downloads::Downloads;
+
+pub struct IsDemo(pub bool);
+
+pub fn add_routes(routes: &mut web::ServiceConfig) {
+    routes.route("/", web::get().to(assets::get)).service(
+        web::scope(PATH)
+            .route("/api/about", web::get().to(about))
+            .route("/api/remote.mux", web::get().to(socket))
+            .route("/api/file", web::get().to(file))
+            .route("/api/cancel", web::post().to(cancel))
+            .route("/{file}", web::get().to(assets::get)),
+    );
+}
+
+async fn about(
+    auth: Auth<ClientRoute>,
+    config: Data<Frozen>,
+    agent: Data<AgentProfile>,
+    is_demo: Data<IsDemo>,
+) -> HttpResponse {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct About<'a> {
+        agent: &'a str,
+        caller: &'a CallerId,
+        is_admin: bool,
+        is_demo: bool,
+        has_dsh: bool,
+        url: &'a str,
+        a2a_url: String,
+        body_bytes: usize,
+    }
+    let Requester { caller, url, .. } = &auth.requester;
+    HttpResponse::Ok().json(About {
+        agent: &agent.name,
+        caller: &caller.id,
+        is_admin: caller.has(Role::Admin),
+        is_demo: is_demo.0,
+        has_dsh: config.dsh.enabled,
+        url,
+        a2a_url: format!("{url}{}", config.a2a.base_path),
+        body_bytes: config.limits.body_bytes,
+    })
+}
+
+async fn socket(
+    auth: Result<Auth<SocketRoute>, Denied>,
+    upgrade: (HttpRequest, web::Payload),
+    (sockets, access, console): (Data<Sockets>, Data<Access>, Data<Console>),
+) -> Result<HttpResponse, SocketError> {
+    sockets.serve(auth?, upgrade, access, async move |requester, endpoint, args| {
+        console.open(&requester, &endpoint, args).await
+    })
+}
+
+async fn file(
+    auth: Auth<ClientRoute>,
+    request: HttpRequest,
+    downloads: Data<Downloads>,
+) -> actix_web::Result<HttpResponse> {
+    #[derive(Deserialize)]
+    struct Place {
+        seq: u64,
+        index: usize,
+    }
+    let target = web::Query::<Target>::from_query(request.query_string())?;
+    let Place { seq, index } = web::Query::from_query(request.query_string())?.0;
+    let found = downloads
+        .of_event(&auth.requester, &target, (seq, index), files::conditions(&request))
+        .await;
+    Ok(files::respond(found?, &request)?)
+}
+
+/// A2A's cancel, which an admin may do in the name of the task's owner.
+async fn cancel(
+    auth: Auth<ClientRoute>,
+    binding: A2aBinding,
+    console: Data<Console>,
+) -> actix_web::Result<HttpResponse> {
+    #[derive(Deserialize)]
+    struct Task {
+        id: TaskId,
+        owner: CallerId,
+    }
+    let Task { id, owner } = web::Query::from_query(binding.request.query_string())?.0;
+    let responder = Responder { binding: Binding::Rest, version: Version::V1 };
+    let owner =
+        console.tasks.owners(&auth.requester.caller).into_iter().find(|known| known.id == owner);
+    let canceling = async {
+        let caller = owner.ok_or_else(|| A2aError::TaskNotFound(id.clone()))?;
+        let operation = Operation::Cancel(TaskRequest { id, ..TaskRequest::default() });
+        binding.perform(Requester { caller, ..auth.requester }, operation, &responder).await
+    };
+    Ok(canceling.await.unwrap_or_else(|error| a2a::error_response(&error, &responder)))
+}

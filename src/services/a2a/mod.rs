@@ -1,0 +1,110 @@
+//! The A2A operations, whatever the binding. A binding turns its request into an [`Operation`], and
+//! [`Performed`] into its response. In a cluster, that is also how it gets the answer of another node.
+
+mod forward;
+mod intake;
+mod live;
+mod performed;
+mod placement;
+mod push;
+mod reader;
+mod send;
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::access::Requester;
+use crate::a2a::{A2aError, Operation};
+use crate::actors::rpc::Operations;
+use crate::domain::caller::Caller;
+use crate::domain::task::Origin;
+pub use forward::Forwarder;
+pub use intake::Intake;
+pub use live::LiveTasks;
+pub use performed::{Batch, OpenStream, Performed};
+pub use placement::Placement;
+use placement::{Claimed, Place};
+pub use push::PushConfigs;
+pub use reader::TaskReader;
+pub use send::Sender;
+
+/// How long another node has for a read that the store can answer too.
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// An operation, with who asks for it and what else its request says.
+pub struct Call {
+    pub requester: Requester,
+    pub operation: Operation,
+    pub origin: Origin,
+}
+
+#[derive(Clone)]
+pub struct A2aService {
+    pub placement: Placement,
+    pub forwarder: Forwarder,
+    pub reader: TaskReader,
+    pub live: LiveTasks,
+    pub sender: Sender,
+    pub push_configs: PushConfigs,
+}
+
+impl Operations for A2aService {
+    type Request = Call;
+    type Response = Result<Performed, A2aError>;
+
+    async fn perform(&self, mut call: Call) -> Self::Response {
+        call.requester.caller.tenant = call.operation.tenant().to_owned();
+        let claimed =
+            match self.placement.of_operation(&call.requester.caller, &call.operation).await? {
+                Place::Here(claimed) => claimed,
+                Place::There { peer, fallback } => {
+                    let forwarding = Box::pin(self.forwarder.forward(&peer, &call));
+                    let Some(claimed) = fallback else { return forwarding.await? };
+                    match timeout(READ_TIMEOUT, forwarding).await {
+                        Ok(Ok(performed)) => return performed,
+                        _ => claimed,
+                    }
+                }
+            };
+        self.perform_here(&call.requester.caller, call.operation, call.origin, claimed).await
+    }
+}
+
+impl A2aService {
+    async fn perform_here(
+        &self,
+        caller: &Caller,
+        operation: Operation,
+        origin: Origin,
+        claimed: Claimed,
+    ) -> Result<Performed, A2aError> {
+        let Self { reader, live, sender, push_configs, .. } = self;
+        match operation {
+            // Boxed, so that a read does not carry their size.
+            Operation::Send(request) => {
+                Box::pin(sender.send(caller, request, false, origin, claimed)).await
+            }
+            Operation::SendStreaming(request) => {
+                Box::pin(sender.send(caller, request, true, origin, claimed)).await
+            }
+            Operation::Get(request) => live.get(caller, request).await,
+            Operation::List(request) => reader.list(caller, request).await.map(Performed::List),
+            Operation::Cancel(request) => live.cancel(caller, &request.id).await,
+            Operation::Subscribe(request) => live.subscribe(caller, &request.id).await,
+            Operation::SetPush(config) => {
+                push_configs.set(caller, config, origin.version).await.map(Performed::PushConfig)
+            }
+            Operation::GetPush(request) => {
+                push_configs.get(caller, request).await.map(Performed::PushConfig)
+            }
+            Operation::ListPush(request) => {
+                push_configs.list(caller, request).await.map(Performed::PushConfigs)
+            }
+            Operation::DeletePush(request) => {
+                push_configs.delete(caller, request).await.map(|()| Performed::Nothing)
+            }
+            Operation::ExtendedCard => Ok(Performed::ExtendedCard),
+        }
+    }
+}

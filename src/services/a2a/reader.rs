@@ -1,0 +1,248 @@
+//! Reads tasks and contexts: from `relay.db`, and those that it lacks from Redis or GCS.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sha2::{Digest, Sha256};
+use tracing::warn;
+
+use crate::a2a::{A2aError, Cursor, ListRequest, Task, TaskList, TaskState};
+use crate::actors::cluster::{Cluster, Subject};
+use crate::actors::publisher::Publisher;
+use crate::actors::tasks::Tasks;
+use crate::config::Role;
+use crate::domain::agent::AgentProfile;
+use crate::domain::caller::Caller;
+use crate::domain::task::{Context, TaskRecord, is_plain_id};
+use crate::ids::{CallerId, ContextId, SessionId, TaskId};
+use crate::stores::remote::{Mark, RemoteTask, Scope};
+use crate::stores::{Query, StoreError, Write};
+use crate::time::Timestamp;
+
+/// A task of this relay's is in the remote store, and not yet in `relay.db`, for far less than this.
+const ADMISSION: Duration = Duration::from_mins(1);
+
+#[derive(Clone)]
+pub struct TaskReader {
+    pub agent: Arc<AgentProfile>,
+    pub tasks: Tasks,
+    /// With a task store in Redis or GCS.
+    pub publisher: Option<Publisher>,
+    pub cluster: Option<Cluster>,
+}
+
+impl TaskReader {
+    /// Someone else's task looks exactly like a missing one.
+    pub async fn load(&self, caller: &Caller, task_id: &TaskId) -> Result<TaskRecord, A2aError> {
+        if task_id.is_empty() {
+            return Err(A2aError::params("id", "is required"));
+        }
+        let owners = self.readable_owners(caller);
+        let found = match self.tasks.get(task_id).await? {
+            Some(record) => Some(record).filter(|record| owners.contains(&&record.context.owner)),
+            None => match self.find_remote(caller, task_id).await? {
+                Some((owner, remote)) => Some(self.adopt(caller, owner, remote).await?),
+                None => None,
+            },
+        };
+        found.ok_or_else(|| A2aError::TaskNotFound(task_id.clone()))
+    }
+
+    /// The task, to change it.
+    pub(super) async fn load_own(
+        &self,
+        caller: &Caller,
+        task_id: &TaskId,
+    ) -> Result<TaskRecord, A2aError> {
+        let record = self.load(caller, task_id).await?;
+        if record.context.owner != caller.id {
+            let problem = "this task was made without a token, so an admin can only read it";
+            return Err(A2aError::Unsupported(problem.to_owned()));
+        }
+        Ok(record)
+    }
+
+    /// dsh-a2a's records have no owner.
+    fn readable_owners<'a>(&self, caller: &'a Caller) -> Vec<&'a CallerId> {
+        let reads_unowned =
+            self.publisher.is_some() && caller.role == Role::Admin && !caller.is_anonymous();
+        [&caller.id].into_iter().chain(reads_unowned.then_some(&CallerId::Anonymous)).collect()
+    }
+
+    /// The task with its owner.
+    pub(super) async fn find_remote<'a>(
+        &self,
+        caller: &'a Caller,
+        task_id: &TaskId,
+    ) -> Result<Option<(&'a CallerId, RemoteTask)>, StoreError> {
+        let Some(publisher) = &self.publisher else { return Ok(None) };
+        for owner in self.readable_owners(caller) {
+            if let Some(task) = publisher.get(&Scope::of(&caller.tenant, owner), task_id).await? {
+                return Ok(Some((owner, task)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Makes a record of a task that only the remote store has. If its relay is gone, it is failed.
+    async fn adopt(
+        &self,
+        caller: &Caller,
+        owner: &CallerId,
+        RemoteTask { task, mark }: RemoteTask,
+    ) -> Result<TaskRecord, StoreError> {
+        let is_orphan = match &mark {
+            Some(mark) => self.is_orphan(owner, &task, mark).await,
+            None => false,
+        };
+        let moved = self.cluster.is_some() && mark.is_some();
+        let record = TaskRecord {
+            context: self.context(owner, &task.context_id, moved).await?.0,
+            created_at: task.status.timestamp,
+            task,
+            revision: mark.map_or(1, |mark| mark.revision),
+            traceparent: None,
+            tenant: caller.tenant.clone(),
+            run: None,
+        };
+        if !is_orphan {
+            return Ok(record);
+        }
+        let record = Arc::new(record.abandoned(Timestamp::now()));
+        self.tasks.write(Write { record: record.clone(), message: None }).await?;
+        Ok(Arc::unwrap_or_clone(record))
+    }
+
+    async fn is_orphan(&self, owner: &CallerId, task: &Task, mark: &Mark) -> bool {
+        let is_own = self.publisher.as_ref().is_some_and(|publisher| publisher.wrote(mark));
+        if !mark.unfinished || (is_own && Timestamp::now().since(task.status.timestamp) < ADMISSION)
+        {
+            return false;
+        }
+        let Some(cluster) = &self.cluster else { return true };
+        let holders = cluster.take_all([Subject::context(owner, &task.context_id)]).await;
+        holders.is_ok_and(|others| others.is_empty())
+    }
+
+    pub async fn list(&self, caller: &Caller, request: ListRequest) -> Result<TaskList, A2aError> {
+        let page_size = request.page_size()?;
+        let query = Query {
+            owner: caller.id.clone(),
+            context_id: Some(request.context_id).filter(|id| !id.is_empty()),
+            state: Some(request.status).filter(|state| *state != TaskState::Unspecified),
+            changed_since: request.status_timestamp_after,
+            after: Cursor::from_token(&request.page_token)?,
+            // One more shows whether there is a next page.
+            limit: page_size + 1,
+        };
+        let (found, total_size) = self.search(caller, &query).await?;
+        let has_more = found.len() > page_size;
+        let shown = |mut task: Task| {
+            if !request.include_artifacts {
+                task.artifacts.clear();
+            }
+            task.with_history(request.history_length)
+        };
+        let tasks: Vec<_> = found.into_iter().take(page_size).map(shown).collect();
+        let next = tasks.last().filter(|_| has_more).map(|last| Cursor::at(last).token());
+        Ok(TaskList { tasks, next_page_token: next.unwrap_or_default(), page_size, total_size })
+    }
+
+    pub(super) async fn newest_in(
+        &self,
+        caller: &Caller,
+        context_id: ContextId,
+    ) -> Result<Option<Task>, StoreError> {
+        let query = Query {
+            owner: caller.id.clone(),
+            context_id: Some(context_id),
+            limit: 1,
+            ..Query::default()
+        };
+        Ok(self.search(caller, &query).await?.0.into_iter().next())
+    }
+
+    /// A page, and the total of all pages.
+    async fn search(&self, caller: &Caller, query: &Query) -> Result<(Vec<Task>, u64), StoreError> {
+        if let Some(publisher) = &self.publisher {
+            match self.search_remote(publisher, caller, query).await {
+                // A node's own tasks would be a small part, passed off as the whole.
+                Err(error) if self.cluster.is_none() => {
+                    warn!("listing only this relay's own tasks: {error}");
+                }
+                found => return found,
+            }
+        }
+        let listing = self.tasks.list(query).await?;
+        Ok((listing.records.into_iter().map(|record| record.task).collect(), listing.total))
+    }
+
+    async fn search_remote(
+        &self,
+        publisher: &Publisher,
+        caller: &Caller,
+        query: &Query,
+    ) -> Result<(Vec<Task>, u64), StoreError> {
+        publisher.refill_if_lost().await?;
+        publisher.flush().await?;
+        // A lone relay has every task of its own, and lists those. A node goes on without the refused one.
+        if let Some(refusal) = publisher.refusal().filter(|_| self.cluster.is_none()) {
+            return Err(refusal);
+        }
+        let (mut tasks, mut total) = (Vec::new(), 0);
+        for owner in self.readable_owners(caller) {
+            let page = publisher.list(&Scope::of(&caller.tenant, owner), query).await?;
+            total += page.total;
+            // Each keeps the status that it was found by, or pages would overlap.
+            for mut remote in page.tasks {
+                match self.tasks.get(&remote.task.id).await? {
+                    Some(TaskRecord { context, task, .. }) if context.owner == *owner => {
+                        (remote.task.history, remote.task.artifacts) =
+                            (task.history, task.artifacts);
+                    }
+                    None if remote.mark.as_ref().is_some_and(|mark| mark.unfinished) => {
+                        self.adopt(caller, owner, remote.clone()).await?;
+                    }
+                    _ => {}
+                }
+                tasks.push(remote.task);
+            }
+        }
+        tasks.sort_by_cached_key(|task| std::cmp::Reverse(Cursor::at(task)));
+        Ok((tasks, total))
+    }
+
+    /// The owner's context of that id, and whether it is known. A new one is stored with its first task.
+    pub(super) async fn context(
+        &self,
+        owner: &CallerId,
+        id: &ContextId,
+        moved: bool,
+    ) -> Result<(Context, bool), StoreError> {
+        let store = &self.tasks;
+        if let Some(known) = store.context(owner, id).await? {
+            return Ok((known, true));
+        }
+        let mut session_id = if *owner == CallerId::Anonymous
+            && is_plain_id(id)
+            && store.session_owner(&id.as_str().into()).await?.is_none_or(|known| known == *owner)
+        {
+            SessionId::from(id.as_str())
+        } else {
+            // The dot keeps these apart from every id that a caller can choose.
+            let digest = Sha256::digest(serde_json::json!([owner, id]).to_string());
+            format!("a2a.{}", hex::encode(&digest[..20])).into()
+        };
+        // A context that has moved starts a session of its own, so that none exists twice. The
+        // context is read again since a twin's first task may have stored both meanwhile.
+        if let Some(cluster) = &self.cluster
+            && (moved || store.session_owner(&session_id).await?.is_some())
+        {
+            if let Some(known) = store.context(owner, id).await? {
+                return Ok((known, true));
+            }
+            session_id = format!("{session_id}.{}", cluster.tenure()).into();
+        }
+        Ok((self.agent.new_context(owner, id, session_id), false))
+    }
+}

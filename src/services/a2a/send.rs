@@ -1,0 +1,228 @@
+//! Sending a message: a new task, a message to an unfinished one, or a repeat.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::intake::Intake;
+use super::live::{ATTEMPTS, LiveTasks, Mode, Updates, kept_changing};
+use super::performed::Performed;
+use super::placement::{Claimed, Placement};
+use super::push::PushConfigs;
+use super::reader::TaskReader;
+use crate::a2a::push::PushConfig;
+use crate::a2a::{A2aError, Message, SendRequest};
+use crate::actors::cluster::{Cluster, Subject};
+use crate::actors::directory::Directory;
+use crate::actors::quota::{Quota, Work};
+use crate::actors::session::{Ask, Rejection, Until};
+use crate::actors::tasks::Tasks;
+use crate::actors::worker::Pool;
+use crate::actors::worker::link::LinkStatus;
+use crate::domain::agent::AgentProfile;
+use crate::domain::caller::Caller;
+use crate::domain::task::{IncomingMessage, MessageKey, NewTask, Origin, TaskRecord};
+use crate::dsh::DshError;
+use crate::ids::{CallerId, ContextId};
+use crate::locks::KeyedLocks;
+
+/// A new task waits this far into an outage, which covers a restart of dsh, and is then refused.
+const RESTART_GRACE: Duration = Duration::from_secs(15);
+
+#[derive(Clone)]
+pub struct Sender {
+    pub agent: Arc<AgentProfile>,
+    pub intake: Intake,
+    pub placement: Placement,
+    pub reader: TaskReader,
+    pub live: LiveTasks,
+    pub push_configs: PushConfigs,
+    pub tasks: Tasks,
+    pub directory: Directory,
+    pub quota: Quota,
+    pub pool: Pool,
+    pub cluster: Option<Cluster>,
+    /// Present with `tasks.keep_content`, by caller and `messageId`. A task is then written to the remote store
+    /// before `relay.db` can refuse its message as a repeat, so twins take turns.
+    pub message_locks: Option<KeyedLocks<(CallerId, String)>>,
+}
+
+impl Sender {
+    pub(super) async fn send(
+        &self,
+        caller: &Caller,
+        request: SendRequest,
+        streaming: bool,
+        origin: Origin,
+        claimed: Claimed,
+    ) -> Result<Performed, A2aError> {
+        request.check()?;
+        let SendRequest { message, configuration, .. } = request;
+        let mode = match (streaming, configuration.return_immediately) {
+            (true, _) => Mode::Stream(Until::Interrupted),
+            (false, true) => Mode::Now,
+            (false, false) => Mode::Wait(Until::Interrupted),
+        };
+        let key = MessageKey::of(&message);
+        let push = configuration.task_push_notification_config;
+        let submitted = self.submit(caller, (message, &key, push), mode, origin, claimed).await;
+        self.placement
+            .settle_claim(caller, key, submitted.as_ref().map(|(record, _)| &record.task.id))
+            .await;
+        let (record, updates) = submitted?;
+        Ok(self.live.respond(record, updates, mode, configuration.history_length))
+    }
+
+    async fn submit(
+        &self,
+        caller: &Caller,
+        (message, key, push): (Message, &MessageKey, Option<PushConfig>),
+        mode: Mode,
+        origin: Origin,
+        claimed: Claimed,
+    ) -> Result<(TaskRecord, Updates), A2aError> {
+        if let Some(push) = &push {
+            self.push_configs.check(push, "configuration.taskPushNotificationConfig.").await?;
+        }
+        let _lock = match &self.message_locks {
+            Some(locks) => Some(locks.acquire(&(caller.id.clone(), key.message_id.clone())).await),
+            None => None,
+        };
+        let mut pieces = None;
+        for _ in 0..ATTEMPTS {
+            let seen = self.tasks.message(&caller.id, &key.message_id).await?;
+            if let Some(seen) = seen.as_ref().or(claimed.seen.as_ref()) {
+                if seen.digest != key.digest {
+                    return Err(key.reused());
+                }
+                let (record, updates) = self.live.watch(caller, &seen.task_id, mode).await?;
+                if let Some(push) = push {
+                    self.push_configs
+                        .set(caller, push.for_task(&record.task.id), origin.version)
+                        .await?;
+                }
+                let is_waiting = !record.task.status.state.is_active();
+                return Ok((record, if is_waiting { Updates::None } else { updates }));
+            }
+            let target = self.target(caller, &message).await?;
+            let pieces = match &pieces {
+                Some(pieces) => pieces,
+                None => pieces.insert(self.intake.prepare(caller, &message).await?),
+            };
+            let incoming = IncomingMessage {
+                message: message.clone(),
+                key: key.clone(),
+                pieces: pieces.clone(),
+                origin: origin.clone(),
+            };
+            // A message to an unfinished task adds nothing to what is running.
+            let adds_work = target.as_ref().is_none_or(|record| record.run.is_none());
+            let (task_id, session_id, ask) = match target {
+                Some(record) => {
+                    let (task_id, session_id) =
+                        (record.task.id.clone(), record.context.session_id.clone());
+                    (task_id, session_id, Ask::Continue(record, Box::new(incoming)))
+                }
+                None => {
+                    self.await_dsh().await?;
+                    let new_task =
+                        self.new_task(caller, &message.context_id, claimed.moved).await?;
+                    let (task_id, session_id) =
+                        (new_task.task_id.clone(), new_task.context.session_id.clone());
+                    (task_id, session_id, Ask::Start(new_task, incoming))
+                }
+            };
+            let _permit = match adds_work {
+                true => self.quota.acquire(&caller.id, Work::Task(task_id.clone())).await?,
+                false => None,
+            };
+            let (is_new_task, asking) =
+                (matches!(ask, Ask::Start(..)), self.live.ask(session_id, ask, mode));
+            let asked = match push.clone() {
+                Some(push) => {
+                    self.push_configs
+                        .set_before((push.for_task(&task_id), origin.version), is_new_task, asking)
+                        .await
+                }
+                None => asking.await,
+            };
+            match asked {
+                Ok(opened) => return Ok(opened),
+                Err(Rejection::Error(error)) => {
+                    // A twin of this message may have got in just before it.
+                    let seen = self.tasks.message(&caller.id, &key.message_id).await;
+                    if !matches!(seen, Ok(Some(_))) {
+                        return Err(error);
+                    }
+                }
+                Err(Rejection::NotLive | Rejection::RepeatedMessage) => {}
+            }
+        }
+        Err(kept_changing())
+    }
+
+    /// The task that the message names, if it names one.
+    async fn target(
+        &self,
+        caller: &Caller,
+        message: &Message,
+    ) -> Result<Option<TaskRecord>, A2aError> {
+        if message.task_id.is_empty() {
+            return Ok(None);
+        }
+        let record = self.reader.load_own(caller, &message.task_id).await?;
+        if !message.context_id.is_empty() && message.context_id != record.context.id {
+            return Err(A2aError::params("message.contextId", "is not the context of that task"));
+        }
+        match record.task.status.state {
+            state if state.is_terminal() => Err(A2aError::finished(state)),
+            _ => Ok(Some(record)),
+        }
+    }
+
+    async fn await_dsh(&self) -> Result<(), A2aError> {
+        let link = &self.pool.lease().link;
+        let grace = match &*link.status().borrow() {
+            LinkStatus::Up(_) => return Ok(()),
+            LinkStatus::Down { since, .. } => RESTART_GRACE.saturating_sub(since.elapsed()),
+        };
+        let _ = tokio::time::timeout(grace, link.connected(|_, cause| !cause.is_outage())).await;
+        link.connection().map(drop).map_err(|cause| match cause {
+            DshError::Disabled => A2aError::Unsupported(cause.to_string()),
+            _ => A2aError::Unavailable(cause.to_string()),
+        })
+    }
+
+    async fn new_task(
+        &self,
+        caller: &Caller,
+        context_id: &ContextId,
+        moved: bool,
+    ) -> Result<NewTask, A2aError> {
+        let (context, is_known) = match context_id.as_str() {
+            "" => {
+                let id = Uuid::new_v4().to_string();
+                (self.agent.new_context(&caller.id, &id.as_str().into(), id.clone().into()), false)
+            }
+            _ => self.reader.context(&caller.id, context_id, moved).await?,
+        };
+        if is_known && self.directory.is_deleted(&context.session_id).await? {
+            let problem = "this conversation was deleted; send a message without its contextId";
+            return Err(A2aError::Unsupported(problem.to_owned()));
+        }
+        let cluster = self.cluster.as_ref();
+        if let Some(cluster) = cluster.filter(|_| !is_known) {
+            let session = Subject::session(&context.session_id);
+            cluster.take_all([Subject::context(&caller.id, &context.id), session]).await?;
+        }
+        let task_id =
+            cluster.map_or_else(|| Uuid::now_v7().to_string(), Cluster::new_task_id).into();
+        Ok(NewTask {
+            context,
+            task_id,
+            tenant: caller.tenant.clone(),
+            continues: is_known || moved,
+        })
+    }
+}

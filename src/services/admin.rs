@@ -1,0 +1,145 @@
+//! What an admin can do to the journal and the mirror.
+
+use futures_util::Stream;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::Method;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::access::Requester;
+use super::peers::{PeerError, Peers};
+use crate::actors::cluster::{Cluster, ClusterError, Peer};
+use crate::actors::journal::{AppendError, Journal};
+use crate::actors::mirror::Mirror;
+use crate::actors::worker::Pool;
+use crate::actors::worker::import::import;
+use crate::config::LiveSettings;
+use crate::domain::journal::{SetAside, Tracing};
+use crate::dsh::DshError;
+use crate::ids::SessionId;
+use crate::stores::{JournalError, MirrorError};
+
+const SET_ASIDE_SHOWN: u32 = 1000;
+
+#[derive(Clone)]
+pub struct Admin {
+    pub pool: Pool,
+    pub journal: Journal,
+    pub mirror: Mirror,
+    pub cluster: Option<Cluster>,
+    pub peers: Peers,
+    pub settings: LiveSettings,
+}
+
+/// All but the first pass with time.
+#[derive(Debug, thiserror::Error)]
+pub enum AdminError {
+    #[error("no trace exporter is configured")]
+    NoExporter,
+    #[error(transparent)]
+    Dsh(#[from] DshError),
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+    #[error(transparent)]
+    Append(#[from] AppendError),
+    #[error("the mirror failed: {0}")]
+    Mirror(#[from] MirrorError),
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
+    #[error(transparent)]
+    Peer(#[from] PeerError),
+    /// In the words of the session's own node.
+    #[error("{0}")]
+    Owner(String),
+}
+
+/// One session's line of a backfill.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BackfillProgress {
+    pub done: usize,
+    pub total: usize,
+    pub session_id: SessionId,
+    pub new_events: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Archived {
+    /// Absent if there was nothing to archive.
+    history_id: Option<String>,
+}
+
+impl Admin {
+    /// Reads every session of dsh into the journal. It stops when the stream is dropped, and can be run again.
+    pub async fn backfill(
+        &self,
+        traces: bool,
+    ) -> Result<impl Stream<Item = BackfillProgress> + use<>, AdminError> {
+        if traces && !self.settings.borrow().exports_traces() {
+            return Err(AdminError::NoExporter);
+        }
+        let (worker, journal) = (self.pool.lease(), self.journal.clone());
+        let sessions = worker.link.connection()?.client.sessions().await?;
+        Ok(async_stream::stream! {
+            let total = sessions.len();
+            for (index, session) in sessions.into_iter().rev().enumerate() {
+                let tracing = match (traces, session.running) {
+                    (true, _) => Tracing::All,
+                    // Following would trace these, and must not lose them to a backfill that came first.
+                    (false, true) => Tracing::Recent,
+                    (false, false) => Tracing::Never,
+                };
+                let imported = import(&worker.link, &journal, &session, tracing).await;
+                yield BackfillProgress {
+                    done: index + 1,
+                    total,
+                    session_id: session.session_id,
+                    error: imported.as_ref().err().map(ToString::to_string),
+                    new_events: imported.unwrap_or(0),
+                };
+            }
+        })
+    }
+
+    /// Archives a session's rows in the mirror. Only the session's own node can wait for its latest events.
+    pub async fn archive(
+        &self,
+        requester: &Requester,
+        session_id: &SessionId,
+    ) -> Result<Archived, AdminError> {
+        if let Some(cluster) = &self.cluster
+            && let Some(peer) = cluster.owner_of(session_id).await?
+        {
+            return self.archive_on(&peer, requester, session_id).await;
+        }
+        self.journal.flush().await?;
+        Ok(Archived { history_id: self.mirror.archive(session_id).await? })
+    }
+
+    async fn archive_on(
+        &self,
+        peer: &Peer,
+        requester: &Requester,
+        session_id: &SessionId,
+    ) -> Result<Archived, AdminError> {
+        let path = format!(
+            "/admin/sessions/{}/archive",
+            utf8_percent_encode(session_id, NON_ALPHANUMERIC)
+        );
+        let response = self.peers.request(peer, Method::POST, &path).send_as(requester).await?;
+        let unreadable = |error| PeerError::failed(peer, error);
+        if response.status().is_success() {
+            return Ok(response.json().await.map_err(unreadable)?);
+        }
+        let refusal: Value = response.json().await.map_err(unreadable)?;
+        Err(AdminError::Owner(refusal["error"]["message"].as_str().unwrap_or_default().to_owned()))
+    }
+
+    /// Newest first.
+    pub async fn set_aside(&self) -> Result<Vec<SetAside>, AdminError> {
+        Ok(self.journal.list_set_aside(SET_ASIDE_SHOWN).await?)
+    }
+}

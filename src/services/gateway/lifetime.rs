@@ -1,0 +1,158 @@
+//! Making and deleting a session.
+
+use std::cmp::Reverse;
+
+use serde_json::json;
+use tracing::warn;
+use uuid::Uuid;
+
+use super::call::NewSession;
+use super::error::GatewayError;
+use super::local::LocalGateway;
+use crate::a2a::A2aError;
+use crate::actors::cluster::Subject;
+use crate::config::Role;
+use crate::domain::caller::Caller;
+use crate::domain::task::{Context, is_plain_id};
+use crate::dsh::{Client, DshError, Outcome};
+use crate::ids::SessionId;
+
+impl LocalGateway {
+    /// A repeat gives the same session, where dsh would make another once the first has been used.
+    pub(super) async fn create(
+        &self,
+        caller: &Caller,
+        new: NewSession,
+    ) -> Result<Outcome, GatewayError> {
+        let worker = self.pool.lease();
+        let client = &worker.link.connection()?.client;
+        let id = new.session_id.unwrap_or_else(|| format!("session-{}", Uuid::new_v4()).into());
+        let audience = self.directory.audience(&id).await?;
+        match (client.has_session(&id).await?, audience.includes(caller)) {
+            (true, true) => return Ok(Outcome::of(json!({ "sessionId": id }))),
+            (true, false) => return Err(GatewayError::Taken(id)),
+            (false, _) => {}
+        }
+        let mut context = worker.agent.new_context(&caller.id, &id.as_str().into(), id.clone());
+        if let Some(cwd) = new.cwd.filter(|_| caller.has(Role::Admin)) {
+            context.workspace = cwd.into();
+        }
+        // A session of the caller's that dsh lacks is one whose making was cut short.
+        if audience.owner.as_ref() != Some(&caller.id) || !audience.includes(caller) {
+            self.claim(&context).await?;
+        }
+        let mut request = json!({ "sessionId": id, "cwd": context.workspace.to_string_lossy() });
+        let preset = Some(worker.agent.preset.clone()).filter(|preset| !preset.is_empty());
+        if let Some(preset) = preset.or(new.agent_preset) {
+            request["agentPreset"] = preset.into();
+        }
+        let created = client.exchange("session/create", json!({ "request": request })).await?;
+        if let Some(model) = worker.model.as_ref().filter(|_| created.ok) {
+            client.select_model(&id, model).await?;
+        }
+        Ok(created)
+    }
+
+    /// Stores the owner before dsh learns of the session.
+    async fn claim(&self, context: &Context) -> Result<(), GatewayError> {
+        let Self { cluster, directory, journal, tasks, .. } = self;
+        let id = &context.session_id;
+        if !is_plain_id(id) {
+            let rule = "args.request.sessionId must be 1 to 100 of A-Z, a-z, 0-9, - and _";
+            return Err(GatewayError::BadRequest(rule.to_owned()));
+        }
+        // The rows and traces of another dsh's session would become the caller's.
+        let mut is_free = journal.length(id).await?.is_none();
+        if let Some(cluster) = cluster.as_ref().filter(|_| is_free) {
+            let subjects = [Subject::session(id), Subject::context(&context.owner, &context.id)];
+            // A released node's session keeps its id, and comes back with the node.
+            let was_released =
+                cluster.look(Subject::session(id)).await?.is_some_and(|claim| claim.moved);
+            is_free = !was_released && cluster.take_all(subjects).await?.is_empty();
+        }
+        if !is_free || !tasks.add_context(context).await? {
+            return Err(GatewayError::Taken(id.clone()));
+        }
+        Ok(directory.mark_as_gateways(id).await?)
+    }
+
+    /// dsh keeps the session, so all that can be done is to stop it and to hide it. That goes on to its end
+    /// even if the caller hangs up.
+    pub(super) async fn delete(
+        &self,
+        caller: &Caller,
+        session_id: SessionId,
+    ) -> Result<Outcome, GatewayError> {
+        let (gateway, caller) = (self.clone(), caller.clone());
+        let deleting =
+            actix::spawn(async move { gateway.stop_and_hide(&caller, &session_id).await });
+        deleting.await.map_err(|error| GatewayError::Unavailable(error.to_string()))??;
+        Ok(Outcome::of(json!({ "accepted": true })))
+    }
+
+    /// It is hidden only once it is stopped, so that a delete that fails can be repeated.
+    async fn stop_and_hide(
+        &self,
+        caller: &Caller,
+        session_id: &SessionId,
+    ) -> Result<(), GatewayError> {
+        let audience = self.require(caller, session_id).await?;
+        if self.directory.root_of(session_id).await? != *session_id {
+            return Err(GatewayError::BadRequest("a subagent is deleted with its session".into()));
+        }
+        let worker = self.pool.lease();
+        let client = &worker.link.connection()?.client;
+        if audience.owner.is_none() && !client.has_session(session_id).await? {
+            return Err(GatewayError::NotFound(session_id.clone()));
+        }
+        self.stop(client, caller, session_id).await?;
+        let children =
+            self.directory.descendants(session_id).await?.into_iter().map(|child| child.id);
+        let callers: Vec<_> = audience.owner.iter().chain([&caller.id]).cloned().collect();
+        self.directory
+            .delete(&children.chain([session_id.clone()]).collect::<Vec<_>>(), &callers)
+            .await?;
+        worker.switchboard.announce_removal(session_id, audience);
+        // For what began before it was hidden. The switchboard stops any turn that begins later.
+        if let Err(error) = self.stop(client, caller, session_id).await {
+            warn!(session = session_id.as_str(), %error, "cannot stop a deleted session again");
+        }
+        Ok(())
+    }
+
+    /// Cancels the session's tasks, its subagents and its turn. dsh refuses to stop what is not running.
+    async fn stop(
+        &self,
+        client: &Client,
+        caller: &Caller,
+        session_id: &SessionId,
+    ) -> Result<(), GatewayError> {
+        // The last first, or cancelling the running one would start the next.
+        let mut unfinished = self.tasks.unfinished(session_id).await?;
+        unfinished.sort_by_key(|record| Reverse(record.created_at));
+        for record in unfinished {
+            let owner = Caller { id: record.context.owner, ..caller.clone() };
+            if let Err(error @ (A2aError::Busy(_) | A2aError::Unavailable(_))) =
+                self.live.cancel(&owner, &record.task.id).await
+            {
+                return Err(error.into());
+            }
+        }
+        let (running, mut outcomes) = (self.directory.running().await?, Vec::new());
+        for child in self
+            .directory
+            .descendants(session_id)
+            .await?
+            .iter()
+            .filter(|child| running.contains(&child.id))
+        {
+            outcomes.push(client.interrupt_child(&child.parent_id, &child.id).await);
+        }
+        outcomes.push(client.cancel_turn(session_id).await);
+        let failure = outcomes
+            .into_iter()
+            .filter_map(Result::err)
+            .find(|error| !matches!(error, DshError::Refused(_)));
+        failure.map_or(Ok(()), |error| Err(error.into()))
+    }
+}

@@ -1,0 +1,220 @@
+//! The state of this node's parts: for probes, for Prometheus and for the console.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::actors::cluster::Cluster;
+use crate::actors::journal::Journal;
+use crate::actors::publisher::Publisher;
+use crate::actors::tasks::Tasks;
+use crate::actors::worker::Pool;
+use crate::config::{Frozen, LiveSettings, Reloadable};
+use crate::domain::journal::Sink;
+use crate::domain::trace::Destination;
+use crate::dsh::SUPPORTED_VERSION;
+use crate::metrics::{LastError, Metrics};
+use crate::time::Timestamp;
+
+#[derive(Clone)]
+pub struct Health {
+    pub config: Arc<Frozen>,
+    pub settings: LiveSettings,
+    pub pool: Pool,
+    pub tasks: Tasks,
+    pub publisher: Option<Publisher>,
+    pub journal: Journal,
+    pub cluster: Option<Cluster>,
+    pub metrics: Arc<Metrics>,
+}
+
+/// Why the relay cannot take a task. It names what is down, and leaves the cause to the log.
+#[derive(Debug, thiserror::Error)]
+pub enum NotReady {
+    #[error("the link to dsh is down")]
+    Dsh,
+    #[error("the task store is not taking writes")]
+    TaskStore,
+    #[error("the remote task store is not taking writes")]
+    RemoteStore,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    at: Timestamp,
+    parts: Vec<Part>,
+    /// Since the relay's start.
+    events: u64,
+    tokens: u64,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Part {
+    name: &'static str,
+    /// `None` for a part that is switched off.
+    is_up: Option<bool>,
+    about: String,
+    /// Each count with what it counts.
+    lags: Vec<(i64, &'static str)>,
+    last_error: Option<LastError>,
+}
+
+impl Health {
+    pub fn readiness(&self) -> Result<(), NotReady> {
+        let is_down =
+            |publisher: &Publisher| publisher.keeps_content() && publisher.outage().is_some();
+        if self.is_dsh_up() == Some(false) {
+            Err(NotReady::Dsh)
+        } else if self.tasks.lag() > 0 {
+            Err(NotReady::TaskStore)
+        } else if self.publisher.as_ref().is_some_and(is_down) {
+            Err(NotReady::RemoteStore)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// In the OpenMetrics text format.
+    pub async fn metrics(&self) -> String {
+        for (sink, enabled) in Sink::all(&self.settings.borrow()) {
+            self.metrics.measure_lag(sink, enabled, *self.journal.head().borrow());
+        }
+        if let Some(publisher) = &self.publisher {
+            self.metrics.remote_store_lag_tasks.set(publisher.lag().await);
+        }
+        self.metrics.render()
+    }
+
+    pub async fn report(&self) -> Report {
+        let settings = self.settings.borrow().clone();
+        let mut parts = vec![
+            self.dsh_part(),
+            self.store_part().await,
+            self.mirror_part(&settings),
+            self.exporter_part(&settings),
+            self.journal_part(&settings),
+        ];
+        parts.extend(self.cluster_part());
+        let (events, tokens) =
+            (self.metrics.journal_events.get(), self.metrics.journal_tokens.get());
+        Report { at: Timestamp::now(), parts, events, tokens }
+    }
+
+    /// `None` for a relay without dsh.
+    fn is_dsh_up(&self) -> Option<bool> {
+        self.config.dsh.enabled.then(|| self.pool.lease().link.connection().is_ok())
+    }
+
+    fn part(
+        &self,
+        name: &'static str,
+        sources: &[&str],
+        is_up: Option<bool>,
+        about: String,
+    ) -> Part {
+        let errors = sources.iter().filter_map(|source| self.metrics.last_errors.last(source));
+        Part {
+            name,
+            is_up,
+            about,
+            lags: Vec::new(),
+            last_error: errors.max_by_key(|error| error.at),
+        }
+    }
+
+    fn dsh_part(&self) -> Part {
+        let about = match (self.config.dsh.enabled, self.config.dsh.url.is_empty()) {
+            (false, _) => "dsh.enabled is false, so sessions come by webhook alone.".to_owned(),
+            (_, true) => format!("{SUPPORTED_VERSION}, launched by the relay"),
+            (_, false) => format!("{SUPPORTED_VERSION}, attached"),
+        };
+        let is_up = self.is_dsh_up();
+        Part {
+            lags: vec![(self.metrics.journal_gaps.get(), "sessions with missing events")],
+            ..self.part("dsh", &["dsh"], is_up, about)
+        }
+    }
+
+    async fn store_part(&self) -> Part {
+        let mut lag = self.tasks.lag() as i64;
+        let mut is_up = lag == 0;
+        if let Some(publisher) = &self.publisher {
+            (is_up, lag) = (
+                is_up && publisher.outage().or(publisher.refusal()).is_none(),
+                lag + publisher.lag().await,
+            );
+        }
+        let about = self.config.tasks.store.name().to_owned();
+        Part {
+            lags: vec![(lag, "tasks to write")],
+            ..self.part("Task store", &["tasks"], Some(is_up), about)
+        }
+    }
+
+    fn mirror_part(&self, config: &Reloadable) -> Part {
+        let about = match config.mirror.url.expose().split_once(':') {
+            _ if !config.mirror.enabled => {
+                "Set mirror.enabled to copy conversations into SQL.".to_owned()
+            }
+            Some((scheme, _)) => format!("A {scheme} database"),
+            None => "SQLite, in mirror.db".to_owned(),
+        };
+        let sink = Sink::Mirror;
+        let is_up = config.mirror.enabled.then(|| self.is_up(sink.name()));
+        Part { lags: vec![self.lag(sink)], ..self.part("Mirror", &[sink.name()], is_up, about) }
+    }
+
+    fn exporter_part(&self, config: &Reloadable) -> Part {
+        let enabled =
+            Destination::ALL.into_iter().filter(|destination| destination.is_enabled(config));
+        let mut sources: Vec<_> = enabled.map(Destination::name).collect();
+        let about = match sources.is_empty() {
+            true => "Set the Langfuse keys or otlp.endpoint to trace every turn.".to_owned(),
+            false => format!("Set up in [{}]", sources.join("] and [")),
+        };
+        let waiting = |name| self.metrics.spans_waiting.get_or_create(&[("sink", name)]).get();
+        let lags = vec![
+            self.lag(Sink::Traces),
+            (sources.iter().copied().map(waiting).sum(), "spans to send"),
+        ];
+        sources.push(Sink::Traces.name());
+        let is_up =
+            config.exports_traces().then(|| sources.iter().all(|source| self.is_up(source)));
+        Part { lags, ..self.part("Exporter", &sources, is_up, about) }
+    }
+
+    fn journal_part(&self, config: &Reloadable) -> Part {
+        let metrics = &self.metrics;
+        let (used, limit) = (metrics.journal_bytes.get().cast_unsigned(), config.journal.max_bytes);
+        let about = format!("{} of {}", indicatif::HumanBytes(used), indicatif::HumanBytes(limit));
+        let is_up = Some(!config.journal.is_full(used));
+        Part {
+            lags: vec![(metrics.set_aside.get(), "items at /admin/set-aside")],
+            ..self.part("Journal", &["journal"], is_up, about)
+        }
+    }
+
+    fn cluster_part(&self) -> Option<Part> {
+        let cluster = self.cluster.as_ref()?;
+        let down =
+            cluster.nodes().iter().filter(|(_, node, is_up)| !is_up && !node.released).count();
+        let (is_up, about) =
+            (Some(self.metrics.cluster_up.get() == 1), format!("This is node {}", cluster.id()));
+        Some(Part {
+            lags: vec![(down as i64, "nodes down")],
+            ..self.part("Cluster", &["cluster"], is_up, about)
+        })
+    }
+
+    fn is_up(&self, sink: &'static str) -> bool {
+        self.metrics.sink_up.get_or_create(&[("sink", sink)]).get() == 1
+    }
+
+    fn lag(&self, sink: Sink) -> (i64, &'static str) {
+        (
+            (*self.journal.head().borrow() - self.metrics.sink_cursor(sink).get()).max(0),
+            "events behind",
+        )
+    }
+}

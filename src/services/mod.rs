@@ -1,0 +1,12 @@
+//! The use cases. They own no changing state, and work through the actors' handles.
+
+pub mod a2a;
+pub mod access;
+pub mod admin;
+pub mod console;
+pub mod downloads;
+pub mod gateway;
+pub mod health;
+pub mod peers;
+pub mod slots;
+pub mod webhooks;
