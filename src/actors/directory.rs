@@ -276,7 +276,9 @@ mod tests {
     async fn a_list_does_not_undo_newer_news() {
         let stores = Stores::open().await;
         let ids = |ids: &[&str]| ids.iter().map(|id| SessionId::from(*id)).collect::<HashSet<_>>();
-        ["stale", "just started"].map(|id| stores.directory.set_running(&id.into(), true));
+        ids(&["stale", "just started"])
+            .iter()
+            .for_each(|id| stores.directory.set_running(id, true));
         stores
             .directory
             .replace_running(ids(&["listed", "just ended"]), ids(&["just started", "just ended"]));

@@ -8,8 +8,10 @@ use crate::actors::worker::DshSource;
 use crate::config::Config;
 use crate::testing::soon;
 
+type Fault = fn(&Actors);
+
 /// Serves until `fault` has had its effect.
-async fn serve_with(fault: fn(&Actors)) -> Result<(), StartError> {
+async fn serve_with(fault: Fault) -> Result<(), StartError> {
     let folder = tempfile::tempdir().unwrap();
     let (config, reloadable) =
         Config { data_dir: folder.path().to_owned(), ..Config::default() }.split();
@@ -23,7 +25,7 @@ async fn serve_with(fault: fn(&Actors)) -> Result<(), StartError> {
 
 #[actix::test]
 async fn a_panic_in_an_actor_that_the_relay_needs_stops_it_with_an_error() {
-    let faults: [(fn(&Actors), &str); 3] = [
+    let faults: [(Fault, &str); 3] = [
         (|actors| actors.pool.lease().link.panic(), "link to dsh"),
         (|actors| actors.registry.panic(), "registry"),
         (|actors| actors.storage.journal.panic(), "journal's writer"),

@@ -145,7 +145,7 @@ fn host_item(rng: &mut Rng, session: &mut Session, donor: &Value) {
         }
         Some(HostItem::Cancel { event_id }) => session.conversation.request_withdrawn(&event_id),
         Some(HostItem::Emit { event, args }) => {
-            if let Some(SessionNotice::Loaded(summary)) = SessionNotice::new(&event, &args) {
+            if let Some(SessionNotice::Added(summary)) = SessionNotice::new(&event, &args) {
                 let _ = (summary.address(), summary.length());
             }
         }
