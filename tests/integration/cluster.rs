@@ -4,6 +4,7 @@ use reqwest::Method;
 use rustix::process::Signal;
 
 use crate::support::*;
+use crate::task_stores::USUAL;
 
 struct Pair {
     a: Relay,
@@ -102,6 +103,61 @@ async fn any_node_takes_any_request() {
     );
     let forged = pair.a.request(Method::GET, "/metrics").header("x-relay-secret", "a guess");
     assert_eq!(forged.send().await.unwrap().status(), 421);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+async fn a_request_that_is_passed_on_is_answered_in_its_own_binding_and_version() {
+    let Pair { a, b, .. } = &Pair::start(|setup| {
+        setup.set("limits.inline_file_bytes", "1").set("server.allow_private_urls", "true")
+    });
+    let first = a.send(message("hi")).await;
+
+    let rest = |path: &str| b.request(Method::POST, &format!("/a2a/rest{path}"));
+    let sent = rest("/message:send").json(&json!({"message": after(&first, "rest")})).send().await;
+    assert_eq!(answer(&sent.unwrap().json::<Value>().await.unwrap()["task"]), "echo: rest");
+    let refused = rest(&format!("/tasks/{}:cancel", text(&first["id"]))).send().await.unwrap();
+    assert_eq!(refused.status(), 400);
+    assert_contains(refused.text().await.unwrap(), "TASK_NOT_CANCELABLE");
+
+    let (mut old, inbox) = (v03_message("@stream 5"), Inbox::start());
+    old["contextId"] = first["contextId"].clone();
+    let params =
+        json!({"message": old, "configuration": {"pushNotificationConfig": {"url": inbox.url}}});
+    let events = b.version(None).open("message/stream", params).await.end().await.seen;
+    let last = events.last().unwrap();
+    assert_eq!(events[0]["kind"], "task");
+    assert_eq!((&last["status"]["state"], &last["final"]), (&json!("completed"), &json!(true)));
+    inbox.until("/", r#""state":"completed""#).await;
+
+    std::fs::write(a.workspace(&first).join("out.txt"), "alphabet").unwrap();
+    let presented =
+        b.send(after(&first, &tool("present", json!({"files": [{"path": "out.txt"}]})))).await;
+    let url = text(&presented["artifacts"][1]["parts"][0]["url"]);
+    let part = http().get(url).header("range", "bytes=5-").send().await.unwrap();
+    assert!(url.starts_with(&b.url));
+    assert_eq!((part.status().as_u16(), &*part.text().await.unwrap()), (206, "bet"));
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+async fn a_task_that_the_store_refuses_fails_nobody_elses_listing() {
+    let redis = Redis::start();
+    let relay = node(&redis, Setup::attached());
+    // With a key of the wrong type in its index, the empty tenant's scope takes no task.
+    let index = format!("a2a:index:{USUAL}:entries");
+    redis.run::<()>(&["SET", &index, "x"]);
+    let refused = relay.send(message("refused")).await;
+    let sent =
+        relay.result("SendMessage", json!({"tenant": "acme", "message": message("hi")})).await;
+    assert_eq!(
+        relay.listed(json!({"tenant": "acme"})).await,
+        (vec![sent["task"]["id"].clone()], 1)
+    );
+
+    redis.run::<()>(&["DEL", &index]);
+    relay.published().await;
+    assert_eq!(relay.listed(json!({})).await, (vec![refused["id"].clone()], 1));
 }
 
 #[tokio::test]

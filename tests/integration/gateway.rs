@@ -205,6 +205,26 @@ async fn a_deleted_session_cancels_its_tasks_and_gets_no_more_turns() {
 }
 
 #[tokio::test]
+async fn a_delete_that_fails_hides_nothing_and_can_be_repeated() {
+    let proxy = Proxy::to(Dsh::shared().port);
+    let relay = Setup::attached_to(&Dsh::shared().url_through(proxy.port)).with_tokens().start();
+    let ann = relay.caller("ann");
+    let (id, mut socket) = (&ann.create().await, ann.socket().await);
+    socket.follow(id).await;
+    ann.prompt(id, "@stream 100000 20").await;
+    socket.delta(id).await;
+
+    proxy.lose_request("session/cancel");
+    let failed = ann.try_call("session/delete", json!({"request": {"sessionId": id}})).await;
+    assert_eq!(failed["error"]["code"], "gateway/unavailable", "{failed}");
+    assert_eq!(ann.sessions().await, [id.as_str()]);
+
+    ann.call("session/delete", json!({"sessionId": id})).await;
+    eventually("its turn is stopped", async || !Dsh::shared().is_busy(id).await).await;
+    assert_eq!(ann.sessions().await, [""; 0]);
+}
+
+#[tokio::test]
 async fn a_stalled_browser_is_closed_and_another_misses_nothing() {
     let relay =
         Setup::attached().with_tokens().set("limits.socket_buffer_bytes", "2000000").start();

@@ -130,6 +130,22 @@ async fn sigterm_on_an_attached_relay_ends_streams_and_keeps_tasks() {
     assert_eq!(answer(&relay.settled(&task).await), numbered(100));
 }
 
+#[tokio::test]
+async fn sigterm_under_load_logs_no_failure_of_a_store() {
+    let mut relay = Setup::attached().start();
+    for _ in 0..5 {
+        let mut streams = Vec::new();
+        for _ in 0..4 {
+            streams.push(relay.stream(message("@stream 3 5")).await);
+        }
+        streams[0].answering().await;
+        assert!(relay.terminate().success());
+        relay.start_again();
+    }
+    let log = relay.log();
+    assert!(!log.contains("closed pool") && !log.contains("ERROR"), "{log}");
+}
+
 /// A finished task, a running one with steering that dsh has parked, and a queued one.
 async fn busy_context(relay: &A2a) -> (Events, Value) {
     let first = relay.send(message("@count")).await;

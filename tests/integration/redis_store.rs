@@ -170,6 +170,18 @@ async fn keep_content_outlasts_the_disk_and_refuses_new_tasks_in_an_outage() {
 
 #[tokio::test]
 #[ignore = "needs Redis; scripts/test-all runs it"]
+async fn with_keep_content_a_message_sent_many_times_at_once_leaves_one_task() {
+    let redis = Redis::start();
+    let relay = redis.as_store_of(Setup::attached()).set("tasks.keep_content", "true").start();
+    let twin = message("once");
+    let tasks = futures_util::future::join_all((0..8).map(|_| relay.send(twin.clone()))).await;
+    assert!(tasks.iter().all(|task| task["id"] == tasks[0]["id"]));
+    relay.published().await;
+    assert_eq!(redis.run::<Vec<String>>(&["KEYS", "a2a:tasks:*"]), [key(&tasks[0])]);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
 async fn doctor_names_a_redis_that_is_down() {
     let mut redis = Redis::start();
     let setup = redis.as_store_of(Setup::without_dsh());
