@@ -15,7 +15,7 @@ use crate::a2a::A2aError;
 use crate::config;
 use crate::ids::{CallerId, ContextId, SessionId, TaskId};
 use crate::stores::StoreError;
-use crate::stores::redis::{Answer, Claim, Claims, Node, Nodes, Order, Refusal, View};
+use crate::stores::redis::{Answer, Claim, ClaimRequest, Claims, Node, Nodes, Refusal, View};
 
 /// A node beats every second, and counts as down after this long without.
 const SILENCE_MS: i64 = 5000;
@@ -129,7 +129,7 @@ impl Cluster {
         format!("{}-{}", self.id(), self.state.borrow().view.epoch)
     }
 
-    /// So that any node can find a task before the store has heard of it.
+    /// So that any node can find a task before the store has it.
     pub fn new_task_id(&self) -> String {
         let id = Uuid::now_v7().to_string();
         format!("{}{}", &id[..id.len() - ID_DIGITS], self.id())
@@ -162,13 +162,13 @@ impl Cluster {
 
     pub async fn look(&self, subject: Subject) -> Result<Option<Claim>, ClusterError> {
         let subjects = BTreeMap::from([(subject.0, Claim::default())]);
-        Ok(self.call_if_joined(Order::Look { subjects }).await?.into_values().next())
+        Ok(self.call_if_joined(ClaimRequest::Look { subjects }).await?.into_values().next())
     }
 
     /// The claim on the subject, which is `wanted` unless it had one.
     pub async fn take(&self, subject: Subject, wanted: Claim) -> Result<Claim, ClusterError> {
         let subjects = BTreeMap::from([(subject.0, wanted)]);
-        let claims = self.call_if_joined(Order::Take { subjects }).await?;
+        let claims = self.call_if_joined(ClaimRequest::Take { subjects }).await?;
         claims.into_values().next().ok_or(ClusterError::Rejoining)
     }
 
@@ -178,23 +178,23 @@ impl Cluster {
         subjects: impl IntoIterator<Item = Subject>,
     ) -> Result<BTreeMap<Subject, Peer>, ClusterError> {
         let subjects = subjects.into_iter().map(|subject| (subject.0, Claim::default())).collect();
-        let claims = self.call_if_joined(Order::Take { subjects }).await?.into_iter();
+        let claims = self.call_if_joined(ClaimRequest::Take { subjects }).await?.into_iter();
         Ok(claims
             .filter_map(|(key, claim)| Some((Subject(key), self.peer(&claim.node)?)))
             .collect())
     }
 
     pub async fn withdraw(&self, subject: Subject) -> Result<(), ClusterError> {
-        self.call_if_joined(Order::Withdraw { subject: subject.0 }).await.map(drop)
+        self.call_if_joined(ClaimRequest::Withdraw { subject: subject.0 }).await.map(drop)
     }
 
     /// Fails unless this node's claims stand. Call it before writing to what the nodes share.
     pub async fn confirm(&self) -> Result<(), ClusterError> {
-        self.call_if_joined(Order::Look { subjects: BTreeMap::new() }).await.map(drop)
+        self.call_if_joined(ClaimRequest::Look { subjects: BTreeMap::new() }).await.map(drop)
     }
 
     pub async fn release(&self, node: String) -> Result<(), ClusterError> {
-        self.call(Order::Release { node, silence: SILENCE_MS }).await.map(drop)
+        self.call(ClaimRequest::Release { node, silence: SILENCE_MS }).await.map(drop)
     }
 
     /// The holder of a session, unless that is this node or nobody.
@@ -204,7 +204,7 @@ impl Cluster {
 
     /// Tells the cluster that this node is alive. True if it has to [assert](Self::assert) its claims.
     pub async fn beat(&self) -> Result<bool, ClusterError> {
-        self.call(Order::Beat).await.map(|_| self.state.borrow().rejoining)
+        self.call(ClaimRequest::Beat).await.map(|_| self.state.borrow().rejoining)
     }
 
     /// Claims what this node has on its disk. Returns the subjects that another node holds.
@@ -213,7 +213,7 @@ impl Cluster {
         subjects: impl IntoIterator<Item = (Subject, Claim)>,
     ) -> Result<Vec<Subject>, ClusterError> {
         let subjects = subjects.into_iter().map(|(subject, claim)| (subject.0, claim)).collect();
-        let claims = self.call(Order::Assert { subjects, last: false }).await?.into_iter();
+        let claims = self.call(ClaimRequest::Assert { subjects, last: false }).await?.into_iter();
         Ok(claims
             .filter(|(_, claim)| claim.node != self.id())
             .map(|(key, _)| Subject(key))
@@ -222,20 +222,20 @@ impl Cluster {
 
     /// Everything is asserted, so the node takes part again.
     pub async fn rejoin(&self) -> Result<(), ClusterError> {
-        self.call(Order::Assert { subjects: BTreeMap::new(), last: true }).await.map(drop)
+        self.call(ClaimRequest::Assert { subjects: BTreeMap::new(), last: true }).await.map(drop)
     }
 
-    async fn call_if_joined(&self, order: Order) -> Claimed {
+    async fn call_if_joined(&self, request: ClaimRequest) -> Claimed {
         match &*self.state.borrow() {
             State { outage: Some(error), .. } => return Err(error.clone().into()),
             State { rejoining: true, .. } => return Err(ClusterError::Rejoining),
             _ => {}
         }
-        self.call(order).await
+        self.call(request).await
     }
 
-    async fn call(&self, order: Order) -> Claimed {
-        ask(&self.actor, |reply| Call(order, reply)).await?
+    async fn call(&self, request: ClaimRequest) -> Claimed {
+        ask(&self.actor, |reply| Call(request, reply)).await?
     }
 }
 
@@ -251,25 +251,29 @@ impl Actor for ClusterActor {
 
 #[derive(Message)]
 #[rtype("()")]
-struct Call(Order, oneshot::Sender<Claimed>);
+struct Call(ClaimRequest, oneshot::Sender<Claimed>);
 
 impl Handler<Call> for ClusterActor {
     type Result = ();
 
-    fn handle(&mut self, Call(order, reply): Call, ctx: &mut Context<Self>) {
+    fn handle(&mut self, Call(request, reply): Call, ctx: &mut Context<Self>) {
         let (claims, view) = (self.claims.clone(), self.state.borrow().view.clone());
-        let calling = async move { (claims.call(&view, &order).await, order) };
-        ctx.spawn(calling.into_actor(self).map(|(answer, order), cluster, _| {
+        let calling = async move { (claims.call(&view, &request).await, request) };
+        ctx.spawn(calling.into_actor(self).map(|(answer, request), cluster, _| {
             let mut claimed = Err(Stopped.into());
-            cluster.state.send_modify(|state| claimed = state.take_answer(&order, answer));
+            cluster.state.send_modify(|state| claimed = state.take_answer(&request, answer));
             let _ = reply.send(claimed);
         }));
     }
 }
 
 impl State {
-    fn take_answer(&mut self, order: &Order, answer: Result<Answer, StoreError>) -> Claimed {
-        if let Order::Beat = order {
+    fn take_answer(
+        &mut self,
+        request: &ClaimRequest,
+        answer: Result<Answer, StoreError>,
+    ) -> Claimed {
+        if let ClaimRequest::Beat = request {
             self.outage = answer.as_ref().err().cloned();
         }
         let Answer { serial, now, nodes, refusal, claims } = answer?;
@@ -278,18 +282,18 @@ impl State {
         if serial > self.view.serial {
             (self.view.serial, self.view.nodes, self.now) = (serial, nodes, now);
         }
-        match (refusal, order) {
+        match (refusal, request) {
             (Some(Refusal::Rejoining), _) => return Err(ClusterError::Rejoining),
             (Some(Refusal::Unsettled), _) => return Err(ClusterError::Unsettled(unasserted)),
             (Some(Refusal::NoSuchNode), _) => return Err(ClusterError::NoSuchNode),
             (Some(Refusal::Alive), _) => return Err(ClusterError::Alive),
-            (None, Order::Beat) => {
+            (None, ClaimRequest::Beat) => {
                 let view = &mut self.view;
                 let me = view.nodes.get(&view.id).cloned().unwrap_or_default();
                 self.rejoining |= (me.epoch, me.era) != (view.epoch, view.era);
                 (view.epoch, view.era) = (me.epoch, me.era);
             }
-            (None, Order::Assert { last: true, .. }) => self.rejoining = false,
+            (None, ClaimRequest::Assert { last: true, .. }) => self.rejoining = false,
             (None, _) => {}
         }
         Ok(claims)

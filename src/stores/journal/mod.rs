@@ -1,4 +1,4 @@
-//! The journal, in `relay.db`: an outbox of dsh's events that each sink reads at its own pace.
+//! The journal, in `relay.db`: dsh's events, which each sink reads at its own pace.
 
 mod append;
 mod browse;

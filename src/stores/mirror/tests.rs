@@ -107,9 +107,9 @@ async fn forgetting(url: &str) {
     let gone = Rollup::new_id();
     let kept = gone.to_uppercase();
     for session_id in [&gone, &kept] {
-        say(&mut db, session_id).await;
+        add_message(&mut db, session_id).await;
         db.archive(session_id).await.unwrap().unwrap();
-        say(&mut db, session_id).await;
+        add_message(&mut db, session_id).await;
     }
     db.forget(&gone).await.unwrap();
     let times = deletions(&mut db, &gone).await;
@@ -123,7 +123,7 @@ async fn forgetting(url: &str) {
     assert_eq!(deletions(&mut db, &gone).await, times);
 }
 
-async fn say(db: &mut MirrorDb, session_id: &str) {
+async fn add_message(db: &mut MirrorDb, session_id: &str) {
     let time = Timestamp::now();
     let row = MessageRow {
         id: Rollup::new_id(),

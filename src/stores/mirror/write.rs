@@ -30,15 +30,15 @@ impl MirrorDb {
         self.execute(insert.text(journal_id).then(", 0)")).await.map(|_| 0)
     }
 
-    /// Moves the cursor from the first position of `stretch` to the second, with what lies between.
+    /// Moves the cursor from the first position of `range` to the second, with what lies between.
     pub async fn commit(
         &mut self,
         journal_id: &str,
-        stretch: (i64, i64),
+        range: (i64, i64),
         sessions: Vec<SessionChanges>,
     ) -> Result<(), MirrorError> {
         self.begin().await?;
-        let written = self.write_all(journal_id, stretch, sessions).await;
+        let written = self.write_all(journal_id, range, sessions).await;
         self.end(written).await
     }
 

@@ -1,6 +1,6 @@
 -- A cluster's nodes and claims. See claims.rs.
 local nodes_key, serial_key = KEYS[1], KEYS[2]
-local lead, view, order = ARGV[1], cjson.decode(ARGV[2]), cjson.decode(ARGV[3])
+local lead, view, request = ARGV[1], cjson.decode(ARGV[2]), cjson.decode(ARGV[3])
 
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
@@ -44,30 +44,30 @@ local function any_unasserted()
   end
 end
 
-if order.kind == 'beat' then
+if request.kind == 'beat' then
   return answer()
-elseif order.kind == 'release' then
-  local node = nodes[order.node]
+elseif request.kind == 'release' then
+  local node = nodes[request.node]
   if not node then return answer('no-such-node') end
-  if now - node.seen < order.silence then return answer('alive') end
+  if now - node.seen < request.silence then return answer('alive') end
   node.epoch, node.released, node.asserted = node.epoch + 1, true, true
-  save(order.node)
+  save(request.node)
   return answer()
-elseif order.kind == 'withdraw' then
-  local claim = redis.call('GET', lead .. order.subject)
+elseif request.kind == 'withdraw' then
+  local claim = redis.call('GET', lead .. request.subject)
   claim = claim and cjson.decode(claim)
-  if claim and claim.node == view.id and not claim.task then redis.call('DEL', lead .. order.subject) end
+  if claim and claim.node == view.id and not claim.task then redis.call('DEL', lead .. request.subject) end
   return answer()
 end
 
-local asserting = order.kind == 'assert'
+local asserting = request.kind == 'assert'
 local is_current = me.epoch == view.epoch and me.era == view.era
 if not is_current or not (asserting or (me.asserted and not me.released)) then return answer('rejoining') end
 -- What a released node remembers is the older news, so it asserts last.
 if asserting and me.released and any_unasserted() then return answer('unsettled') end
 
 local claims = {}
-for subject, wanted in pairs(order.subjects) do
+for subject, wanted in pairs(request.subjects) do
   local held = redis.call('GET', lead .. subject)
   held = held and cjson.decode(held)
   local is_mine = held and held.node == view.id
@@ -76,7 +76,7 @@ for subject, wanted in pairs(order.subjects) do
     claims[subject] = held
   elseif not asserting and not held and any_unasserted() then
     return answer('unsettled')
-  elseif order.kind ~= 'look' then
+  elseif request.kind ~= 'look' then
     wanted.node, wanted.epoch = view.id, me.epoch
     wanted.moved = held and (held.moved or not is_mine)
     redis.call('SET', lead .. subject, cjson.encode(wanted))
@@ -86,7 +86,7 @@ for subject, wanted in pairs(order.subjects) do
     claims[subject] = { node = '', moved = true }
   end
 end
-if asserting and order.last then
+if asserting and request.last then
   me.asserted, me.released = true, false
   save(view.id)
 end

@@ -62,7 +62,7 @@ pub struct View {
 
 #[derive(Debug, Serialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
-pub enum Order {
+pub enum ClaimRequest {
     Beat,
     /// A void claim is reported with an empty node.
     Look {
@@ -130,11 +130,11 @@ impl Claims {
         stored.into_iter().map(|(id, json)| Ok((id, serde_json::from_str(&json)?))).collect()
     }
 
-    pub async fn call(&self, view: &View, order: &Order) -> Result<Answer, StoreError> {
+    pub async fn call(&self, view: &View, request: &ClaimRequest) -> Result<Answer, StoreError> {
         let key = |name| format!("{}:{name}", self.prefix);
         let mut call = SCRIPT.prepare_invoke();
         call.key(key("nodes")).key(key("serial")).arg(key("claim:"));
-        call.arg(serde_json::to_string(view)?).arg(serde_json::to_string(order)?);
+        call.arg(serde_json::to_string(view)?).arg(serde_json::to_string(request)?);
         call.arg(Self::MESSAGE_LIFE.as_secs());
         let answer: String = call.invoke_async(&mut *self.redis.connection().await?).await?;
         Ok(serde_json::from_str(&answer)?)

@@ -9,7 +9,7 @@ use bb8_redis::RedisConnectionManager;
 use bb8_redis::bb8::{Pool, PooledConnection};
 
 use super::StoreError;
-pub use claims::{Answer, Claim, Claims, Node, Nodes, Order, Refusal, View};
+pub use claims::{Answer, Claim, ClaimRequest, Claims, Node, Nodes, Refusal, View};
 pub use tasks::RedisTasks;
 
 const CONNECTIONS: u32 = 16;

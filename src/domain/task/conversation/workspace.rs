@@ -1,4 +1,4 @@
-//! With archives, a task's workspace is restored before dsh hears of the task, and archived at its end.
+//! With archives, a task's workspace is restored before dsh gets the task, and archived at its end.
 
 use super::Conversation;
 use crate::domain::task::effect::{Effect, Restored};

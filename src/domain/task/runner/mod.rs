@@ -38,7 +38,7 @@ pub struct Runner {
     pub fold: TaskFold,
     /// Prompts wait for this, or a restart could not tell whether they had been sent.
     pub baseline_saved: bool,
-    /// Folding the log again after a restart. Readers hear only the result.
+    /// Folding the log again after a restart. Readers get only the result.
     replaying: bool,
     /// Tool events from before a restart are not published again.
     restored_at: Timestamp,
