@@ -74,7 +74,7 @@ pub struct SessionRows {
     /// Whether the rollup is to be written. A new one may stay unwritten.
     rollup_touched: bool,
     takeover: Takeover,
-    first_visit: bool,
+    is_first_write: bool,
     rows: Vec<(MessageRow, Status)>,
 }
 
@@ -89,7 +89,7 @@ impl SessionRows {
         let mut rollup =
             stored.unwrap_or_else(|| Rollup { id: Rollup::new_id(), ..Rollup::default() });
         let known = Takeover::of(&rollup).filter(|takeover| takeover.journal == journal_id);
-        let first_visit = known.is_none();
+        let is_first_write = known.is_none();
         let takeover = known.unwrap_or_else(|| {
             let mark = rollup.mark();
             // The oldest rollups have no mark that can be used, so their last message stands in.
@@ -108,14 +108,14 @@ impl SessionRows {
             rollup_status,
             rollup_touched: false,
             takeover,
-            first_visit,
+            is_first_write,
             rows: Vec::new(),
         }
     }
 
     /// Whether this journal has yet to write the session's live rollup.
-    pub fn is_first_visit(&self) -> bool {
-        self.first_visit
+    pub fn is_first_write(&self) -> bool {
+        self.is_first_write
     }
 
     /// Takes the session's archived and deleted rollups. This journal's own cover nothing that is
@@ -134,7 +134,7 @@ impl SessionRows {
 
     /// Whether the session may have rows whose key is not the hash. Looking for them is a scan.
     pub fn may_have_old_keys(&self) -> bool {
-        self.first_visit || self.takeover.old_keys
+        self.is_first_write || self.takeover.old_keys
     }
 
     pub fn load_old_keyed(&mut self, rows: Vec<MessageRow>) {

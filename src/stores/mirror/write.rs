@@ -74,7 +74,7 @@ impl MirrorDb {
         let SessionChanges { session_id, parent, changes } = session;
         let rollup = self.rollups(&session_id, Rollups::Active).await?.into_iter().next();
         let mut session_rows = SessionRows::new(journal_id, rollup, parent, Timestamp::now());
-        if session_rows.is_first_visit() {
+        if session_rows.is_first_write() {
             session_rows.load_closed(self.rollups(&session_id, Rollups::Closed).await?);
         }
         self.load_known_rows(&mut session_rows, &session_id, &changes).await?;
