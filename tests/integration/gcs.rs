@@ -102,6 +102,20 @@ async fn the_last_state_arrives_after_refusals_lost_answers_and_a_kill() {
 }
 
 #[tokio::test]
+async fn refused_tasks_do_not_have_the_marker_written_twice_in_a_second() {
+    let gcs = MockGcs::start();
+    gcs.state().refuses = Some(USUAL);
+    let relay = setup(&gcs).start();
+    for _ in 0..3 {
+        relay.send(message("hi")).await;
+    }
+    eventually("each is refused again", async || gcs.state().faulted >= 9).await;
+    gcs.state().refuses = None;
+    relay.published().await;
+    assert_eq!(gcs.state().throttled, 0);
+}
+
+#[tokio::test]
 async fn a_write_does_not_undo_an_end_that_another_writer_stored() {
     let gcs = MockGcs::start();
     let relay = setup(&gcs).start();

@@ -2,12 +2,13 @@
 
 use std::io::{self, Read, Write};
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
+use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tracing::warn;
 
@@ -30,11 +31,13 @@ pub struct GcsTasks {
     pub(super) bucket: Bucket,
     cache: Cache,
     remembered: OnceLock<String>,
+    marker_written_at: Mutex<Option<Instant>>,
 }
 
 impl GcsTasks {
     pub fn new(bucket: Bucket) -> Self {
-        Self { bucket, cache: Cache::default(), remembered: OnceLock::new() }
+        let (cache, remembered, marker_written_at) = Default::default();
+        Self { bucket, cache, remembered, marker_written_at }
     }
 
     /// Writes the object that shows that the bucket has this relay's tasks.
@@ -45,7 +48,9 @@ impl GcsTasks {
     ) -> Result<(), GcsError> {
         let name = self.bucket.names.marker(relay_id);
         let marker = NewObject { name: &name, content_type: JSON, metadata: None };
-        self.bucket.put(&marker, b"{}", replaces).await.map(drop)
+        self.bucket.put(&marker, b"{}", replaces).await?;
+        *self.marker_written_at.lock().await = Some(Instant::now());
+        Ok(())
     }
 
     /// Content and mark are of one generation: this one, or a later one if it has been replaced.
@@ -178,6 +183,10 @@ impl RemoteTasks for GcsTasks {
     }
 
     async fn probe(&self, relay_id: &str) -> Result<(), StoreError> {
+        // GCS would refuse another write so soon, which would look like an outage.
+        if self.marker_written_at.lock().await.is_some_and(|at| at.elapsed() < PACE) {
+            return Ok(());
+        }
         Ok(self.put_marker(relay_id, None).await?)
     }
 

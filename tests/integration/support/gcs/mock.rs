@@ -37,6 +37,8 @@ pub struct MockState {
     pub needs_token: bool,
     /// The status to answer every request with.
     pub fault: Option<u16>,
+    /// A write to an object with this in its name gets 403.
+    pub refuses: Option<&'static str>,
     /// So many writes are stored, and then answered with 503.
     pub lost_answers: usize,
     /// Only so much of a chunk is stored, and it is answered with 503.
@@ -203,6 +205,10 @@ impl MockState {
 
     fn write(&mut self, description: Value, content: Vec<u8>, query: &Parameters) -> HttpResponse {
         let name = description["name"].as_str().unwrap().to_owned();
+        if self.refuses.is_some_and(|part| name.contains(part)) {
+            self.faulted += 1;
+            return refusal(403);
+        }
         if !self.meets_precondition(&name, query) {
             return refusal(412);
         }
