@@ -114,3 +114,18 @@ impl MessageKey {
         Self { message_id: message.message_id.clone(), digest }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Without serde_json's `float_roundtrip`, this number changes each time that it is read.
+    #[test]
+    fn a_message_keeps_its_digest_when_it_is_passed_to_another_node() {
+        let json =
+            r#"{"messageId":"m","role":"ROLE_USER","parts":[{"data":{"p":6.547490028796392e-8}}]}"#;
+        let sent: Message = serde_json::from_str(json).unwrap();
+        let passed_on = serde_json::from_str(&serde_json::to_string(&sent).unwrap()).unwrap();
+        assert_eq!(MessageKey::of(&sent).digest, MessageKey::of(&passed_on).digest);
+    }
+}
