@@ -1,13 +1,16 @@
 //! Whose each session is, and which are running. A subagent belongs to the owner of its root.
 //!
-//! The actor holds only the running sessions. Owners, parents and deletions are in `relay.db`. Parents are
-//! learned from dsh alone, since a webhook can claim any.
+//! The actor holds only the running sessions, and the parents that are not yet saved. Owners, parents and
+//! deletions are in `relay.db`. Parents are learned from dsh alone, since a webhook can claim any.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use actix::prelude::*;
+use backon::Retryable;
 use tokio::sync::{oneshot, watch};
+use tracing::warn;
 
 use super::group::ActorGroup;
 use super::mailbox::{Stopped, ask};
@@ -17,6 +20,7 @@ use crate::domain::caller::{Audience, Caller};
 use crate::domain::task::prompt::session_references;
 use crate::dsh::frames::Summary;
 use crate::ids::{CallerId, SessionId};
+use crate::retry;
 use crate::stores::{SessionStore, StoreError, Subagent};
 
 /// dsh reports that a prompted session is running well within this.
@@ -59,6 +63,8 @@ impl Directory {
             running: HashSet::new(),
             turns: HashMap::new(),
             changed: changed.clone(),
+            unsaved_parents: Arc::default(),
+            store: store.clone(),
         };
         Self { actor: group.start("directory", |_| actor), store, tasks, changed }
     }
@@ -95,29 +101,46 @@ impl Directory {
         Ok(true)
     }
 
+    /// The session itself, unless it is a subagent.
     pub async fn root_of(&self, session_id: &SessionId) -> Result<SessionId, StoreError> {
-        self.store.root_of(session_id).await
+        // Memory first: a parent leaves it only once it is on disk.
+        let unsaved = ask(&self.actor, Command::UnsavedParents).await?;
+        let mut root = self.store.root_of(session_id).await?;
+        // The limit ends a loop of parents.
+        for _ in 0..unsaved.len() {
+            let Some(parent) = unsaved.get(&root) else { break };
+            root = self.store.root_of(parent).await?;
+        }
+        Ok(root)
     }
 
     /// The session's subagents at every depth.
     pub async fn descendants(&self, session_id: &SessionId) -> Result<Vec<Subagent>, StoreError> {
-        self.store.descendants(session_id).await
+        let unsaved = ask(&self.actor, Command::UnsavedParents).await?;
+        let mut found = self.store.descendants(session_id).await?;
+        loop {
+            let has = |id: &SessionId| found.iter().any(|known| known.id == *id);
+            let missing = unsaved
+                .iter()
+                .find(|(id, parent)| (*parent == session_id || has(parent)) && !has(id));
+            let Some((id, parent_id)) = missing else { return Ok(found) };
+            let mut below = self.store.descendants(id).await?;
+            below.retain(|child| !has(&child.id));
+            found.push(Subagent { id: id.clone(), parent_id: parent_id.clone() });
+            found.extend(below);
+        }
     }
 
-    /// Stores the parent of each subagent among sessions that dsh has described.
-    pub async fn learn_parents(
-        &self,
-        sessions: impl IntoIterator<Item = &Summary>,
-    ) -> Result<(), StoreError> {
-        let subagent = |session: &Summary| {
-            Some(Subagent {
-                id: session.session_id.clone(),
-                parent_id: session.delegating_session()?.clone(),
-            })
+    /// Takes the parent of each subagent among sessions that dsh has described. They count at once, and are
+    /// saved later, so that no approval waits for a write.
+    pub fn learn_parents<'a>(&self, sessions: impl IntoIterator<Item = &'a Summary>) {
+        let parent_of = |session: &Summary| {
+            Some((session.session_id.clone(), session.delegating_session()?.clone()))
         };
-        self.store
-            .add_subagents(&sessions.into_iter().filter_map(subagent).collect::<Vec<_>>())
-            .await
+        let parents: Parents = sessions.into_iter().filter_map(parent_of).collect();
+        if !parents.is_empty() {
+            self.actor.do_send(Command::LearnParents(parents));
+        }
     }
 
     pub async fn mark_as_gateways(&self, session_id: &SessionId) -> Result<(), StoreError> {
@@ -181,15 +204,44 @@ impl Directory {
     }
 }
 
+/// Each subagent's parent.
+type Parents = HashMap<SessionId, SessionId>;
+
 struct DirectoryActor {
     running: HashSet<SessionId>,
     /// The sessions with a turn that a browser began: by whom, and when.
     turns: HashMap<SessionId, (CallerId, Instant)>,
     changed: watch::Sender<()>,
+    /// One write is under way whenever there are any.
+    unsaved_parents: Arc<Parents>,
+    store: SessionStore,
 }
 
 impl Actor for DirectoryActor {
     type Context = Context<Self>;
+}
+
+impl DirectoryActor {
+    fn save_parents(&mut self, ctx: &mut Context<Self>) {
+        let (store, parents) = (self.store.clone(), self.unsaved_parents.clone());
+        let saving = async move {
+            let save = || store.add_subagents(&parents);
+            // The policy has no last attempt, so this ends only with success.
+            let _ = save
+                .retry(retry::POLICY)
+                .notify(|error, wait| warn!(retry_in = ?wait, "{error}"))
+                .await;
+            parents
+        };
+        ctx.spawn(saving.into_actor(self).map(|saved, directory, ctx| {
+            let rest = directory.unsaved_parents.iter().filter(|(id, _)| !saved.contains_key(*id));
+            directory.unsaved_parents =
+                Arc::new(rest.map(|(id, parent)| (id.clone(), parent.clone())).collect());
+            if !directory.unsaved_parents.is_empty() {
+                directory.save_parents(ctx);
+            }
+        }));
+    }
 }
 
 #[derive(Message)]
@@ -202,13 +254,15 @@ enum Command {
     ReplaceRunning { listed: HashSet<SessionId>, newer: HashSet<SessionId> },
     BeginTurn(SessionId, CallerId),
     WithdrawTurn(SessionId),
+    LearnParents(Parents),
+    UnsavedParents(oneshot::Sender<Arc<Parents>>),
 }
 
 impl Handler<Command> for DirectoryActor {
     type Result = ();
 
-    fn handle(&mut self, command: Command, _: &mut Context<Self>) {
-        let Self { running, turns, changed } = self;
+    fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
+        let Self { running, turns, changed, unsaved_parents, .. } = self;
         match command {
             Command::Activity(id, reply) => {
                 let _ = reply.send(Activity {
@@ -238,6 +292,14 @@ impl Handler<Command> for DirectoryActor {
             Command::BeginTurn(id, caller) => drop(turns.insert(id, (caller, Instant::now()))),
             Command::WithdrawTurn(id) if running.contains(&id) => {}
             Command::WithdrawTurn(id) => drop(turns.remove(&id)),
+            Command::UnsavedParents(reply) => drop(reply.send(unsaved_parents.clone())),
+            Command::LearnParents(parents) => {
+                let is_saving = !unsaved_parents.is_empty();
+                Arc::make_mut(unsaved_parents).extend(parents);
+                if !is_saving {
+                    self.save_parents(ctx);
+                }
+            }
         }
     }
 }
@@ -245,14 +307,20 @@ impl Handler<Command> for DirectoryActor {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{Stores, subagent};
+    use crate::testing::{Stores, subagent, until};
+
+    async fn learn_and_save(directory: &Directory, sessions: &[Summary]) {
+        directory.learn_parents(sessions);
+        let unsaved = || ask(&directory.actor, Command::UnsavedParents);
+        until("they are saved", async || unsaved().await.unwrap().is_empty()).await;
+    }
 
     #[actix::test]
     async fn parents_are_on_disk_so_a_directory_that_was_never_told_knows_them() {
         let stores = Stores::open().await;
         let context = stores.own_session("ann", "root").await;
         let family = [subagent("child", &context.session_id), subagent("grandchild", "child")];
-        stores.directory.learn_parents(&family).await.unwrap();
+        learn_and_save(&stores.directory, &family).await;
 
         let restarted =
             Directory::start(&stores.group, SessionStore(stores.db.clone()), stores.tasks.clone());
@@ -265,11 +333,35 @@ mod tests {
     }
 
     #[actix::test]
+    async fn parents_count_while_they_wait_for_a_write() {
+        let stores = Stores::open().await;
+        let directory = &stores.directory;
+        learn_and_save(directory, &[subagent("b", "a"), subagent("d", "c")]).await;
+        let _writer = stores.db.hold_writer().await;
+        directory.learn_parents(&[subagent("c", "b"), subagent("e", "d"), subagent("y", "x")]);
+
+        assert_eq!(directory.root_of(&"e".into()).await.unwrap(), "a");
+        let found = directory.descendants(&"a".into()).await.unwrap();
+        assert_eq!(
+            found.iter().map(|child| child.id.as_str()).collect::<Vec<_>>(),
+            ["b", "c", "d", "e"]
+        );
+    }
+
+    #[actix::test]
     async fn a_loop_of_parents_hangs_nothing() {
         let stores = Stores::open().await;
-        stores.directory.learn_parents(&[subagent("a", "b"), subagent("b", "a")]).await.unwrap();
-        assert_eq!(stores.directory.audience(&"a".into()).await.unwrap().owner, None);
-        assert_eq!(stores.directory.descendants(&"a".into()).await.unwrap().len(), 2);
+        let (directory, pair) = (&stores.directory, [subagent("a", "b"), subagent("b", "a")]);
+        let check = async || {
+            assert_eq!(directory.audience(&"a".into()).await.unwrap().owner, None);
+            assert_eq!(directory.descendants(&"a".into()).await.unwrap().len(), 2);
+        };
+        let writer = stores.db.hold_writer().await;
+        directory.learn_parents(&pair);
+        check().await;
+        drop(writer);
+        learn_and_save(directory, &pair).await;
+        check().await;
     }
 
     #[actix::test]

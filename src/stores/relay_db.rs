@@ -17,6 +17,12 @@ pub struct RelayDb {
 }
 
 impl RelayDb {
+    /// No write gets through until the result is dropped.
+    #[cfg(test)]
+    pub async fn hold_writer(&self) -> sqlx::pool::PoolConnection<sqlx::Sqlite> {
+        self.writer.acquire().await.unwrap()
+    }
+
     pub async fn open(path: &Path) -> Result<Self, StoreError> {
         let failed =
             |error: &dyn std::error::Error| StoreError(format!("{}: {error}", path.display()));

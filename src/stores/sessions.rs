@@ -1,5 +1,7 @@
 //! What `relay.db` knows of sessions besides their owners: their parents, and which ones browsers made or deleted.
 
+use std::collections::HashMap;
+
 use super::{RelayDb, StoreError};
 use crate::ids::{CallerId, SessionId};
 
@@ -9,21 +11,21 @@ const MAX_DEPTH: u32 = 64;
 #[derive(Clone)]
 pub struct SessionStore(pub RelayDb);
 
-#[derive(Debug, serde::Serialize, sqlx::FromRow)]
+#[derive(Debug, sqlx::FromRow)]
 pub struct Subagent {
     pub id: SessionId,
     pub parent_id: SessionId,
 }
 
 impl SessionStore {
-    pub async fn add_subagents(&self, subagents: &[Subagent]) -> Result<(), StoreError> {
-        if subagents.is_empty() {
-            return Ok(());
-        }
-        let insert = sqlx::query(
-            "INSERT OR IGNORE INTO subagents SELECT value ->> 'id', value ->> 'parent_id' FROM json_each(?)",
-        );
-        insert.bind(serde_json::to_string(subagents)?).execute(&self.0.writer).await?;
+    /// `parents` has each subagent's parent.
+    pub async fn add_subagents(
+        &self,
+        parents: &HashMap<SessionId, SessionId>,
+    ) -> Result<(), StoreError> {
+        let insert =
+            sqlx::query("INSERT OR IGNORE INTO subagents SELECT key, value FROM json_each(?)");
+        insert.bind(serde_json::to_string(parents)?).execute(&self.0.writer).await?;
         Ok(())
     }
 

@@ -7,7 +7,6 @@ use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tracing::warn;
 
 use super::Items;
 use super::call::{Answer, AnswerOutcome, Call, addressed_session, strings_in};
@@ -142,9 +141,7 @@ impl LocalGateway {
         let mut sessions: Vec<_> = list.items.into_iter().filter_map(read).collect();
         let summaries = || sessions.iter().map(|(session, _)| session);
         // The caller may ask for a subagent of this list before the switchboard has learned of it.
-        if let Err(error) = self.directory.learn_parents(summaries()).await {
-            warn!("{error}");
-        }
+        self.directory.learn_parents(summaries());
         let parents: HashMap<_, _> = summaries()
             .filter_map(|s| Some((s.session_id.clone(), s.delegating_session()?.clone())))
             .collect();

@@ -1,7 +1,6 @@
 //! Holds the pending requests and their audiences. Each call to dsh runs by itself, and holds up nothing else.
 
 use std::collections::HashSet;
-use std::error::Error;
 use std::sync::Arc;
 
 use actix::prelude::*;
@@ -16,8 +15,8 @@ use crate::actors::worker::link::Link;
 use crate::actors::worker::watcher::ActiveSessions;
 use crate::domain::agent::AgentProfile;
 use crate::domain::caller::Audience;
-use crate::dsh::Address;
 use crate::dsh::request::{Request, Verdict};
+use crate::dsh::{Address, DshError};
 use crate::ids::SessionId;
 use crate::retry::Backoff;
 
@@ -70,7 +69,6 @@ impl StreamHandler<Input> for SwitchboardActor {
                     self.requests_changed.send_replace(());
                 }
             }
-            Input::ParentLost => self.read_list(Backoff::default(), ctx),
             Input::Session(notice, json, audience) => {
                 if let Some(is_running) = notice.is_running() {
                     self.set_running(notice.session_id(), is_running, ctx);
@@ -86,7 +84,11 @@ impl StreamHandler<Input> for SwitchboardActor {
                 });
                 match verdict {
                     Some(verdict) => self.answer(request_id, verdict, ctx),
-                    None => self.offer(&request_id),
+                    None => {
+                        self.offer(&request_id);
+                        // dsh's list may have arrived during the first lookup.
+                        self.look_up_if_ownerless(*request, ctx);
+                    }
                 }
             }
             Input::Settled(request_id) => self.settle(&request_id, Except::Nobody),
@@ -111,7 +113,7 @@ impl SwitchboardActor {
         let (link, directory) = (self.link.clone(), self.lookup.directory.clone());
         let reading = async move {
             let sessions = link.connection()?.client.sessions().await?;
-            directory.learn_parents(&sessions).await?;
+            directory.learn_parents(&sessions);
             Ok(sessions
                 .into_iter()
                 .filter(|session| session.running)
@@ -129,14 +131,16 @@ impl SwitchboardActor {
 
     fn take_list(
         &mut self,
-        running: Result<HashSet<SessionId>, Box<dyn Error>>,
+        running: Result<HashSet<SessionId>, DshError>,
         ctx: &mut Context<Self>,
     ) {
         let Some(ListRead { mut backoff, newer, .. }) = self.list_read.take() else { return };
         match running {
             Ok(running) => {
                 self.lookup.directory.replace_running(running, newer);
-                self.look_up_ownerless_requests(ctx);
+                for request in self.offered().into_iter().flatten() {
+                    self.look_up_if_ownerless(request, ctx);
+                }
             }
             Err(error) => {
                 let wait = backoff.next_wait();
@@ -152,27 +156,27 @@ impl SwitchboardActor {
     }
 
     /// The list may have shown that such a request is of someone's subagent.
-    fn look_up_ownerless_requests(&mut self, ctx: &mut Context<Self>) {
-        for request in
-            self.offered().into_iter().flatten().filter(|request| request.audience.owner.is_none())
-        {
-            let lookup = self.lookup.clone();
-            let looking = async move { lookup.request(request.pending).await };
-            ctx.spawn(looking.into_actor(self).map(|found, switchboard, ctx| {
-                let Input::Asked(found, verdict) = found else { return };
-                let OfferedRequest { pending, audience } = *found;
-                let Some(held) = switchboard.find(&pending.request.request_id) else { return };
-                let except = Except::Audience(std::mem::replace(
-                    &mut held.request.audience,
-                    audience.clone(),
-                ));
-                switchboard.send(Notice::Item { json: pending.json, audience, except });
-                switchboard.requests_changed.send_replace(());
-                if let Some(verdict) = verdict {
-                    switchboard.answer(pending.request.request_id, verdict, ctx);
-                }
-            }));
+    fn look_up_if_ownerless(&mut self, request: OfferedRequest, ctx: &mut Context<Self>) {
+        if request.audience.owner.is_some() {
+            return;
         }
+        let lookup = self.lookup.clone();
+        let looking = async move { lookup.request(request.pending).await };
+        ctx.spawn(looking.into_actor(self).map(|found, switchboard, ctx| {
+            let Input::Asked(found, verdict) = found else { return };
+            let OfferedRequest { pending, audience } = *found;
+            let held = switchboard.find(&pending.request.request_id);
+            let Some(held) = held.filter(|held| held.request.audience.owner.is_none()) else {
+                return;
+            };
+            let except =
+                Except::Audience(std::mem::replace(&mut held.request.audience, audience.clone()));
+            switchboard.send(Notice::Item { json: pending.json, audience, except });
+            switchboard.requests_changed.send_replace(());
+            if let Some(verdict) = verdict {
+                switchboard.answer(pending.request.request_id, verdict, ctx);
+            }
+        }));
     }
 
     fn set_running(&mut self, session_id: &SessionId, is_running: bool, ctx: &mut Context<Self>) {

@@ -1,5 +1,5 @@
 //! Looks up in `relay.db` what the switchboard needs to know about each event of the link. It calls nothing
-//! in dsh, so one event waits for the one before it only briefly.
+//! in dsh and waits for no write, so one event waits for the one before it only briefly.
 
 use std::sync::Arc;
 
@@ -21,8 +21,6 @@ pub enum Input {
     Down,
     /// The audience is absent while no stream is open.
     Session(SessionNotice, Arc<str>, Option<Audience>),
-    /// A subagent's parent could not be stored.
-    ParentLost,
     /// With the answer that the relay gives by itself, if it does.
     Asked(Box<OfferedRequest>, Option<Verdict>),
     Settled(String),
@@ -42,11 +40,8 @@ impl Lookup {
             LinkEvent::Down => Input::Down,
             LinkEvent::Settled(request_id) => Input::Settled(request_id),
             LinkEvent::Session(notice, json) => {
-                if let SessionNotice::Added(session) = &notice
-                    && let Err(error) = self.directory.learn_parents([&**session]).await
-                {
-                    warn!("{error}");
-                    return Input::ParentLost;
+                if let SessionNotice::Added(session) = &notice {
+                    self.directory.learn_parents([&**session]);
                 }
                 let audience = match self.notices.receiver_count() {
                     0 => None,

@@ -92,6 +92,17 @@ async fn calls_that_dsh_never_answers_hold_up_no_request() {
 }
 
 #[actix::test]
+async fn a_new_subagents_request_reaches_its_owner_while_writes_are_stuck() {
+    let rig = Rig::start(MockDsh::start(), Approvals::Ask).await;
+    let mut ann = rig.browser("ann", "ann").await;
+    let _writer = rig.stores.db.hold_writer().await;
+    let child = json!({"sessionId": "child", "parentSessionId": "ann.s", "origin": "subagent"});
+    rig.dsh.send("0", json!({"type": "emit", "event": "api-session/added", "args": [child]})).await;
+    rig.dsh.ask_approval("child", "childs").await;
+    assert_eq!([ann.next().await, ann.next().await], ["emit ", "waterfall childs"]);
+}
+
+#[actix::test]
 async fn the_list_is_read_again_after_a_failure_and_gives_a_subagents_request_its_owner() {
     let dsh = MockDsh::start();
     dsh.state().failures.insert("session/list", usize::MAX);
