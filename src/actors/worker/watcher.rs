@@ -4,10 +4,11 @@
 //! while the link was down or the journal took nothing, is found by a sweep of dsh's session list.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use actix::prelude::*;
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 use tracing::warn;
 
 use super::import::{ImportError, import};
@@ -57,16 +58,26 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn start(self, group: &ActorGroup) {
+        let events = self.follows_all.then(|| self.link.events());
+        self.start_with(group, events);
+    }
+
+    fn start_with(
+        self,
+        group: &ActorGroup,
+        events: Option<impl Stream<Item = LinkEvent> + 'static>,
+    ) {
         group.start("watcher", |ctx| {
-            if self.follows_all {
-                ctx.add_stream(self.link.events());
+            if let Some(events) = events {
+                ctx.add_stream(events);
             }
-            ctx.spawn(fut::wrap_future(self.clone().keep_sweeping()));
-            WatcherActor { watcher: self, children: HashMap::new() }
+            let missed_events = Rc::new(Notify::new());
+            ctx.spawn(fut::wrap_future(self.clone().keep_sweeping(missed_events.clone())));
+            WatcherActor { watcher: self, children: HashMap::new(), missed_events }
         });
     }
 
-    async fn keep_sweeping(self) {
+    async fn keep_sweeping(self, missed_events: Rc<Notify>) {
         let (mut status, mut swept_link) = (self.link.status(), String::new());
         while status.wait_for(|status| matches!(status, LinkStatus::Up(_))).await.is_ok() {
             let swept = self
@@ -76,6 +87,7 @@ impl Watcher {
             tokio::time::sleep(BETWEEN_SWEEPS).await;
             tokio::select! {
                 _ = status.changed() => {}
+                () = missed_events.notified() => {}
                 () = self.journal.dropped_events() => {}
                 () = tokio::time::sleep(if swept.is_ok() { SWEEP_EVERY } else { BETWEEN_SWEEPS * 10 }) => {}
             }
@@ -127,6 +139,8 @@ struct WatcherActor {
     watcher: Watcher,
     /// The loaded subagents. A notice names a session only by its id, and a child is followed by address.
     children: HashMap<SessionId, Address>,
+    /// Asks for a sweep.
+    missed_events: Rc<Notify>,
 }
 
 impl Actor for WatcherActor {
@@ -135,7 +149,14 @@ impl Actor for WatcherActor {
 
 impl StreamHandler<LinkEvent> for WatcherActor {
     fn handle(&mut self, event: LinkEvent, ctx: &mut Context<Self>) {
-        let LinkEvent::Session(notice, _) = event else { return };
+        let notice = match event {
+            LinkEvent::Session(notice, _) => notice,
+            // The link is in fact up, so this reader has fallen behind.
+            LinkEvent::Down if self.watcher.link.connection().is_ok() => {
+                return self.missed_events.notify_one();
+            }
+            _ => return,
+        };
         let address = match notice {
             SessionNotice::Added(session) if session.agent_available => {
                 if session.is_subagent() {
@@ -157,5 +178,32 @@ impl StreamHandler<LinkEvent> for WatcherActor {
             ctx.spawn(fut::wrap_future(async move { drop(cluster.take_all([session]).await) }));
         }
         self.watcher.active.report(address);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::actors::mailbox::into_stream;
+    use crate::testing::{MockDsh, Stores, until};
+
+    #[actix::test]
+    async fn a_watcher_that_fell_behind_the_link_sweeps_again() {
+        let (dsh, stores) = (MockDsh::start(), Stores::open().await);
+        let watcher = Watcher {
+            link: dsh.link(&stores.group, stores.metrics.clone()).await,
+            journal: stores.journal.clone(),
+            tasks: stores.tasks.clone(),
+            cluster: None,
+            active: ActiveSessions::channel().0,
+            follows_all: true,
+        };
+        let (events, received) = mpsc::unbounded_channel();
+        watcher.start_with(&stores.group, Some(into_stream(received)));
+        dsh.called("session/list").await;
+
+        events.send(LinkEvent::Down).unwrap();
+        let sweeps = || dsh.state().calls.iter().filter(|call| call.0 == "session/list").count();
+        until("it sweeps again", async || sweeps() == 2).await;
     }
 }
