@@ -25,6 +25,11 @@ pub struct ActorGroup {
 }
 
 impl ActorGroup {
+    /// A group that is stopped by itself, and whose failures are this group's too.
+    pub fn subgroup(&self) -> Self {
+        Self { stopping: watch::Sender::default(), failure: self.failure.clone() }
+    }
+
     /// Starts an actor on the current thread.
     pub fn start<A: Actor<Context = Context<A>>>(
         &self,

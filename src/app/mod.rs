@@ -88,9 +88,10 @@ async fn serve_until(
     let _ = tokio::time::timeout(HALT_TIMEOUT, actors.registry.halt(actors.pool.owns_processes()))
         .await;
     // dsh first, so that its plugin can still deliver what it holds.
-    actors.pool.stop().await;
+    actors.pool.stop_processes().await;
     handle.stop(true).await;
     let _ = actors.storage.journal.flush().await;
+    actors.pool.stop_actors().await;
     actors.group.stop().await;
     actors.storage.close().await;
     ended

@@ -37,6 +37,8 @@ pub struct Worker {
     pub link: Link,
     pub switchboard: Switchboard,
     launcher: Option<Launcher>,
+    /// Its launcher, link, switchboard and watcher.
+    actors: ActorGroup,
 }
 
 /// Where a worker's dsh comes from.
@@ -77,13 +79,14 @@ impl WorkerFactory {
         agent: Arc<AgentProfile>,
         source: DshSource,
     ) -> Result<Worker, WorkerError> {
+        let actors = self.group.subgroup();
         let is_enabled = !matches!(source, DshSource::Disabled);
         let cause = if is_enabled { DshError::NotRunning } else { DshError::Disabled };
-        let link = Link::start(&self.group, cause, self.metrics.clone());
+        let link = Link::start(&actors, cause, self.metrics.clone());
         let launcher = match source {
-            DshSource::Launched(launch) => Some(
-                Launcher::start(&self.group, launch, link.clone(), self.metrics.clone()).await?,
-            ),
+            DshSource::Launched(launch) => {
+                Some(Launcher::start(&actors, launch, link.clone(), self.metrics.clone()).await?)
+            }
             DshSource::Attached(endpoint) => {
                 link.set_endpoint(Some(endpoint));
                 None
@@ -92,7 +95,7 @@ impl WorkerFactory {
         };
         let (directory, active) = (self.directory.clone(), self.active.clone());
         let switchboard =
-            Switchboard::start(&self.group, agent.clone(), link.clone(), directory, active);
+            Switchboard::start(&actors, agent.clone(), link.clone(), directory, active);
         let model =
             if is_enabled { check_agent(&agent, &first_client(&link).await?).await? } else { None };
         let watcher = Watcher {
@@ -103,8 +106,8 @@ impl WorkerFactory {
             active: self.active.clone(),
             follows_all: self.follows_all,
         };
-        watcher.start(&self.group);
-        Ok(Worker { agent, model, link, switchboard, launcher })
+        watcher.start(&actors);
+        Ok(Worker { agent, model, link, switchboard, launcher, actors })
     }
 }
 

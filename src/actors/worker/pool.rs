@@ -27,10 +27,15 @@ impl Pool {
     }
 
     /// Returns once every dsh that the relay launched has ended.
-    pub async fn stop(&self) {
+    pub async fn stop_processes(&self) {
         if let Some(launcher) = &self.0.launcher {
             launcher.stop().await;
         }
+    }
+
+    /// Returns once no actor of any worker runs.
+    pub async fn stop_actors(&self) {
+        self.0.actors.stop().await;
     }
 }
 
