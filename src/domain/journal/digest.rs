@@ -30,21 +30,17 @@ impl Digest {
         use EventType::{AssistantMessage, Title, TurnEnd, TurnStart, UserMessage};
         match event.event_type() {
             Some(UserMessage) => {}
-            Some(Title | AssistantMessage | TurnStart | TurnEnd) => {
-                match event.clone().decode().body.content() {
-                    Body::Title(title) => return self.title = Some(title.clone()),
-                    Body::AssistantMessage(reply) => {
-                        self.tokens =
-                            self.tokens.saturating_add(reply.token_usage().map_or(0, Usage::total));
-                    }
-                    Body::TurnStart(_) => self.state = Some(SessionState::Running),
-                    Body::TurnEnd(end) if end.has_failed() => {
-                        self.state = Some(SessionState::Failed)
-                    }
-                    Body::TurnEnd(_) => self.state = Some(SessionState::Idle),
-                    _ => return,
-                }
+            Some(AssistantMessage) => {
+                self.tokens =
+                    self.tokens.saturating_add(event.reply_usage().map_or(0, Usage::total));
             }
+            Some(Title | TurnStart | TurnEnd) => match event.clone().decode().body.content() {
+                Body::Title(title) => return self.title = Some(title.clone()),
+                Body::TurnStart(_) => self.state = Some(SessionState::Running),
+                Body::TurnEnd(end) if end.has_failed() => self.state = Some(SessionState::Failed),
+                Body::TurnEnd(_) => self.state = Some(SessionState::Idle),
+                _ => return,
+            },
             _ => return,
         }
         self.active_at = self.active_at.max(event.time);

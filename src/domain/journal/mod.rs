@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Reloadable;
 use crate::domain::trace::Captured;
-use crate::dsh::event::{Event, RawEvent};
+use crate::dsh::event::{Event, EventType, RawEvent};
 use crate::dsh::frames::Header;
 use crate::ids::SessionId;
 
@@ -24,6 +24,24 @@ impl Sink {
     /// Each sink, and whether it is enabled.
     pub fn all(config: &Reloadable) -> [(Self, bool); 2] {
         [(Self::Mirror, config.mirror.enabled), (Self::Traces, config.exports_traces())]
+    }
+
+    /// The mirror makes no row of other types, and some of those are large, so they are not decoded for it.
+    pub fn reads(self, event_type: Option<EventType>) -> bool {
+        use EventType::{
+            AssistantAttempt, AssistantMessage, CompactionEnd, Title, ToolResult, TurnEnd,
+            UserMessage,
+        };
+        let mirrored = [
+            UserMessage,
+            AssistantMessage,
+            AssistantAttempt,
+            ToolResult,
+            CompactionEnd,
+            Title,
+            TurnEnd,
+        ];
+        self != Self::Mirror || event_type.is_some_and(|known| mirrored.contains(&known))
     }
 
     pub fn name(self) -> &'static str {

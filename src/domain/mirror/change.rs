@@ -52,6 +52,7 @@ pub struct Related {
     pub incomplete: bool,
 }
 
+/// It gets only the types of event that `Sink::reads` lists.
 pub fn changes(entry: &Entry, related: &Related) -> Option<Change> {
     if entry.is_inherited() {
         return None;

@@ -52,6 +52,19 @@ impl RawEvent {
         EventType::from_name(&self.kind)
     }
 
+    /// The usage of an `assistant/message`, in one pass over text that holds every delta of the reply.
+    pub fn reply_usage(&self) -> Option<Usage> {
+        #[derive(Deserialize)]
+        struct Reply {
+            data: Data,
+        }
+        #[derive(Deserialize)]
+        struct Data {
+            usage: Value,
+        }
+        serde_json::from_str(&self.json).ok().map(|reply: Reply| Usage::read(&reply.data.usage))
+    }
+
     /// Decodes it for a sink, so with values that [every database takes](json::parse_storable).
     pub fn decode(self) -> Event {
         let Some(event_type) = self.event_type() else {

@@ -106,7 +106,9 @@ impl JournalStore {
                 return Ok(JournalBatch { entries, end, is_current: is_too_new });
             }
             (end, count) = (position, count + 1);
-            let Some(json) = json else { continue };
+            let Some(json) = json.filter(|_| sink.reads(EventType::from_name(&kind))) else {
+                continue;
+            };
             bytes += json.len();
             let header = match headers.get(&log_id) {
                 Some(header) => header.clone(),
