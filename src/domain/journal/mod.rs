@@ -26,22 +26,18 @@ impl Sink {
         [(Self::Mirror, config.mirror.enabled), (Self::Traces, config.exports_traces())]
     }
 
-    /// The mirror makes no row of other types, and some of those are large, so they are not decoded for it.
-    pub fn reads(self, event_type: Option<EventType>) -> bool {
-        use EventType::{
-            AssistantAttempt, AssistantMessage, CompactionEnd, Title, ToolResult, TurnEnd,
-            UserMessage,
-        };
-        let mirrored = [
-            UserMessage,
-            AssistantMessage,
-            AssistantAttempt,
-            ToolResult,
-            CompactionEnd,
-            Title,
-            TurnEnd,
+    /// `None` if it reads all. The mirror makes no row of other types, and some of those are large.
+    pub fn event_types(self) -> Option<&'static [EventType]> {
+        const MIRRORED: &[EventType] = &[
+            EventType::UserMessage,
+            EventType::AssistantMessage,
+            EventType::AssistantAttempt,
+            EventType::ToolResult,
+            EventType::CompactionEnd,
+            EventType::Title,
+            EventType::TurnEnd,
         ];
-        self != Self::Mirror || event_type.is_some_and(|known| mirrored.contains(&known))
+        (self == Self::Mirror).then_some(MIRRORED)
     }
 
     pub fn name(self) -> &'static str {

@@ -23,6 +23,10 @@ pub(super) struct Log {
     pub followed: bool,
     /// Earlier events are a fork's copy of its parent's.
     pub own_since: i64,
+    /// An event at or after the first in hand has come before. Mostly none has, which saves a query.
+    pub has_seen: bool,
+    /// Events wait behind a gap.
+    pub has_waiting: bool,
 }
 
 #[derive(Debug, Default)]
@@ -68,8 +72,9 @@ impl JournalStore {
         let query = sqlx::query_as(
             "SELECT seq, time, type, sinks, kept FROM seen WHERE log_id = ? AND seq BETWEEN ? AND ?",
         );
+        let query = query.bind(log.id).bind(seqs().min()).bind(seqs().max());
         let rows: Vec<(u64, i64, String, i32, bool)> =
-            query.bind(log.id).bind(seqs().min()).bind(seqs().max()).fetch_all(&mut *db).await?;
+            if log.has_seen { query.fetch_all(&mut *db).await? } else { Vec::new() };
         let mut seen: HashMap<_, _> = rows
             .iter()
             .map(|(seq, time, kind, sinks, kept)| ((*seq, *time, kind.as_str()), (*sinks, *kept)))
@@ -114,16 +119,28 @@ pub(super) async fn find_log(
     let header = &batch.header;
     let own_since = if header.is_seeded { header.created_at } else { 0 };
     let query = sqlx::query_as(
-        "SELECT id, next_seq, estimated FROM logs
+        "SELECT id, next_seq, estimated,
+             EXISTS (SELECT 1 FROM seen WHERE log_id = logs.id AND seq >= ?3),
+             EXISTS (SELECT 1 FROM waiting WHERE log_id = logs.id)
+         FROM logs
          WHERE session_id = ?1 AND (created_at = ?2 OR (estimated AND created_at BETWEEN ?2 AND ?2 + 60000))
          ORDER BY created_at",
     );
-    let found: Option<(i64, u64, bool)> =
-        query.bind(&header.id).bind(header.created_at).fetch_optional(&mut *db).await?;
-    if let Some((id, next_seq, estimated)) = found
+    let first_seq = batch.events.iter().map(|event| event.seq.cast_signed()).min();
+    let query = query.bind(&header.id).bind(header.created_at).bind(first_seq);
+    let found: Option<(i64, u64, bool, bool, bool)> = query.fetch_optional(&mut *db).await?;
+    let (.., has_seen, has_waiting) = found.unwrap_or_default();
+    if let Some((id, next_seq, estimated, ..)) = found
         && (!estimated || batch.estimated)
     {
-        return Ok(Log { id, next_seq, followed: batch.followed, own_since });
+        return Ok(Log {
+            id,
+            next_seq,
+            followed: batch.followed,
+            own_since,
+            has_seen,
+            has_waiting,
+        });
     }
     let query = sqlx::query_as(
         "INSERT INTO logs (id, session_id, created_at, estimated, header) VALUES (?, ?, ?, ?, ?)
@@ -133,7 +150,7 @@ pub(super) async fn find_log(
     let query = query.bind(found.map(|(id, ..)| id)).bind(&header.id).bind(header.created_at);
     let (id, next_seq) =
         query.bind(batch.estimated).bind(serde_json::to_string(header)?).fetch_one(db).await?;
-    Ok(Log { id, next_seq, followed: batch.followed, own_since })
+    Ok(Log { id, next_seq, followed: batch.followed, own_since, has_seen, has_waiting })
 }
 
 /// Journals the events that no gap holds back, with those that were waiting for them. Returns the
@@ -143,20 +160,20 @@ pub(super) async fn find_log(
 /// is missing before it, so it goes straight through.
 pub(super) async fn release(
     db: &mut SqliteConnection,
-    Log { id, mut next_seq, followed, own_since }: Log,
+    Log { id, mut next_seq, followed, own_since, has_waiting, .. }: Log,
     mut events: Vec<Addressed>,
     now: Timestamp,
 ) -> Result<u32, JournalError> {
     let before = next_seq;
     let query = sqlx::query_scalar("SELECT seq FROM waiting WHERE log_id = ?");
-    let mut seqs: Vec<u64> = query.bind(id).fetch_all(&mut *db).await?;
-    let were_waiting = !seqs.is_empty();
+    let mut seqs: Vec<u64> =
+        if has_waiting { query.bind(id).fetch_all(&mut *db).await? } else { Vec::new() };
     seqs.extend(events.iter().map(|(event, _)| event.seq));
     seqs.sort_unstable();
     for seq in &seqs {
         next_seq += u64::from(*seq == next_seq);
     }
-    if were_waiting {
+    if has_waiting {
         let query = sqlx::query_as(
             "DELETE FROM waiting WHERE log_id = ? AND seq < ? RETURNING seq, time, type, json, sinks",
         );

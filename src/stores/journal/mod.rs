@@ -49,6 +49,11 @@ fn event(row: EventRow) -> Event {
     raw_event(row).decode()
 }
 
+/// As a JSON array, for `json_each`.
+fn names(types: &[EventType]) -> String {
+    serde_json::Value::from_iter(types.iter().copied().map(EventType::name)).to_string()
+}
+
 /// What a sink got, and the position that it has reached with it.
 pub struct JournalBatch {
     pub entries: Vec<Entry>,
@@ -89,12 +94,14 @@ impl JournalStore {
         until: Timestamp,
     ) -> Result<JournalBatch, JournalError> {
         let query = sqlx::query_as(
-            "SELECT position, received_at, log_id, header, seq, time, type, CASE WHEN sinks & ? THEN json END
-             FROM journal JOIN logs ON logs.id = log_id WHERE position > ? ORDER BY position LIMIT ?",
+            "SELECT position, received_at, log_id, header, seq, time, type, CASE WHEN sinks & ?1 THEN json END
+             FROM journal CROSS JOIN logs ON logs.id = log_id
+             WHERE position > ?2 AND (?4 IS NULL OR type IN (SELECT value FROM json_each(?4)))
+             ORDER BY position LIMIT ?3",
         );
         type Row = (i64, i64, i64, String, u64, i64, String, Option<String>);
-        let mut rows =
-            query.bind(sink as i32).bind(after).bind(READ_EVENTS + 1).fetch(&self.db.readers);
+        let query = query.bind(sink as i32).bind(after).bind(READ_EVENTS + 1);
+        let mut rows = query.bind(sink.event_types().map(names)).fetch(&self.db.readers);
         let mut headers: HashMap<i64, Arc<Header>> = HashMap::new();
         let (mut entries, mut end, mut count, mut bytes) = (Vec::new(), after, 0, 0);
         while let Some::<Row>((position, received_at, log_id, header, seq, time, kind, json)) =
@@ -106,9 +113,7 @@ impl JournalStore {
                 return Ok(JournalBatch { entries, end, is_current: is_too_new });
             }
             (end, count) = (position, count + 1);
-            let Some(json) = json.filter(|_| sink.reads(EventType::from_name(&kind))) else {
-                continue;
-            };
+            let Some(json) = json else { continue };
             bytes += json.len();
             let header = match headers.get(&log_id) {
                 Some(header) => header.clone(),
@@ -116,7 +121,7 @@ impl JournalStore {
             };
             entries.push(Entry { position, log_id, header, event: event((seq, time, kind, json)) });
         }
-        // Whatever else lay before the head has been trimmed.
+        // Whatever else lay before the head has been trimmed, or is of another type.
         Ok(JournalBatch { entries, end: end.max(head), is_current: true })
     }
 
@@ -138,7 +143,7 @@ impl JournalStore {
         );
         let query =
             query.bind(entry.log_id).bind(entry.event.seq.cast_signed()).bind(entry.event.time);
-        let types = serde_json::to_string(&EventType::MESSAGES.map(EventType::name))?;
+        let types = names(&EventType::MESSAGES);
         let mut rows: Vec<EventRow> =
             query.bind(limit).bind(types).fetch_all(&self.db.readers).await?;
         rows.dedup_by_key(|row| row.0);

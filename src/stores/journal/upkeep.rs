@@ -30,7 +30,14 @@ impl JournalStore {
         for (id, session_id, missing, present, own_since) in gaps {
             release(
                 &mut db,
-                Log { id, next_seq: present, followed: false, own_since },
+                Log {
+                    id,
+                    next_seq: present,
+                    followed: false,
+                    own_since,
+                    has_seen: true,
+                    has_waiting: true,
+                },
                 Vec::new(),
                 now,
             )
