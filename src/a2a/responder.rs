@@ -100,5 +100,8 @@ fn wrapped<T: Serialize>(id: &Value, outcome: Outcome<'_, T>) -> Vec<u8> {
 }
 
 fn encode(value: impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(&value).expect("wire types have only string keys")
+    // From the default of 128 bytes, the buffer of a short task would move four times.
+    let mut json = Vec::with_capacity(1024);
+    serde_json::to_writer(&mut json, &value).expect("wire types have only string keys");
+    json
 }

@@ -114,7 +114,9 @@ pub fn serve(listener: TcpListener, api: Api) -> std::io::Result<Server> {
 fn add_routes(routes: &mut web::ServiceConfig, config: &Frozen) {
     let (base, gateway) = (&config.a2a.base_path, services::gateway::PATH);
     routes
-        .service(web::resource([base.clone(), format!("{base}/")]).post(jsonrpc::post))
+        // Each by itself, since a list of paths is matched by a regex.
+        .service(web::resource(base).post(jsonrpc::post))
+        .service(web::resource(format!("{base}/")).post(jsonrpc::post))
         .service(
             web::resource(format!("{base}/files/{{task}}/{{artifact}}/{{name}}")).get(files::get),
         )
