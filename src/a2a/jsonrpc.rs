@@ -65,8 +65,13 @@ impl<'a> Request<'a> {
         self.id.clone()
     }
 
+    /// For a request that does not state its version. No method has the same name in both.
+    pub fn implied_version(&self) -> Version {
+        if METHODS.iter().any(|known| self.method == known.1) { Version::V1 } else { Version::V03 }
+    }
+
     pub fn method(&self, version: Version) -> Result<Method, A2aError> {
-        if self.jsonrpc != "2.0" {
+        if self.jsonrpc != "2.0" && !self.jsonrpc.is_null() {
             return Err(invalid("jsonrpc must be \"2.0\""));
         }
         let name = self.method.as_str().ok_or_else(|| invalid("method must be a string"))?;

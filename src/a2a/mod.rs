@@ -37,12 +37,14 @@ pub enum Version {
 impl Version {
     pub const HEADER: &str = "A2A-Version";
 
-    /// Reads the value of [`Self::HEADER`]. Only major and minor count, and silence means 0.3.
-    pub fn negotiate(requested: &str) -> Result<Self, A2aError> {
+    /// Reads the value of [`Self::HEADER`]. Only major and minor count, and 0.2 has the requests of 0.3.
+    /// `None` if it is blank.
+    pub fn negotiate(requested: &str) -> Result<Option<Self>, A2aError> {
         let mut numbers = requested.trim().split('.');
         match (numbers.next(), numbers.next()) {
-            (Some("1"), Some("0")) => Ok(Self::V1),
-            (Some("0"), Some("3")) | (Some(""), None) => Ok(Self::V03),
+            (Some(""), None) => Ok(None),
+            (Some("1"), None | Some("0")) => Ok(Some(Self::V1)),
+            (Some("0"), Some("2" | "3")) => Ok(Some(Self::V03)),
             _ => Err(A2aError::VersionNotSupported(requested.to_owned())),
         }
     }

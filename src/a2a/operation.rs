@@ -49,10 +49,10 @@ impl Operation {
             Method::SendStreaming => {
                 Self::SendStreaming(either::<_, v03::SendRequest>(version, params)?)
             }
-            Method::Get => Self::Get(typed(params)?),
+            Method::Get => Self::Get(task_request(params)?),
             Method::List => Self::List(typed(params)?),
-            Method::Cancel => Self::Cancel(typed(params)?),
-            Method::Subscribe => Self::Subscribe(typed(params)?),
+            Method::Cancel => Self::Cancel(task_request(params)?),
+            Method::Subscribe => Self::Subscribe(task_request(params)?),
             Method::SetPush => Self::SetPush(either::<_, v03::TaskPushConfig>(version, params)?),
             Method::GetPush => Self::GetPush(either::<_, v03::PushRequest>(version, params)?),
             Method::ListPush => Self::ListPush(either::<_, v03::PushRequest>(version, params)?),
@@ -99,6 +99,14 @@ pub(super) fn check_shape(body: &str) -> Result<(), A2aError> {
         ShapeError::Syntax(_) => A2aError::Parse(error.to_string()),
         ShapeError::OverLimit(_) => A2aError::InvalidRequest(error.to_string()),
     })
+}
+
+fn task_request<'de>(
+    params: impl serde::Deserializer<'de, Error = serde_json::Error>,
+) -> Result<TaskRequest, A2aError> {
+    let request: TaskRequest = typed(params)?;
+    let id = if request.id.is_empty() { &request.task_id } else { &request.id };
+    Ok(TaskRequest { id: id.clone(), ..request })
 }
 
 fn either<'de, New: DeserializeOwned, Old: DeserializeOwned + Into<New>>(

@@ -57,9 +57,12 @@ impl Part {
     }
 }
 
+/// A part of either version, with or without the `kind` of 0.3.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "a part object")]
 struct IncomingPart {
+    kind: Value,
+    file: Option<IncomingFile>,
     text: Option<String>,
     raw: Option<Base64>,
     url: Option<String>,
@@ -73,6 +76,18 @@ struct IncomingPart {
     metadata: Metadata,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a file object")]
+struct IncomingFile {
+    #[serde(alias = "fileWithBytes")]
+    bytes: Option<Base64>,
+    #[serde(alias = "fileWithUri")]
+    uri: Option<String>,
+    name: Option<String>,
+    #[serde(alias = "mime_type")]
+    mime_type: Option<String>,
+}
+
 fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
     Value::deserialize(deserializer).map(Some)
 }
@@ -81,15 +96,25 @@ impl TryFrom<IncomingPart> for Part {
     type Error = &'static str;
 
     fn try_from(part: IncomingPart) -> Result<Self, Self::Error> {
+        let IncomingPart { kind, file, text, raw, url, data, filename, media_type, metadata } = part;
+        let IncomingFile { bytes, uri, name, mime_type } = file.unwrap_or_default();
+        let url = url.or(uri.filter(|_| bytes.is_none()));
         // `"data": null` is a value when it stands alone, and "unset" beside other content.
-        let content = match (part.text, part.raw, part.url, part.data) {
+        let content = match (text, raw.or(bytes), url, data) {
             (Some(text), None, None, None | Some(Value::Null)) => Content::Text(text),
             (None, Some(raw), None, None | Some(Value::Null)) => Content::Raw(raw),
             (None, None, Some(url), None | Some(Value::Null)) => Content::Url(url),
             (None, None, None, Some(data)) => Content::Data(data),
-            _ => return Err("a part needs exactly one of text, raw, url and data"),
+            (Some(text), ..) if kind == "text" => Content::Text(text),
+            (_, Some(raw), ..) if kind == "file" => Content::Raw(raw),
+            (_, _, Some(url), _) if kind == "file" => Content::Url(url),
+            (.., Some(data)) if kind == "data" => Content::Data(data),
+            _ => {
+                return Err("a part needs exactly one of text, raw, url and data \
+                            (in A2A 0.3: text, data, or a file with bytes or a uri)");
+            }
         };
-        let IncomingPart { filename, media_type, metadata, .. } = part;
+        let (filename, media_type) = (name.unwrap_or(filename), mime_type.unwrap_or(media_type));
         Ok(Self { content, filename, media_type, metadata })
     }
 }

@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
 use super::protojson::{integer, or_default};
 use super::push::PushConfig;
@@ -21,6 +22,8 @@ pub struct SendRequest {
     pub configuration: SendConfiguration,
     #[serde(default, deserialize_with = "or_default")]
     pub tenant: String,
+    #[serde(default)]
+    pub metadata: Value,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -30,15 +33,23 @@ pub struct SendConfiguration {
     pub history_length: Option<usize>,
     #[serde(alias = "return_immediately", deserialize_with = "or_default")]
     pub return_immediately: bool,
+    /// What 0.3 has in the place of `returnImmediately`.
+    pub blocking: Option<bool>,
     #[serde(alias = "task_push_notification_config")]
     pub task_push_notification_config: Option<PushConfig>,
+}
+
+impl SendConfiguration {
+    pub fn is_blocking(&self) -> bool {
+        !self.return_immediately && self.blocking != Some(false)
+    }
 }
 
 impl SendRequest {
     pub fn check(&self) -> Result<(), A2aError> {
         let message = &self.message;
         if message.message_id.is_empty() {
-            return Err(A2aError::params("message.messageId", "is required"));
+            return Err(A2aError::params("message.messageId", "must not be empty"));
         }
         for (field, id) in [
             ("message.messageId", message.message_id.as_str()),
@@ -52,7 +63,7 @@ impl SendRequest {
                 return Err(A2aError::params(field, rule));
             }
         }
-        if message.role != Role::User {
+        if message.role == Role::Agent {
             return Err(A2aError::params(
                 "message.role",
                 "must be ROLE_USER (\"user\" in A2A 0.3)",
@@ -71,6 +82,9 @@ impl SendRequest {
 pub struct TaskRequest {
     #[serde(deserialize_with = "or_default")]
     pub id: TaskId,
+    /// Stands in for a missing `id`.
+    #[serde(alias = "task_id", deserialize_with = "or_default", skip_serializing)]
+    pub task_id: TaskId,
     #[serde(alias = "history_length", deserialize_with = "history_length")]
     pub history_length: Option<usize>,
     #[serde(deserialize_with = "or_default")]

@@ -81,16 +81,23 @@ pub enum Role {
 
 impl<'de> Deserialize<'de> for Role {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let number = enum_number(deserializer, &["ROLE_UNSPECIFIED", "ROLE_USER", "ROLE_AGENT"])?;
+        let role = serde_json::Value::deserialize(deserializer)?;
+        let is = |name: &str| role.as_str().is_some_and(|role| role.eq_ignore_ascii_case(name));
+        let number = match role {
+            _ if is("user") => 1,
+            _ if is("agent") => 2,
+            _ => enum_number(role, &["ROLE_UNSPECIFIED", "ROLE_USER", "ROLE_AGENT"])
+                .map_err(serde::de::Error::custom)?,
+        };
         Ok([Self::Unspecified, Self::User, Self::Agent][number])
     }
 }
 
-/// As in the protocol, an empty id is an absent one.
+/// As in the protocol, an empty `contextId` or `taskId` is an absent one. It is read in the form of either version.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "a message object")]
 pub struct Message {
-    #[serde(alias = "message_id", deserialize_with = "or_default")]
+    #[serde(alias = "message_id", default = "new_id", deserialize_with = "or_new_id")]
     pub message_id: String,
     #[serde(alias = "context_id", deserialize_with = "or_default")]
     #[serde(skip_serializing_if = "ContextId::is_empty")]
@@ -108,6 +115,15 @@ pub struct Message {
     #[serde(alias = "reference_task_ids", deserialize_with = "or_default")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub reference_task_ids: Vec<String>,
+}
+
+fn new_id() -> String {
+    uuid::Uuid::new_v4().to_string()
+}
+
+/// Early versions of A2A had no `messageId`. A repeat of such a message is a new one.
+fn or_new_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_else(new_id))
 }
 
 impl Message {

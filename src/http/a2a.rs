@@ -86,7 +86,7 @@ impl A2aBinding {
     }
 }
 
-pub fn requested_version(request: &HttpRequest) -> Result<Version, A2aError> {
+pub fn requested_version(request: &HttpRequest) -> Result<Option<Version>, A2aError> {
     let mut query = url::form_urlencoded::parse(request.query_string().as_bytes());
     let from_query =
         query.find(|(name, _)| name.eq_ignore_ascii_case(Version::HEADER)).map(|pair| pair.1);

@@ -58,7 +58,7 @@ impl Cards {
 
 pub async fn get(request: HttpRequest, cards: Data<Cards>, config: Data<Frozen>) -> HttpResponse {
     // A client of a version that we lack needs the card to find that out.
-    let version = requested_version(&request).unwrap_or(Version::V1);
+    let version = requested_version(&request).unwrap_or(Some(Version::V1)).unwrap_or(Version::V03);
     let bare = Responder { binding: Binding::Rest, version };
     let body = cards.encode(&origin::own_url(&request, &config), &cards.agent.skills, &bare);
     let tag = EntityTag::new_strong(hex::encode(&Sha256::digest(&body)[..12]));

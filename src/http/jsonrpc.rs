@@ -29,7 +29,7 @@ pub async fn post(
             let text = body::as_text(&body)?;
             let call = Request::parse(&text)?;
             responder.binding = Binding::JsonRpc { id: call.id() };
-            responder.version = requested_version(request)?;
+            responder.version = requested_version(request)?.unwrap_or_else(|| call.implied_version());
             call.operation(*method.insert(call.method(responder.version)?), responder.version)?
         };
         binding.perform(auth.requester, operation, &responder).await

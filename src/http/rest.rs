@@ -22,9 +22,11 @@ pub async fn any(
     let (request, responder) =
         (&binding.request, Responder { binding: Binding::Rest, version: Version::V1 });
     let performing = async {
-        let route =
-            Route::find(request.method().as_str(), request.match_info().query("operation"))?;
-        if requested_version(request)? != Version::V1 {
+        let path = request.match_info().query("operation");
+        let route = Route::find(request.method().as_str(), path)?;
+        // The paths of 0.3 begin with this, which in 1.0 would be a tenant.
+        let implied = if path.starts_with("v1/") { Version::V03 } else { Version::V1 };
+        if requested_version(request)?.unwrap_or(implied) != Version::V1 {
             return Err(A2aError::VersionNotSupported("0.3".to_owned()));
         }
         let operation = {

@@ -182,7 +182,7 @@ async fn each_mistake_gets_its_error() {
     });
     assert_eq!(relay.error("GetTask", json!({"id": "t9"})).await["data"], json!([info]));
     assert_contains(
-        &relay.version(None).error("GetTask", json!({})).await["message"],
+        &relay.version(Some("0.3")).error("GetTask", json!({})).await["message"],
         "A2A-Version: 1.0",
     );
     assert_eq!(relay.version(Some("2.0")).error("GetTask", json!({})).await["code"], -32009);
@@ -202,4 +202,35 @@ async fn each_mistake_gets_its_error() {
         assert_eq!(error["code"], code, "{error}");
         assert_contains(text(&error["message"]), says);
     }
+}
+
+#[tokio::test]
+async fn requests_with_only_one_possible_meaning_are_taken() {
+    let relay = Setup::attached().start();
+    let (unstated, early) = (relay.version(None), relay.version(Some("0.2.5")));
+    let file = json!({"bytes": "aGk=", "name": "notes.txt", "mime_type": "text/plain"});
+    for message in [
+        json!({"role": "user", "parts": [{"type": "text", "text": "notes.txt"}]}),
+        json!({"message_id": null, "role": "ROLE_USER", "parts": [{"text": "notes.txt"}]}),
+        json!({"parts": [{"kind": "text", "text": "notes.txt", "data": {}}]}),
+        json!({"role": "USER", "parts": [{"text": "see"}, {"kind": "file", "file": file}]}),
+    ] {
+        let params = json!({"message": message});
+        // The answer has the form of the method's version.
+        let new = unstated.result("SendMessage", params.clone()).await["task"].take();
+        assert_eq!((state(&new), text(&new["history"][0]["role"])), ("COMPLETED", "ROLE_USER"));
+        let old = early.result("message/send", params).await;
+        assert_eq!((state(&old), text(&old["history"][0]["role"])), ("completed", "user"));
+        for task in [new, old] {
+            assert_contains(answer(&task), "notes.txt");
+        }
+    }
+
+    let params = json!({"message": message("@stream 20 50"), "configuration": {"blocking": false}});
+    let task = relay.result("SendMessage", params).await["task"].take();
+    assert_eq!(state(&task), "SUBMITTED");
+    let bare = json!({"id": 1, "method": "tasks/get", "params": {"taskId": task["id"]}});
+    let response = unstated.request(Method::POST, "/a2a").json(&bare).send().await.unwrap();
+    assert_eq!(response.json::<Value>().await.unwrap()["result"]["id"], task["id"]);
+    assert_eq!(unstated.fetch("/a2a/rest/tasks").await.status(), 200);
 }

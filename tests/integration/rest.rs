@@ -69,7 +69,9 @@ async fn an_error_has_its_status_and_its_reason() {
         );
         assert_eq!(error["code"], status);
     }
-    assert_contains(ask(&relay.version(None), "GET", "/tasks", "").await.1, "A2A-Version: 1.0");
+    for (version, path) in [(Some("0.3"), "/tasks"), (None, "/v1/tasks")] {
+        assert_contains(ask(&relay.version(version), "GET", path, "").await.1, "A2A-Version: 1.0");
+    }
 }
 
 #[tokio::test]

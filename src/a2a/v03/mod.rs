@@ -1,4 +1,5 @@
-//! A2A 0.3, as its JSON-RPC binding writes it, converted to and from the 1.0 types.
+//! A2A 0.3, as its JSON-RPC binding writes it, converted to and from the 1.0 types. Messages and parts are
+//! only written here, since those of 1.0 read both forms.
 
 mod push;
 
@@ -16,9 +17,11 @@ pub use push::{PushRequest, TaskPushConfig};
 #[derive(Deserialize)]
 #[serde(expecting = "an object with a message")]
 pub struct SendRequest {
-    message: Message,
+    message: v1::Message,
     #[serde(default, deserialize_with = "or_default")]
     configuration: SendConfiguration,
+    #[serde(default)]
+    metadata: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -27,61 +30,46 @@ struct SendConfiguration {
     #[serde(deserialize_with = "history_length")]
     history_length: Option<usize>,
     blocking: Option<bool>,
+    #[serde(deserialize_with = "or_default")]
+    return_immediately: bool,
     push_notification_config: Option<PushConfig>,
 }
 
 impl From<SendRequest> for v1::SendRequest {
-    fn from(SendRequest { message, configuration }: SendRequest) -> Self {
+    fn from(SendRequest { message, configuration, metadata }: SendRequest) -> Self {
         let configuration = v1::SendConfiguration {
             history_length: configuration.history_length,
-            return_immediately: configuration.blocking == Some(false),
+            return_immediately: configuration.return_immediately,
+blocking: configuration.blocking,
             task_push_notification_config: configuration.push_notification_config.map(Into::into),
         };
-        Self { message: message.into(), configuration, tenant: String::new() }
+        Self { message, configuration, tenant: String::new(), metadata }
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Role {
     User,
     Agent,
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(tag = "kind", rename = "message", rename_all = "camelCase", expecting = "a message object")]
+#[derive(Serialize)]
+#[serde(tag = "kind", rename = "message", rename_all = "camelCase")]
 struct Message {
     message_id: String,
     role: Role,
     parts: Vec<Part>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "ContextId::is_empty")]
+    #[serde(skip_serializing_if = "ContextId::is_empty")]
     context_id: ContextId,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "TaskId::is_empty")]
+    #[serde(skip_serializing_if = "TaskId::is_empty")]
     task_id: TaskId,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Metadata::is_empty")]
+    #[serde(skip_serializing_if = "Metadata::is_empty")]
     metadata: Metadata,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     extensions: Vec<String>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     reference_task_ids: Vec<String>,
-}
-
-impl From<Message> for v1::Message {
-    fn from(message: Message) -> Self {
-        Self {
-            message_id: message.message_id,
-            context_id: message.context_id,
-            task_id: message.task_id,
-            role: match message.role {
-                Role::User => v1::Role::User,
-                Role::Agent => v1::Role::Agent,
-            },
-            parts: convert(message.parts),
-            metadata: message.metadata,
-            extensions: message.extensions,
-            reference_task_ids: message.reference_task_ids,
-        }
-    }
 }
 
 impl From<v1::Message> for Message {
@@ -99,16 +87,15 @@ impl From<v1::Message> for Message {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(expecting = "a part object")]
-pub struct Part {
+#[derive(Serialize)]
+struct Part {
     #[serde(flatten)]
     body: PartBody,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Metadata::is_empty")]
+    #[serde(skip_serializing_if = "Metadata::is_empty")]
     metadata: Metadata,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 enum PartBody {
     Text { text: String },
@@ -116,36 +103,22 @@ enum PartBody {
     Data { data: Value },
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct File {
     #[serde(flatten)]
     source: FileSource,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "String::is_empty")]
+    #[serde(skip_serializing_if = "String::is_empty")]
     name: String,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "String::is_empty")]
+    #[serde(skip_serializing_if = "String::is_empty")]
     mime_type: String,
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(untagged, expecting = "a file needs base64 in bytes, or a uri")]
+#[derive(Serialize)]
+#[serde(untagged)]
 enum FileSource {
     Inline { bytes: Base64 },
     Linked { uri: String },
-}
-
-impl From<Part> for v1::Part {
-    fn from(Part { body, metadata }: Part) -> Self {
-        let (content, filename, media_type) = match body {
-            PartBody::Text { text } => (Content::Text(text), String::new(), String::new()),
-            PartBody::Data { data } => (Content::Data(data), String::new(), String::new()),
-            PartBody::File { file } => match file.source {
-                FileSource::Inline { bytes } => (Content::Raw(bytes), file.name, file.mime_type),
-                FileSource::Linked { uri } => (Content::Url(uri), file.name, file.mime_type),
-            },
-        };
-        Self { content, filename, media_type, metadata }
-    }
 }
 
 impl From<v1::Part> for Part {

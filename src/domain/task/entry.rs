@@ -11,7 +11,7 @@ use super::outcome::Outcome;
 use super::prompt::Piece;
 use super::record::{ANSWER_ID, Input, REQUEST_PREFIX, Run, TaskRecord};
 use super::update::{Details, StateChange, Update, answer_artifact};
-use crate::a2a::{Artifact, Content, Message, Part, TaskState, TaskStatus};
+use crate::a2a::{Artifact, Content, Message, Part, Role, TaskState, TaskStatus};
 use crate::config::Style;
 use crate::dsh::event::Usage;
 use crate::ids::TaskId;
@@ -74,6 +74,7 @@ impl Entry {
     pub fn add_message(&mut self, mut message: Message, pieces: Vec<Piece>) -> Input {
         let task = &mut self.record.task;
         (message.task_id, message.context_id) = (task.id.clone(), task.context_id.clone());
+        message.role = Role::User;
         let request_id = format!("{REQUEST_PREFIX}{}:{}", task.id, Uuid::new_v4().simple());
         let message_id = message.message_id.clone();
         task.history.reserve_exact(1);

@@ -59,10 +59,10 @@ impl Sender {
     ) -> Result<Performed, A2aError> {
         request.check()?;
         let SendRequest { message, configuration, .. } = request;
-        let mode = match (streaming, configuration.return_immediately) {
+        let mode = match (streaming, configuration.is_blocking()) {
             (true, _) => Mode::Stream(Until::Interrupted),
-            (false, true) => Mode::Now,
-            (false, false) => Mode::Wait(Until::Interrupted),
+            (false, false) => Mode::Now,
+            (false, true) => Mode::Wait(Until::Interrupted),
         };
         let key = MessageKey::of(&message);
         let push = configuration.task_push_notification_config;

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Mark, RemoteTask};
 use crate::a2a::protojson::{Base64, or_default};
-use crate::a2a::v03::{self, convert};
+use crate::a2a::v03::convert;
 use crate::a2a::{self, Content, Cursor, Metadata, Role, Task, TaskState, TaskStatus};
 use crate::ids::{ContextId, TaskId};
 use crate::json::mend_surrogates;
@@ -187,8 +187,8 @@ enum Part {
         #[serde(skip_serializing_if = "Metadata::is_empty")]
         metadata: Metadata,
     },
-    V03(v03::Part),
-    V1(a2a::Part),
+    /// Of A2A 1.0 or 0.3.
+    Standard(a2a::Part),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -231,8 +231,7 @@ impl From<JsBytes> for Base64 {
 impl From<Part> for a2a::Part {
     fn from(part: Part) -> Self {
         match part {
-            Part::V03(part) => part.into(),
-            Part::V1(part) => part,
+            Part::Standard(part) => part,
             Part::Internal { content, filename, media_type, metadata } => {
                 let content = match content {
                     Case::Text(text) => Content::Text(text),
