@@ -97,7 +97,7 @@ export class Sessions extends EventTarget {
 
   /** @param {SessionLine} line */
   #link(line) {
-    const facts = [ORIGINS[line.origin], line.owner !== this.#about.caller && line.owner, `${count(line.tokens)} tokens`];
+    const facts = [ORIGINS[line.origin], this.#about.hasAgents && line.agent, line.owner !== this.#about.caller && line.owner, `${count(line.tokens)} tokens`];
     return h(
       'a',
       { className: 'session', href: sessionLink(line.id), 'data-key': line.id, ariaCurrent: line.id === this.#selected ? 'page' : null },

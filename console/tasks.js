@@ -39,7 +39,7 @@ export function tasksView({ relay, about }) {
     const { tasks, nextPageToken } = page;
     total.textContent = `${page.total.toLocaleString('en')} in all`;
     const empty = state.value || context.value ? 'No task matches.' : 'No tasks yet. Run the command below, and its task appears here.';
-    const names = ['Prompt', 'State', about.caller && 'Caller', 'Started', 'Duration', 'Action'].filter(Boolean);
+    const names = ['Prompt', 'State', about.hasAgents && 'Agent', about.caller && 'Caller', 'Started', 'Duration', 'Action'].filter(Boolean);
     const head = h('thead', {}, h('tr', {}, ...names.map((name) => h('th', { scope: 'col' }, h('span', {}, name)))));
     fill(
       list,
@@ -56,7 +56,7 @@ export function tasksView({ relay, about }) {
   /** @param {TaskLine} task */
   function row(task) {
     const cancel = button('Cancel', () => {
-      const query = new URLSearchParams({ id: task.id, owner: task.owner });
+      const query = new URLSearchParams({ id: task.id, owner: task.owner, agent: task.agent });
       return attempt(problem, () => relay.fetch(`console/api/cancel?${query}`, { method: 'POST' }));
     });
     cancel.dataset.key = `cancel ${task.id}`;
@@ -70,6 +70,7 @@ export function tasksView({ relay, about }) {
       {},
       h('td', { className: 'prompt', title: `Task ${task.id}\nContext ${task.contextId}` }, prompt),
       h('td', {}, badge(task.state)),
+      about.hasAgents && h('td', {}, task.agent),
       about.caller && h('td', {}, task.owner),
       h('td', { className: 'number' }, task.createdAt && when(task.createdAt)),
       took,

@@ -6,6 +6,7 @@ interface About {
   isAdmin: boolean;
   isDemo: boolean;
   hasDsh: boolean;
+  hasAgents: boolean;
   url: string;
   a2aUrl: string;
   bodyBytes: number;
@@ -29,6 +30,7 @@ interface SessionLine {
   title: string | null;
   origin: 'a2a' | 'gateway' | 'dsh' | 'webhook';
   owner: string | null;
+  agent: string | null;
   state: 'idle' | 'running' | 'failed' | 'waiting';
   tokens: number;
   activeAt: number;
@@ -113,6 +115,7 @@ type HostItem = DshRequest | { type: 'ready'; clientId: string } | { type: 'canc
 interface TaskLine {
   id: string;
   owner: string;
+  agent: string;
   contextId: string;
   sessionId: string | null;
   state: string;

@@ -1,4 +1,4 @@
-//! The ids of sessions, tasks, contexts and callers, each a type of its own so that none passes for another.
+//! The ids of sessions, tasks, contexts, agents and callers, each a type of its own so that none passes for another.
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -88,8 +88,57 @@ text_id! {
 }
 
 text_id! {
-    /// An A2A context, which is unique only for its owner. In a request an empty one is absent.
+    /// An A2A context, which is unique only for its owner and its agent. In a request an empty one is absent.
     ContextId
+}
+
+/// An agent, as in `/agents/ID`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub enum AgentId {
+    /// `[agent]`, which has everything that was stored without an agent.
+    #[default]
+    Default,
+    /// One of `[[agents]]`.
+    Named(Arc<str>),
+}
+
+impl AgentId {
+    const DEFAULT: &str = "default";
+
+    pub fn new(id: &str) -> Self {
+        if id == Self::DEFAULT { Self::Default } else { Self::Named(id.into()) }
+    }
+
+    pub fn as_str(&self) -> &str {
+        self.name().unwrap_or(Self::DEFAULT)
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        if let Self::Named(name) = self { Some(name) } else { None }
+    }
+
+    pub fn is_default(&self) -> bool {
+        *self == Self::Default
+    }
+}
+
+impl From<String> for AgentId {
+    fn from(id: String) -> Self {
+        Self::new(&id)
+    }
+}
+
+impl From<AgentId> for String {
+    fn from(id: AgentId) -> Self {
+        id.as_str().to_owned()
+    }
+}
+
+impl fmt::Display for AgentId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
 }
 
 /// Who owns a task or a session.

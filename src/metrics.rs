@@ -35,9 +35,13 @@ macro_rules! metrics {
 }
 
 type Label = [(&'static str, &'static str); 1];
+/// Their values are agents' ids and the like, which need no escaping.
+type Labels<const N: usize> = [(&'static str, String); N];
 
 metrics! {
-    dsh_up: Gauge = "1 while the link to dsh is up",
+    dsh_up: Gauge = "1 while the link to every agent's dsh is up",
+    agent_up: Family<Labels<1>, Gauge> = "1 while the link to that agent's dsh is up",
+    agent_tasks_ended: Family<Labels<2>, Counter> = "Tasks that ended, by agent and state",
     dsh_connects: Counter = "Times that the link to dsh came up",
     dsh_restarts: Counter = "Times that a launched dsh exited unasked",
     dsh_frames: Counter = "Frames read from dsh",

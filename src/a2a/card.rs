@@ -62,7 +62,20 @@ struct Capabilities {
     streaming: bool,
     push_notifications: bool,
     extended_agent_card: bool,
+    extensions: [Extension; 1],
 }
+
+#[derive(Serialize)]
+struct Extension {
+    uri: &'static str,
+    description: &'static str,
+}
+
+const MESSAGE_OPTIONS: Extension = Extension {
+    uri: "urn:dsh-relay:message-options:1",
+    description: "In a message's metadata.dshAgent, answers is \"whole\" or \"deltas\", and with \
+                  unattended set to true the task never waits for a reply",
+};
 
 type ByScheme<T> = BTreeMap<&'static str, T>;
 
@@ -129,6 +142,7 @@ impl<'a> Card<'a> {
                 streaming: true,
                 push_notifications: true,
                 extended_agent_card: true,
+                extensions: [MESSAGE_OPTIONS],
             },
             default_input_modes: agent.media_types,
             default_output_modes: agent.media_types,

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::TaskState;
-use crate::ids::TaskId;
+use crate::ids::{AgentId, TaskId};
 use crate::text::excerpt;
 
 /// Ends the message of an error that time may mend.
@@ -136,6 +136,10 @@ impl<'a> HttpError<'a> {
 impl A2aError {
     pub fn params(field: impl Into<String>, problem: impl Into<String>) -> Self {
         Self::InvalidParams { field: field.into(), problem: problem.into() }
+    }
+
+    pub fn no_agent(agent: &AgentId) -> Self {
+        Self::Unsupported(format!("this relay has no agent {:?}", excerpt(agent.as_str(), 100)))
     }
 
     pub fn finished(state: TaskState) -> Self {

@@ -4,6 +4,7 @@ pub mod card;
 mod error;
 pub mod jsonrpc;
 mod operation;
+mod options;
 mod part;
 pub mod protojson;
 pub mod push;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use error::{A2aError, HttpError, TRY_AGAIN};
 pub use operation::{Method, Operation};
+pub use options::{Answers, MessageOptions, OPTIONS_KEY};
 pub use part::{Content, Part};
 pub use requests::*;
 pub use responder::{Binding, Responder, push_sse};

@@ -96,7 +96,8 @@ impl TryFrom<IncomingPart> for Part {
     type Error = &'static str;
 
     fn try_from(part: IncomingPart) -> Result<Self, Self::Error> {
-        let IncomingPart { kind, file, text, raw, url, data, filename, media_type, metadata } = part;
+        let IncomingPart { kind, file, text, raw, url, data, filename, media_type, metadata } =
+            part;
         let IncomingFile { bytes, uri, name, mime_type } = file.unwrap_or_default();
         let url = url.or(uri.filter(|_| bytes.is_none()));
         // `"data": null` is a value when it stands alone, and "unset" beside other content.

@@ -13,7 +13,8 @@ use super::group::ActorGroup;
 use super::mailbox::{Stopped, ask};
 use crate::a2a::A2aError;
 use crate::config;
-use crate::ids::{CallerId, ContextId, SessionId, TaskId};
+use crate::domain::context::Namespace;
+use crate::ids::{ContextId, SessionId, TaskId};
 use crate::stores::StoreError;
 use crate::stores::redis::{Answer, Claim, ClaimRequest, Claims, Node, Nodes, Refusal, View};
 
@@ -55,20 +56,19 @@ impl From<Stopped> for ClusterError {
 pub struct Subject(String);
 
 impl Subject {
-    pub fn context(owner: &CallerId, id: &ContextId) -> Self {
-        Self::new("context", &[owner.as_stored(), id])
+    pub fn context(namespace: &Namespace, id: &ContextId) -> Self {
+        Self::new("context", &namespace.digest(id))
     }
 
-    pub fn message(owner: &CallerId, id: &str) -> Self {
-        Self::new("message", &[owner.as_stored(), id])
+    pub fn message(namespace: &Namespace, id: &str) -> Self {
+        Self::new("message", &namespace.digest(id))
     }
 
     pub fn session(id: &SessionId) -> Self {
-        Self::new("session", &[id])
+        Self::new("session", &Sha256::digest(serde_json::json!([id]).to_string()).into())
     }
 
-    fn new(kind: &str, name: &[&str]) -> Self {
-        let digest = Sha256::digest(serde_json::json!(name).to_string());
+    fn new(kind: &str, digest: &[u8; 32]) -> Self {
         Self(format!("{kind}:{}", hex::encode(&digest[..16])))
     }
 }

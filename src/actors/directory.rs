@@ -19,7 +19,7 @@ use crate::config::Role;
 use crate::domain::caller::{Audience, Caller};
 use crate::domain::task::prompt::session_references;
 use crate::dsh::frames::Summary;
-use crate::ids::{CallerId, SessionId};
+use crate::ids::{AgentId, CallerId, SessionId};
 use crate::retry;
 use crate::stores::{SessionStore, StoreError, Subagent};
 
@@ -60,7 +60,7 @@ impl Directory {
     pub fn start(group: &ActorGroup, store: SessionStore, tasks: Tasks) -> Self {
         let changed = watch::Sender::new(());
         let actor = DirectoryActor {
-            running: HashSet::new(),
+            running: HashMap::new(),
             turns: HashMap::new(),
             changed: changed.clone(),
             unsaved_parents: Arc::default(),
@@ -76,8 +76,9 @@ impl Directory {
 
     pub async fn audience(&self, session_id: &SessionId) -> Result<Audience, StoreError> {
         let root = self.root_of(session_id).await?;
-        let owner = self.tasks.session_owner(&root).await?;
-        Ok(Audience { owner, hidden_from: self.store.hidden_from(&root).await? })
+        let context = self.tasks.context_of(&root).await?;
+        let (owner, agent) = context.map(|context| (context.owner, context.agent)).unzip();
+        Ok(Audience { owner, agent, hidden_from: self.store.hidden_from(&root).await? })
     }
 
     pub async fn visibility(&self, caller: &Caller) -> Result<Visibility, StoreError> {
@@ -185,13 +186,18 @@ impl Directory {
         ask(&self.actor, |reply| Command::CountTurns(caller.clone(), reply)).await
     }
 
-    pub fn set_running(&self, session_id: &SessionId, is_running: bool) {
-        self.actor.do_send(Command::SetRunning(session_id.clone(), is_running));
+    pub fn set_running(&self, agent: &AgentId, session_id: &SessionId, is_running: bool) {
+        self.actor.do_send(Command::SetRunning(agent.clone(), session_id.clone(), is_running));
     }
 
-    /// Takes over dsh's list of running sessions, except for those of which there is `newer` news.
-    pub fn replace_running(&self, listed: HashSet<SessionId>, newer: HashSet<SessionId>) {
-        self.actor.do_send(Command::ReplaceRunning { listed, newer });
+    /// Takes over one dsh's list of running sessions, except for those of which there is `newer` news.
+    pub fn replace_running(
+        &self,
+        agent: &AgentId,
+        listed: HashSet<SessionId>,
+        newer: HashSet<SessionId>,
+    ) {
+        self.actor.do_send(Command::ReplaceRunning { agent: agent.clone(), listed, newer });
     }
 
     pub fn begin_turn(&self, session_id: &SessionId, caller: &CallerId) {
@@ -208,7 +214,7 @@ impl Directory {
 type Parents = HashMap<SessionId, SessionId>;
 
 struct DirectoryActor {
-    running: HashSet<SessionId>,
+    running: HashMap<SessionId, AgentId>,
     /// The sessions with a turn that a browser began: by whom, and when.
     turns: HashMap<SessionId, (CallerId, Instant)>,
     changed: watch::Sender<()>,
@@ -250,8 +256,8 @@ enum Command {
     Activity(SessionId, oneshot::Sender<Activity>),
     Running(oneshot::Sender<HashSet<SessionId>>),
     CountTurns(CallerId, oneshot::Sender<usize>),
-    SetRunning(SessionId, bool),
-    ReplaceRunning { listed: HashSet<SessionId>, newer: HashSet<SessionId> },
+    SetRunning(AgentId, SessionId, bool),
+    ReplaceRunning { agent: AgentId, listed: HashSet<SessionId>, newer: HashSet<SessionId> },
     BeginTurn(SessionId, CallerId),
     WithdrawTurn(SessionId),
     LearnParents(Parents),
@@ -266,31 +272,33 @@ impl Handler<Command> for DirectoryActor {
         match command {
             Command::Activity(id, reply) => {
                 let _ = reply.send(Activity {
-                    is_running: running.contains(&id),
+                    is_running: running.contains_key(&id),
                     has_browser_turn: turns.contains_key(&id),
                 });
             }
-            Command::Running(reply) => drop(reply.send(running.clone())),
+            Command::Running(reply) => drop(reply.send(running.keys().cloned().collect())),
             Command::CountTurns(caller, reply) => {
-                turns.retain(|id, (_, began)| running.contains(id) || began.elapsed() < TURN_START);
+                turns.retain(|id, (_, began)| {
+                    running.contains_key(id) || began.elapsed() < TURN_START
+                });
                 let _ = reply.send(turns.values().filter(|(by, _)| *by == caller).count());
             }
-            Command::SetRunning(id, is_running) => {
+            Command::SetRunning(agent, id, is_running) => {
                 if is_running {
-                    running.insert(id);
+                    running.insert(id, agent);
                 } else {
                     running.remove(&id);
                     turns.remove(&id);
                 }
                 changed.send_replace(());
             }
-            Command::ReplaceRunning { listed, newer } => {
-                running.retain(|id| newer.contains(id));
-                running.extend(listed.into_iter().filter(|id| !newer.contains(id)));
+            Command::ReplaceRunning { agent, listed, newer } => {
+                running.retain(|id, of| *of != agent || newer.contains(id));
+                running.extend(listed.difference(&newer).map(|id| (id.clone(), agent.clone())));
                 changed.send_replace(());
             }
             Command::BeginTurn(id, caller) => drop(turns.insert(id, (caller, Instant::now()))),
-            Command::WithdrawTurn(id) if running.contains(&id) => {}
+            Command::WithdrawTurn(id) if running.contains_key(&id) => {}
             Command::WithdrawTurn(id) => drop(turns.remove(&id)),
             Command::UnsavedParents(reply) => drop(reply.send(unsaved_parents.clone())),
             Command::LearnParents(parents) => {
@@ -365,15 +373,21 @@ mod tests {
     }
 
     #[actix::test]
-    async fn a_list_does_not_undo_newer_news() {
+    async fn a_list_undoes_neither_newer_news_nor_another_agents() {
         let stores = Stores::open().await;
         let ids = |ids: &[&str]| ids.iter().map(|id| SessionId::from(*id)).collect::<HashSet<_>>();
         ids(&["stale", "just started"])
             .iter()
-            .for_each(|id| stores.directory.set_running(id, true));
-        stores
-            .directory
-            .replace_running(ids(&["listed", "just ended"]), ids(&["just started", "just ended"]));
-        assert_eq!(stores.directory.running().await.unwrap(), ids(&["listed", "just started"]));
+            .for_each(|id| stores.directory.set_running(&AgentId::Default, id, true));
+        stores.directory.set_running(&AgentId::new("other"), &"others".into(), true);
+        stores.directory.replace_running(
+            &AgentId::Default,
+            ids(&["listed", "just ended"]),
+            ids(&["just started", "just ended"]),
+        );
+        assert_eq!(
+            stores.directory.running().await.unwrap(),
+            ids(&["listed", "just started", "others"])
+        );
     }
 }

@@ -64,7 +64,7 @@ impl Heartbeat {
     }
 
     async fn assert_claims(&self) -> Result<(), ClusterError> {
-        let subject = |context: &task::Context| Subject::context(&context.owner, &context.id);
+        let subject = |context: &task::Context| Subject::context(&context.namespace(), &context.id);
         for contexts in self.store.contexts().await?.chunks(CLAIMS_PER_CALL) {
             let lost = self
                 .cluster
@@ -78,9 +78,9 @@ impl Heartbeat {
         let sessions = sessions.map(|id| (Subject::session(&id), Claim::default()));
         let messages =
             self.store.messages_since(Timestamp::now().minus(Claims::MESSAGE_LIFE)).await?;
-        let messages = messages.into_iter().map(|(owner, id, seen)| {
+        let messages = messages.into_iter().map(|(namespace, id, seen)| {
             let (digest, task) = (Some(seen.digest), Some(seen.task_id));
-            (Subject::message(&owner, &id), Claim { digest, task, ..Claim::default() })
+            (Subject::message(&namespace, &id), Claim { digest, task, ..Claim::default() })
         });
         for chunk in sessions.chain(messages).collect::<Vec<_>>().chunks(CLAIMS_PER_CALL) {
             self.cluster.assert(chunk.iter().cloned()).await?;

@@ -312,6 +312,7 @@ async fn fold(
         let session = sessions.entry(&entry.header.id).or_insert_with(|| SessionChanges {
             session_id: stored_session_id(&entry.header.id),
             parent: entry.header.delegating_session().map(stored_session_id),
+            agent: entry.header.agent.clone(),
             changes: Vec::new(),
         });
         session.changes.push(change);

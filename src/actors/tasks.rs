@@ -14,8 +14,9 @@ use tracing::error;
 
 use super::group::ActorGroup;
 use super::mailbox::{Stopped, ask};
+use crate::domain::context::Namespace;
 use crate::domain::task::{self, TaskRecord};
-use crate::ids::{CallerId, ContextId, SessionId, TaskId};
+use crate::ids::{AgentId, CallerId, ContextId, SessionId, TaskId};
 use crate::metrics::Metrics;
 use crate::stores::{Listing, Query, SeenMessage, StoreError, TaskStore, Write, Written};
 
@@ -106,7 +107,9 @@ impl Tasks {
         self.store.list(query).await
     }
 
-    pub async fn sessions_with_unfinished_tasks(&self) -> Result<Vec<SessionId>, StoreError> {
+    pub async fn sessions_with_unfinished_tasks(
+        &self,
+    ) -> Result<Vec<(AgentId, SessionId)>, StoreError> {
         self.store.sessions_with_unfinished_tasks().await
     }
 
@@ -127,10 +130,10 @@ impl Tasks {
 
     pub async fn context(
         &self,
-        owner: &CallerId,
+        namespace: &Namespace,
         id: &ContextId,
     ) -> Result<Option<task::Context>, StoreError> {
-        self.store.context(owner, id).await
+        self.store.context(namespace, id).await
     }
 
     pub async fn add_context(&self, context: &task::Context) -> Result<bool, StoreError> {
@@ -141,7 +144,14 @@ impl Tasks {
         &self,
         session_id: &SessionId,
     ) -> Result<Option<CallerId>, StoreError> {
-        self.store.session_owner(session_id).await
+        Ok(self.context_of(session_id).await?.map(|context| context.owner))
+    }
+
+    pub async fn context_of(
+        &self,
+        session_id: &SessionId,
+    ) -> Result<Option<task::Context>, StoreError> {
+        self.store.context_of(session_id).await
     }
 
     pub async fn sessions_of(&self, owner: &CallerId) -> Result<Vec<SessionId>, StoreError> {
@@ -150,10 +160,10 @@ impl Tasks {
 
     pub async fn message(
         &self,
-        owner: &CallerId,
+        namespace: &Namespace,
         message_id: &str,
     ) -> Result<Option<SeenMessage>, StoreError> {
-        self.store.message(owner, message_id).await
+        self.store.message(namespace, message_id).await
     }
 }
 

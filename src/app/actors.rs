@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tracing::warn;
+
 use super::startup::StartError;
 use super::storage::{Storage, Uploads};
 use crate::actors::exporter;
@@ -13,20 +16,22 @@ use crate::actors::pusher::Pusher;
 use crate::actors::quota::Quota;
 use crate::actors::registry::Registry;
 use crate::actors::session::{SessionFactory, TaskStorage};
+use crate::actors::tasks::Tasks;
 use crate::actors::worker::{ActiveSessions, DshSource, Pool, WorkerFactory};
 use crate::config::{Frozen, LiveSettings};
 use crate::domain::agent::AgentProfile;
+use crate::ids::{AgentId, SessionId};
 use crate::metrics::Metrics;
 use crate::net::Notifier;
-use crate::stores::NodeStore;
 use crate::stores::files::PresentedFiles;
 use crate::stores::push::PushStore;
+use crate::stores::{NodeStore, StoreError, Write};
+use crate::time::Timestamp;
 
 /// A running relay without its server. Only `app` sees this.
 pub struct Actors {
     pub config: Arc<Frozen>,
     pub settings: LiveSettings,
-    pub agent: Arc<AgentProfile>,
     pub metrics: Arc<Metrics>,
     pub group: ActorGroup,
     pub storage: Storage,
@@ -40,14 +45,14 @@ pub struct Actors {
 }
 
 impl Actors {
-    /// Waits for dsh, and for no other service: one that is down is no reason not to start.
+    /// Waits for each dsh, and for no other service: one that is down is no reason not to start.
+    /// `sources` are in the order of [`Frozen::all_agents`].
     pub async fn start(
         config: Arc<Frozen>,
         settings: LiveSettings,
-        source: DshSource,
+        sources: Vec<DshSource>,
     ) -> Result<Self, StartError> {
         let (group, metrics) = (ActorGroup::default(), Arc::new(Metrics::default()));
-        let agent = Arc::new(AgentProfile::from(&*config));
         let (storage, saved_tasks) = Storage::open(&group, &config, &settings, &metrics).await?;
         let Storage { db, journal, tasks, directory, cluster, .. } = &storage;
 
@@ -62,7 +67,7 @@ impl Actors {
             follows_all: config.dsh.follow,
             metrics: metrics.clone(),
         };
-        let pool = Pool::of(workers.start(agent.clone(), source).await?);
+        let pool = start_pool(&workers, &config, sources).await?;
 
         let Uploads { publisher, archiver } = storage.start_uploads(&group, &config, &metrics)?;
         let notifier = Notifier::new(config.server.allow_private_urls)?;
@@ -88,7 +93,7 @@ impl Actors {
             &group,
             config.limits.live_sessions,
             metrics.clone(),
-            move |id, registry| sessions.start(id, registry),
+            move |agent, id, registry| sessions.start(agent, id, registry),
         );
         if let Some(cluster) = cluster.clone() {
             let (store, registry, pusher, metrics) =
@@ -97,7 +102,7 @@ impl Actors {
                 .start(&group)
                 .await;
         }
-        registry.resume(tasks.sessions_with_unfinished_tasks().await?, active_sessions);
+        registry.resume(sessions_to_resume(tasks, &pool).await?, active_sessions);
 
         let (log, data_dir) = (&storage.journal_store, config.data_dir.clone());
         let mirror = Mirror::start(
@@ -121,7 +126,6 @@ impl Actors {
         Ok(Self {
             config,
             settings,
-            agent,
             metrics,
             group,
             storage,
@@ -134,4 +138,36 @@ impl Actors {
             mirror,
         })
     }
+}
+
+async fn start_pool(
+    workers: &WorkerFactory,
+    config: &Frozen,
+    sources: Vec<DshSource>,
+) -> Result<Pool, StartError> {
+    let starting = config.all_agents().zip(sources).map(async |(agent, source)| {
+        let started = workers.start(Arc::new(AgentProfile::new(agent, config)), source).await;
+        started.map_err(|source| StartError::Worker { agent: agent.id.clone(), source })
+    });
+    // A dsh that starts keeps a core busy for seconds, and has a deadline.
+    let at_once = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut started: Vec<_> = stream::iter(starting).buffered(at_once).try_collect().await?;
+    Ok(Pool::of(started.remove(0), started))
+}
+
+/// The unfinished tasks of an agent that is no longer in the settings are failed, since nothing would end them.
+async fn sessions_to_resume(
+    tasks: &Tasks,
+    pool: &Pool,
+) -> Result<Vec<(AgentId, SessionId)>, StoreError> {
+    let mut sessions = tasks.sessions_with_unfinished_tasks().await?;
+    for (agent, session_id) in sessions.extract_if(.., |(agent, _)| pool.lease(agent).is_none()) {
+        warn!(%agent, session = session_id.as_str(), "failing the tasks of an agent that is gone");
+        for record in tasks.unfinished(&session_id).await? {
+            let reason = format!("The agent {agent} was removed before the task was done.");
+            let record = Arc::new(record.interrupted(&reason, Timestamp::now()));
+            tasks.write(Write { record, message: None }).await?;
+        }
+    }
+    Ok(sessions)
 }

@@ -1,19 +1,23 @@
 //! Makes the services out of the actors' handles.
 
+use std::sync::Arc;
+
 use super::actors::Actors;
 use super::storage::Storage;
+use crate::actors::worker::{Lease, Pool};
 use crate::http::Api;
 use crate::locks::KeyedLocks;
 use crate::net::Fetcher;
 use crate::secret::Secret;
 use crate::services::a2a::{
-    A2aService, Forwarder, Intake, LiveTasks, Placement, PushConfigs, Sender, TaskReader,
+    A2aService, A2aServices, Endpoint, Forwarder, Intake, LiveTasks, Placement, PushConfigs,
+    Sender, TaskReader,
 };
 use crate::services::access::Access;
 use crate::services::admin::Admin;
 use crate::services::console::{Console, Conversations, SessionLists, TaskPages};
 use crate::services::downloads::Downloads;
-use crate::services::gateway::{Gateway, LocalGateway, RemoteGateways};
+use crate::services::gateway::{self, Gateway, LocalGateway, RemoteGateways};
 use crate::services::health::Health;
 use crate::services::peers::Peers;
 use crate::services::slots::Slots;
@@ -25,8 +29,19 @@ pub fn assemble(actors: &Actors, capture_token: Secret, is_demo: bool) -> reqwes
     let peers = Peers::new(config.cluster.secret.clone(), metrics.clone())?;
     let node =
         cluster.as_ref().map(|cluster| (cluster.id().to_owned(), config.cluster.secret.clone()));
-    let a2a = a2a(actors, &peers)?;
-    let gateway = gateway(actors, &a2a, &peers);
+    let (pool, streams) =
+        (&actors.pool, Slots::new(config.limits.open_streams, metrics.open_streams.clone()));
+    let fetcher = Fetcher::new(config.server.allow_private_urls)?;
+    let services = pool
+        .all()
+        .map(|worker| (worker.agent.id.clone(), a2a(actors, worker, &peers, &streams, &fetcher)));
+    let a2a = A2aServices(Arc::new(services.collect()));
+    let agents = pool.all().map(|worker| {
+        let endpoint = Endpoint::of(worker.agent.clone());
+        let gateway = gateway(actors, Pool::only(worker), &endpoint.path, &peers);
+        (endpoint, gateway)
+    });
+    let (agents, gateway) = (agents.collect(), gateway(actors, pool.clone(), "", &peers));
     let console = console(actors, &a2a, &gateway);
     Ok(Api {
         access: Access::new(
@@ -37,12 +52,10 @@ pub fn assemble(actors: &Actors, capture_token: Secret, is_demo: bool) -> reqwes
         ),
         downloads: Downloads {
             files: actors.files.clone(),
-            reader: a2a.reader.clone(),
-            placement: a2a.placement.clone(),
+            a2a: a2a.clone(),
             conversations: console.conversations.clone(),
             remote: gateway.remote.clone(),
             peers: peers.clone(),
-            base_path: config.a2a.base_path.clone(),
         },
         webhooks: Webhooks {
             journal: journal.clone(),
@@ -64,17 +77,24 @@ pub fn assemble(actors: &Actors, capture_token: Secret, is_demo: bool) -> reqwes
         console,
         config: config.clone(),
         settings: settings.clone(),
-        agent: actors.agent.clone(),
+        base: Endpoint::base(pool.first().agent.clone(), config.a2a.base_path.clone()),
+        agents,
         cluster: cluster.clone(),
         metrics: metrics.clone(),
         is_demo,
     })
 }
 
-fn a2a(actors: &Actors, peers: &Peers) -> reqwest::Result<A2aService> {
+fn a2a(
+    actors: &Actors,
+    worker: &Lease,
+    peers: &Peers,
+    streams: &Slots,
+    fetcher: &Fetcher,
+) -> A2aService {
+    let agent = &worker.agent;
     let Actors {
         config,
-        agent,
         metrics,
         publisher,
         storage: Storage { tasks, directory, cluster, .. },
@@ -93,14 +113,14 @@ fn a2a(actors: &Actors, peers: &Peers) -> reqwest::Result<A2aService> {
         agent: agent.clone(),
         reader: reader.clone(),
         registry: actors.registry.clone(),
-        slots: Slots::new(config.limits.open_streams, metrics.open_streams.clone()),
+        slots: streams.clone(),
         metrics: metrics.clone(),
     };
     let sender = Sender {
         agent: agent.clone(),
         intake: Intake {
             style: agent.style,
-            fetcher: Fetcher::new(config.server.allow_private_urls)?,
+            fetcher: fetcher.clone(),
             download_bytes: config.limits.download_bytes,
             directory: directory.clone(),
         },
@@ -111,31 +131,27 @@ fn a2a(actors: &Actors, peers: &Peers) -> reqwest::Result<A2aService> {
         tasks: tasks.clone(),
         directory: directory.clone(),
         quota: actors.quota.clone(),
-        pool: actors.pool.clone(),
+        worker: worker.clone(),
         cluster: cluster.clone(),
         message_locks: publisher
             .as_ref()
             .filter(|publisher| publisher.keeps_content())
             .map(|_| KeyedLocks::new()),
     };
-    let forwarder = Forwarder {
-        peers: peers.clone(),
-        base_path: config.a2a.base_path.clone(),
-        style: agent.style,
-    };
-    Ok(A2aService { placement, forwarder, reader, live, sender, push_configs })
+    let forwarder = Forwarder { peers: peers.clone(), style: agent.style };
+    A2aService { placement, forwarder, reader, live, sender, push_configs }
 }
 
-fn gateway(actors: &Actors, a2a: &A2aService, peers: &Peers) -> Gateway {
+/// For the agents of `pool`, at the gateway's path after `prefix`.
+fn gateway(actors: &Actors, pool: Pool, prefix: &str, peers: &Peers) -> Gateway {
     let Storage { journal, tasks, directory, cluster, .. } = &actors.storage;
     Gateway {
         local: LocalGateway {
-            pool: actors.pool.clone(),
+            pool,
             directory: directory.clone(),
             quota: actors.quota.clone(),
             registry: actors.registry.clone(),
             tasks: tasks.clone(),
-            live: a2a.live.clone(),
             journal: journal.clone(),
             cluster: cluster.clone(),
         },
@@ -143,11 +159,12 @@ fn gateway(actors: &Actors, a2a: &A2aService, peers: &Peers) -> Gateway {
             cluster: cluster.clone(),
             peers: peers.clone(),
             directory: directory.clone(),
+            path: format!("{prefix}{}", gateway::PATH),
         },
     }
 }
 
-fn console(actors: &Actors, a2a: &A2aService, gateway: &Gateway) -> Console {
+fn console(actors: &Actors, a2a: &A2aServices, gateway: &Gateway) -> Console {
     let Actors {
         pool, settings, storage: Storage { journal, tasks, directory, cluster, .. }, ..
     } = actors;
@@ -163,15 +180,10 @@ fn console(actors: &Actors, a2a: &A2aService, gateway: &Gateway) -> Console {
         },
         conversations: Conversations {
             gateway: gateway.local.clone(),
-            pool: pool.clone(),
             journal: journal.clone(),
             mirror: actors.mirror.clone(),
         },
-        tasks: TaskPages {
-            reader: a2a.reader.clone(),
-            tasks: tasks.clone(),
-            settings: settings.clone(),
-        },
+        tasks: TaskPages { a2a: a2a.clone(), tasks: tasks.clone(), settings: settings.clone() },
         health: Health {
             config: actors.config.clone(),
             settings: settings.clone(),

@@ -1,4 +1,4 @@
-//! Works out which dsh the relay is to use, and how one that it launches is started.
+//! Works out which dsh each agent is to use, and how one that it launches is started.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -7,11 +7,11 @@ use tracing::warn;
 
 use super::startup::{self, StartError};
 use crate::actors::worker::DshSource;
-use crate::config::{Config, Frozen};
+use crate::config::{Agent, Config, Frozen};
 use crate::demo;
 use crate::dsh::process::Launch;
 use crate::dsh::sign_in::Endpoint;
-use crate::dsh::{install, plugin};
+use crate::dsh::{agent_patch, install, plugin};
 use crate::secret::Secret;
 use crate::services::webhooks;
 
@@ -29,44 +29,67 @@ pub fn enter_demo(config: &mut Config) -> Result<(), StartError> {
     }
     config.data_dir.push("demo");
     config.dsh.home = PathBuf::new();
-    config.agent.description.push_str(" (demo: the model is scripted)");
+    for agent in [&mut config.agent].into_iter().chain(&mut config.agents) {
+        agent.description.push_str(" (demo: the model is scripted)");
+        // The script stands in for DeepSeek alone.
+        if config.providers.contains_key(&agent.provider) {
+            (agent.provider, agent.model) = Default::default();
+        }
+    }
+    config.providers.clear();
     warn!(
         "demo: dsh is real, but its model is a script, not an AI. Try: dsh-relay send '@stream 40 50'"
     );
     Ok(())
 }
 
-/// This may block while it installs dsh, so call it before any actor is started.
-pub fn dsh_source(
+/// One for each agent. This may block while it installs dsh, so call it before any actor is started.
+pub fn dsh_sources(
     config: &Frozen,
     runtime: &Path,
     is_demo: bool,
-    mut relay: SocketAddr,
+    relay: SocketAddr,
     token: &Secret,
-) -> Result<DshSource, StartError> {
+) -> Result<Vec<DshSource>, StartError> {
     const TOKEN_VARIABLE: &str = "DSH_CAPTURE_TOKEN";
     if !config.dsh.enabled {
-        return Ok(DshSource::Disabled);
+        return Ok(vec![DshSource::Disabled]);
     }
-    if !config.dsh.url.is_empty() {
-        return Ok(DshSource::Attached(Endpoint::attached(config)));
+    let attached =
+        (!config.dsh.url.is_empty()).then(|| DshSource::Attached(Endpoint::attached(config)));
+    let mut sources = Vec::from_iter(attached);
+    let launched: Vec<_> = config.all_agents().skip(sources.len()).collect();
+    if launched.is_empty() {
+        return Ok(sources);
     }
-    let mut launch = Launch::new(install::locate(&config.dsh, runtime)?, config);
+    let (program, folder) =
+        (install::locate(&config.dsh, runtime)?, config.data_dir.join("plugin"));
+    let mut environment = vec![(TOKEN_VARIABLE, token.expose().to_owned())];
     if is_demo {
-        launch.environment = demo::environment(&demo::start_model()?);
-    } else if std::env::var_os("DEEPSEEK_API_KEY").is_none() {
-        warn!(
-            "DEEPSEEK_API_KEY is not set, so tasks fail unless dsh has a stored key; --demo needs none"
-        );
+        environment.extend(demo::environment(&demo::start_model()?));
     }
-    relay.set_ip(startup::reachable(relay.ip()));
     // Also without an exporter, since SIGHUP can add one. The plugin asks before it captures.
     let settings = plugin::Settings {
-        url: format!("http://{relay}{}", webhooks::PATH),
+        url: format!("http://{}{}", startup::reachable(relay), webhooks::PATH),
         token_env: TOKEN_VARIABLE,
         events: false,
     };
-    launch.patch = Some(plugin::write(&config.data_dir.join("plugin"), &settings)?);
-    launch.environment.push((TOKEN_VARIABLE, token.expose().to_owned()));
-    Ok(DshSource::Launched(launch))
+    let capture = plugin::write(&folder, &settings)?;
+    for agent in launched {
+        if !is_demo {
+            warn_without_key(agent, config);
+        }
+        let mut launch = Launch::new(program.clone(), agent, config, &folder)?;
+        launch.patches.insert(0, capture.clone());
+        launch.environment.extend(environment.clone());
+        sources.push(DshSource::Launched(launch));
+    }
+    Ok(sources)
+}
+
+fn warn_without_key(agent: &Agent, config: &Frozen) {
+    let variable = agent_patch::key_variable(&agent.provider, &config.providers);
+    if let Some(variable) = variable.filter(|variable| std::env::var_os(variable).is_none()) {
+        warn!(agent = %agent.id, "{variable} is not set, so tasks fail unless dsh has a stored key; --demo needs none");
+    }
 }

@@ -11,6 +11,7 @@ mod storage;
 mod tests;
 
 use std::io::Write;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,6 +23,7 @@ use tracing::info;
 use uuid::Uuid;
 
 use crate::secret::Secret;
+use crate::services::a2a::Endpoint;
 use crate::{config, http};
 use actors::Actors;
 use startup::StartError;
@@ -47,11 +49,12 @@ pub async fn run(file: Option<&Path>, is_demo: bool) -> Result<(), StartError> {
     let capture_token = Secret::new(Uuid::new_v4().simple().to_string());
     // The demo shares the installed dsh.
     let runtime = initial.data_dir.join("runtime");
-    let source = launch::dsh_source(&config, &runtime, is_demo, address, &capture_token)?;
-    let actors = Actors::start(Arc::new(config), settings, source).await?;
+    let sources = launch::dsh_sources(&config, &runtime, is_demo, address, &capture_token)?;
+    let actors = Actors::start(Arc::new(config), settings, sources).await?;
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let server = http::serve(listener, api::assemble(&actors, capture_token, is_demo)?)?;
+    announce_agents(&actors, address);
     info!(data_dir = %actors.config.data_dir.display(), "ready");
     let _ = writeln!(std::io::stdout(), "listening on http://{address}");
 
@@ -70,6 +73,15 @@ pub async fn run(file: Option<&Path>, is_demo: bool) -> Result<(), StartError> {
     serve_until(signalled, server, &actors).await
 }
 
+fn announce_agents(Actors { config, pool, .. }: &Actors, address: SocketAddr) {
+    let own = format!("http://{}", startup::reachable(address));
+    let url = if config.server.public_url.is_empty() { &own } else { &config.server.public_url };
+    for worker in pool.all().filter(|_| config.dsh.enabled) {
+        let Endpoint { agent, path, .. } = &*Endpoint::of(worker.agent.clone());
+        info!("agent {}: give frameworks and A2A clients {url}{path}", agent.id);
+    }
+}
+
 /// Also stops, with an error, if the server or an actor that the relay needs has ended.
 async fn serve_until(
     stop: impl Future<Output = ()>,
@@ -85,8 +97,7 @@ async fn serve_until(
     };
 
     info!("stopping");
-    let _ = tokio::time::timeout(HALT_TIMEOUT, actors.registry.halt(actors.pool.owns_processes()))
-        .await;
+    let _ = tokio::time::timeout(HALT_TIMEOUT, actors.registry.halt()).await;
     // dsh first, so that its plugin can still deliver what it holds.
     actors.pool.stop_processes().await;
     handle.stop(true).await;

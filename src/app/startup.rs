@@ -13,6 +13,7 @@ use crate::actors::group::ActorFailure;
 use crate::actors::worker::WorkerError;
 use crate::config::{Config, ConfigError};
 use crate::dsh::install::InstallError;
+use crate::ids::AgentId;
 use crate::stores::{JournalError, StoreError, Target};
 
 const ACCEPT_BACKLOG: u32 = 4096;
@@ -48,8 +49,8 @@ pub enum StartError {
     Journal(#[from] JournalError),
     #[error(transparent)]
     Install(#[from] InstallError),
-    #[error(transparent)]
-    Worker(#[from] WorkerError),
+    #[error("agent {agent}: {source}")]
+    Worker { agent: AgentId, source: WorkerError },
     #[error(transparent)]
     Actor(#[from] ActorFailure),
     #[error(transparent)]
@@ -117,11 +118,12 @@ pub fn lock_data_dir(path: &Path) -> Result<File, StartError> {
     }
 }
 
-/// Where a process on this machine finds a relay that is bound to `ip`.
-pub fn reachable(ip: IpAddr) -> IpAddr {
-    match ip {
+/// Where a process on this machine finds a relay with that address.
+pub fn reachable(bound: SocketAddr) -> SocketAddr {
+    let ip = match bound.ip() {
         IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
         IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
         other => other,
-    }
+    };
+    SocketAddr::new(ip, bound.port())
 }

@@ -16,7 +16,8 @@ async fn serve_with(fault: Fault) -> Result<(), StartError> {
     let (config, reloadable) =
         Config { data_dir: folder.path().to_owned(), ..Config::default() }.split();
     let (_reloaded, settings) = watch::channel(Arc::new(reloadable));
-    let actors = Actors::start(Arc::new(config), settings, DshSource::Disabled).await.unwrap();
+    let actors =
+        Actors::start(Arc::new(config), settings, vec![DshSource::Disabled]).await.unwrap();
     let api = api::assemble(&actors, Secret::new("token"), false).unwrap();
     let server = http::serve(TcpListener::bind("127.0.0.1:0").unwrap(), api).unwrap();
     fault(&actors);
@@ -26,7 +27,7 @@ async fn serve_with(fault: Fault) -> Result<(), StartError> {
 #[actix::test]
 async fn a_panic_in_an_actor_that_the_relay_needs_stops_it_with_an_error() {
     let faults: [(Fault, &str); 3] = [
-        (|actors| actors.pool.lease().link.panic(), "link to dsh"),
+        (|actors| actors.pool.first().link.panic(), "link to dsh"),
         (|actors| actors.registry.panic(), "registry"),
         (|actors| actors.storage.journal.panic(), "journal's writer"),
     ];

@@ -1,5 +1,6 @@
 //! `dsh-relay backfill`
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use eventsource_stream::Eventsource;
@@ -8,7 +9,6 @@ use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::Method;
 
 use super::remote::{Location, Remote, RemoteError};
-use crate::config::Config;
 use crate::services::admin::BackfillProgress;
 
 /// Without a terminal there is no bar, so a line is printed for this many sessions.
@@ -23,8 +23,11 @@ pub struct Arguments {
     relay: Location,
 }
 
-pub async fn run(arguments: Arguments, config: &Config) -> Result<ExitCode, RemoteError> {
-    let remote = Remote::new(arguments.relay, config)?;
+pub async fn run(
+    arguments: Arguments,
+    config_file: Option<&Path>,
+) -> Result<ExitCode, RemoteError> {
+    let remote = Remote::new(arguments.relay, config_file)?;
     let request =
         remote.request(Method::POST, "/admin/backfill").query(&[("traces", arguments.traces)]);
     let mut lines = remote.send(request).await?.bytes_stream().eventsource();

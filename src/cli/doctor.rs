@@ -4,18 +4,21 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use crate::actors::{exporter, worker};
-use crate::config::{Cluster, Config, Frozen, StoreKind};
+use crate::config::{Agent, Cluster, Config, Frozen, StoreKind};
+use crate::domain::agent::AgentProfile;
 use crate::domain::trace::Destination;
 use crate::dsh::install::{self, InstallError};
 use crate::dsh::process::{Launch, Process};
 use crate::dsh::sign_in::{Endpoint, sign_in};
-use crate::dsh::{Client, SUPPORTED_VERSION};
+use crate::dsh::{Client, DshError, SUPPORTED_VERSION, agent_patch};
 use crate::secret::Secret;
 use crate::stores::gcs::Bucket;
 use crate::stores::redis::{Claims, Redis};
 use crate::stores::{MirrorDb, Target};
 
 const SERVICE_TIMEOUT: Duration = Duration::from_secs(15);
+/// dsh notices a patch for an entry that it lacks only after it has begun to serve.
+const LATE_PROBLEMS: Duration = Duration::from_secs(2);
 
 /// What was found, or what is wrong.
 type Finding = Result<String, String>;
@@ -42,7 +45,9 @@ pub async fn run(config: &Config) -> ExitCode {
         crate::app::startup::create_data_dir(&config.data_dir).map_err(|error| error.to_string());
     report.add("data folder", folder.map(|()| config.data_dir.display().to_string()));
     if config.dsh.enabled {
-        check_dsh(&frozen, &mut report).await;
+        for agent in frozen.all_agents() {
+            check_agent(agent, &frozen, &mut report).await;
+        }
         report.add("sandbox", sandbox());
     }
     check_stores(config, &mut report).await;
@@ -69,42 +74,59 @@ async fn in_time(check: impl Future<Output = Finding>) -> Finding {
         .unwrap_or_else(|_| Err(format!("no answer within {SERVICE_TIMEOUT:?}; check its address")))
 }
 
-async fn check_dsh(config: &Frozen, report: &mut Report) {
+async fn check_agent(agent: &Agent, config: &Frozen, report: &mut Report) {
+    let mut add = |subject: &str, finding| match agent.id.name() {
+        Some(id) => report.add(&format!("{subject} ({id})"), finding),
+        None => report.add(subject, finding),
+    };
     let mut launched = None;
     let connecting = async {
         let mut endpoint = Endpoint::attached(config);
-        if endpoint.url.is_empty() {
+        if endpoint.url.is_empty() || !agent.id.is_default() {
             let settings = crate::config::Dsh { install: false, ..config.dsh.clone() };
             let program = match install::locate(&settings, &config.data_dir.join("runtime")) {
                 Err(InstallError::Disabled) if config.dsh.install => return Ok(None),
                 located => located?,
             };
-            let process = launched.insert(Process::spawn(&Launch::new(program, config))?);
+            // Not among the patches of a running relay, since its dsh would load the changed ones.
+            let folder = tempfile::tempdir()?;
+            let launch = Launch::new(program, agent, config, folder.path())?;
+            let (process, _) = launched.insert((Process::spawn(&launch)?, folder));
             endpoint = Endpoint { url: process.url().await?, cookie_file: None };
         }
         Ok::<_, Box<dyn std::error::Error>>(Some(sign_in(&endpoint).await?))
     };
     match connecting.await {
         Ok(Some(client)) => {
-            report.add("dsh", Ok(format!("speaks the protocol of {SUPPORTED_VERSION}")));
-            let agent = worker::check_agent(&config.into(), &client).await;
-            report.add(
+            add("dsh", Ok(format!("speaks the protocol of {SUPPORTED_VERSION}")));
+            let found = worker::check_agent(&AgentProfile::new(agent, config), &client).await;
+            let provider = found.iter().flatten().next().map(|model| model.provider.clone());
+            add(
                 "agent",
-                agent.map(|_| "dsh has its preset and model".into()).map_err(|e| e.to_string()),
+                found.map(|_| "dsh has its preset and model".into()).map_err(|e| e.to_string()),
             );
-            report.add("model key", model_key(&client).await);
+            add(
+                "model key",
+                model_key(&client, provider, agent, config)
+                    .await
+                    .unwrap_or_else(|e| Err(e.to_string())),
+            );
         }
         Ok(None) => {
             let python = install::check_python().map_err(|error| error.to_string());
-            report.add(
-                "dsh",
-                python.map(|()| "not installed yet; the first start installs it".into()),
+            add("dsh", python.map(|()| "not installed yet; the first start installs it".into()));
+            let variable = agent_patch::key_variable(&agent.provider, &config.providers);
+            add(
+                "model key",
+                key_finding(variable.map(|name| (name, std::env::var_os(name).is_some()))),
             );
-            report.add("model key", key_finding(std::env::var_os("DEEPSEEK_API_KEY").is_some()));
         }
-        Err(error) => report.add("dsh", Err(error.to_string())),
+        Err(error) => add("dsh", Err(error.to_string())),
     }
-    if let Some(process) = launched {
+    if let Some((mut process, _folder)) = launched {
+        for problem in process.problems(LATE_PROBLEMS).await {
+            add("plugins", Err(problem.clone()));
+        }
         process.stop().await;
     }
 }
@@ -149,14 +171,35 @@ async fn nodes(cluster: &Cluster) -> Finding {
     Ok(format!("{count} can be reached"))
 }
 
-async fn model_key(client: &Client) -> Finding {
-    key_finding(client.has_credential("DEEPSEEK_API_KEY").await.map_err(|error| error.to_string())?)
+/// `provider` is that of the agent's model, if it chooses one and dsh has it.
+async fn model_key(
+    client: &Client,
+    provider: Option<String>,
+    agent: &Agent,
+    config: &Frozen,
+) -> Result<Finding, DshError> {
+    let provider = match provider.or(Some(agent.provider.clone()).filter(|name| !name.is_empty())) {
+        Some(provider) => provider,
+        None => client
+            .models()
+            .await?
+            .into_iter()
+            .next()
+            .map(|model| model.provider)
+            .unwrap_or_default(),
+    };
+    Ok(key_finding(match agent_patch::key_variable(&provider, &config.providers) {
+        Some(variable) => Some((variable, client.has_credential(variable).await?)),
+        None => None,
+    }))
 }
 
-fn key_finding(is_set: bool) -> Finding {
-    match is_set {
-        true => Ok("DEEPSEEK_API_KEY is set (it was not tried on the model)".into()),
-        false => Err("dsh has none; set DEEPSEEK_API_KEY where dsh is started".into()),
+/// From the variable that the provider needs, if any, and whether it is set.
+fn key_finding(variable: Option<(&str, bool)>) -> Finding {
+    match variable {
+        Some((name, true)) => Ok(format!("{name} is set (it was not tried on the model)")),
+        Some((name, false)) => Err(format!("dsh has none; set {name} where dsh is started")),
+        None => Ok("the settings name none for this provider".into()),
     }
 }
 

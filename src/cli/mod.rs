@@ -1,9 +1,13 @@
 //! The command line.
 
 mod backfill;
+mod client;
+mod console;
 mod doctor;
 mod remote;
 mod send;
+mod tasks;
+mod watch;
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -34,6 +38,8 @@ struct Arguments {
 enum Command {
     /// Send a message to a running relay and stream the answer
     Send(send::Arguments),
+    /// List, read, cancel or follow your tasks on a running relay
+    Tasks(tasks::Arguments),
     /// Check dsh and everything configured, and say how to mend what fails
     Doctor,
     /// Write dsh's webhook plugin and its patch file, and print the path for dsh's --patch
@@ -60,15 +66,17 @@ pub fn run() -> ExitCode {
 }
 
 async fn dispatch(arguments: Arguments) -> Result<ExitCode, Box<dyn Error>> {
-    let config = || config::load(arguments.config.as_deref());
+    let file = arguments.config.as_deref();
+    let config = || config::load(file);
     match arguments.command {
         Some(Command::Doctor | Command::Hook { .. }) if arguments.demo => {
             return Err("--demo is for serving; this command would use the real data folder".into());
         }
-        None => app::run(arguments.config.as_deref(), arguments.demo).await?,
-        Some(Command::Send(send)) => return Ok(send::run(send, &config()?).await?),
+        None => app::run(file, arguments.demo).await?,
+        Some(Command::Send(send)) => return Ok(send::run(send, file).await?),
+        Some(Command::Tasks(tasks)) => return Ok(tasks::run(tasks, file).await?),
         Some(Command::Doctor) => return Ok(doctor::run(&config()?).await),
-        Some(Command::Backfill(backfill)) => return Ok(backfill::run(backfill, &config()?).await?),
+        Some(Command::Backfill(backfill)) => return Ok(backfill::run(backfill, file).await?),
         Some(Command::Hook { url }) => println!("{}", hook(&url, &config()?.data_dir)?.display()),
         Some(Command::ScriptedModel) => {
             println!("{}", demo::start_model()?);

@@ -1,12 +1,13 @@
 //! Rules on values that their types do not express.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 use reqwest::header::{HeaderName, HeaderValue};
 use url::Url;
 
 use super::{Cluster, Config, ConfigError, Gcs, StoreKind, Tasks, Traces};
+use crate::secret::Secret;
 
 impl Config {
     /// Makes paths absolute and gives URLs one spelling.
@@ -19,12 +20,9 @@ impl Config {
         }
         absolute("data_dir", &mut self.data_dir)?;
         absolute("dsh.home", &mut self.dsh.home)?;
-        absolute("agent.workspace", &mut self.agent.workspace)?;
+        self.normalize_agents()?;
         absolute("tasks.gcs.key_file", &mut self.tasks.gcs.key_file)?;
-        // A bare name is looked up on PATH.
-        if self.dsh.command.components().count() > 1 {
-            absolute("dsh.command", &mut self.dsh.command)?;
-        }
+        absolute_command("dsh.command", &mut self.dsh.command)?;
         for (key, url) in [
             ("server.public_url", &mut self.server.public_url),
             ("tasks.gcs.endpoint", &mut self.tasks.gcs.endpoint),
@@ -53,8 +51,8 @@ impl Config {
         require(!is_taken, "a2a.base_path", "is the path of other routes")?;
         if !self.dsh.url.is_empty() {
             web_url("dsh.url", self.dsh.url.expose())?;
-            let launches = !self.dsh.command.as_os_str().is_empty();
-            require(!launches, "dsh.url", "cannot be set together with dsh.command")?;
+            let is_unused = !self.dsh.command.as_os_str().is_empty() && self.agents.is_empty();
+            require(!is_unused, "dsh.url", "cannot be set together with dsh.command")?;
         }
         for (key, limit) in [
             ("limits.body_bytes", self.limits.body_bytes),
@@ -68,7 +66,7 @@ impl Config {
         ] {
             require((1..=1 << 30).contains(&limit), key, "must be 1 to 1073741824")?;
         }
-        require(!self.agent.name.trim().is_empty(), "agent.name", "must not be empty")?;
+        self.check_agents()?;
         self.check_tracing()?;
         self.check_stores()?;
         self.check_cluster()?;
@@ -116,11 +114,7 @@ impl Config {
                 ConfigError::value("tasks.gcs.archive_exclude", error.to_string())
             })?;
         }
-        require(
-            !gcs.archive_workspace || self.agent.workspace.as_os_str().is_empty(),
-            "tasks.gcs.archive_workspace",
-            "cannot be set together with agent.workspace, which belongs to no one context",
-        )
+        Ok(())
     }
 
     fn check_cluster(&self) -> Result<(), ConfigError> {
@@ -149,11 +143,7 @@ impl Config {
         if !self.otlp.endpoint.is_empty() {
             web_url("otlp.endpoint", &self.otlp.endpoint)?;
         }
-        for (name, value) in &self.otlp.headers {
-            let valid =
-                HeaderName::try_from(name).is_ok() && HeaderValue::try_from(value.expose()).is_ok();
-            require(valid, "otlp.headers", "has a name or a value that HTTP does not allow")?;
-        }
+        check_headers("otlp.headers", &self.otlp.headers)?;
         let Traces { environment, max_payload_bytes, trace_name, prices, .. } = &self.traces;
         let plain = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-' || b == b'_';
         let rule = "must be at most 40 of a-z, 0-9, - and _";
@@ -180,7 +170,7 @@ impl Config {
     }
 }
 
-fn require(holds: bool, key: &str, problem: &str) -> Result<(), ConfigError> {
+pub(super) fn require(holds: bool, key: &str, problem: &str) -> Result<(), ConfigError> {
     if holds { Ok(()) } else { Err(ConfigError::value(key, problem)) }
 }
 
@@ -193,12 +183,12 @@ fn redis_url(key: &str, text: &str) -> Result<(), ConfigError> {
     require(redis::Client::open(text).is_ok(), key, rule)
 }
 
-fn web_url(key: &str, text: &str) -> Result<Url, ConfigError> {
+pub(super) fn web_url(key: &str, text: &str) -> Result<Url, ConfigError> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or_else(|| ConfigError::value(key, "must be a URL that starts with http:// or https://"))
 }
 
-fn absolute(key: &str, path: &mut PathBuf) -> Result<(), ConfigError> {
+pub(super) fn absolute(key: &str, path: &mut PathBuf) -> Result<(), ConfigError> {
     if let (Ok(rest), Some(home)) = (path.strip_prefix("~"), dirs::home_dir()) {
         *path = home.join(rest);
     }
@@ -207,4 +197,19 @@ fn absolute(key: &str, path: &mut PathBuf) -> Result<(), ConfigError> {
             .map_err(|error| ConfigError::value(key, error.to_string()))?;
     }
     Ok(())
+}
+
+/// A bare name is looked up on PATH.
+pub(super) fn absolute_command(key: &str, command: &mut PathBuf) -> Result<(), ConfigError> {
+    if command.components().count() > 1 { absolute(key, command) } else { Ok(()) }
+}
+
+pub(super) fn check_headers(
+    key: &str,
+    headers: &BTreeMap<String, Secret>,
+) -> Result<(), ConfigError> {
+    let is_valid = |(name, value): (&String, &Secret)| {
+        HeaderName::try_from(name).is_ok() && HeaderValue::try_from(value.expose()).is_ok()
+    };
+    require(headers.iter().all(is_valid), key, "has a name or a value that HTTP does not allow")
 }

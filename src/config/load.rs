@@ -98,10 +98,21 @@ fn typed(table: &Table, source: &str) -> Result<Config, ConfigError> {
         Regex::new(r#"(?s)^(invalid type: [a-z ]+) ["`].*["`](, expected)"#)
             .expect("a valid pattern")
     });
-    serde_path_to_error::deserialize(table.clone()).map_err(|error| {
+    serde_path_to_error::deserialize(with_agent_names(table.clone())).map_err(|error| {
         let problem = WRONG_TYPE.replace(error.inner().message(), "$1$2");
         ConfigError::value(format!("{source}: {}", error.path()), problem)
     })
+}
+
+/// One of `[[agents]]` that has no name is called by its id.
+fn with_agent_names(mut table: Table) -> Table {
+    let agents = table.get_mut("agents").and_then(Value::as_array_mut).into_iter().flatten();
+    for agent in agents.filter_map(Value::as_table_mut) {
+        if let Some(id) = agent.get("id").filter(|id| id.is_str()).cloned() {
+            agent.entry("name").or_insert(id);
+        }
+    }
+    table
 }
 
 #[cfg(test)]
@@ -120,7 +131,7 @@ mod tests {
         let defaults = toml::to_string(&Config::default()).unwrap();
         for (key, _) in defaults.lines().filter_map(|line| line.split_once(" = ")) {
             assert!(
-                shipped.contains(&format!("{key} = ")) || shipped.contains(&format!(".{key}]]")),
+                shipped.contains(&format!("{key} = ")) || shipped.contains(&format!("{key}]]")),
                 "{key}"
             );
         }

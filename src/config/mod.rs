@@ -1,6 +1,8 @@
 //! The settings. Every key has a default, and `config.toml` in the repository shows them all.
 
+mod agents;
 mod check;
+mod check_agents;
 mod load;
 mod sinks;
 mod split;
@@ -11,8 +13,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::a2a::card::Skill;
 use crate::secret::Secret;
+pub use agents::*;
 pub use load::{ConfigError, load};
 pub use sinks::*;
 pub use split::{Frozen, LiveSettings, Reloadable};
@@ -26,6 +28,8 @@ pub struct Config {
     pub server: Server,
     pub dsh: Dsh,
     pub agent: Agent,
+    pub agents: Vec<Agent>,
+    pub providers: Providers,
     pub a2a: A2a,
     pub tasks: Tasks,
     pub cluster: Cluster,
@@ -86,61 +90,6 @@ impl Default for Dsh {
             outage_timeout: Duration::from_mins(5),
         }
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Agent {
-    pub name: String,
-    pub description: String,
-    pub version: String,
-    pub skills: Vec<Skill>,
-    pub extended_skills: Vec<Skill>,
-    pub preset: String,
-    pub provider: String,
-    pub model: String,
-    pub workspace: PathBuf,
-    pub approvals: Approvals,
-    #[serde(with = "humantime_serde")]
-    pub request_timeout: Duration,
-    #[serde(with = "humantime_serde")]
-    pub foreign_request_timeout: Duration,
-    #[serde(with = "humantime_serde")]
-    pub job_timeout: Duration,
-}
-
-impl Default for Agent {
-    fn default() -> Self {
-        Self {
-            name: "dsh".to_owned(),
-            description: "DeepSeek Harness, a coding agent".to_owned(),
-            version: "1.0.0".to_owned(),
-            skills: vec![Skill {
-                id: "code".to_owned(),
-                name: "Coding".to_owned(),
-                description: "Reads, writes and runs code in a workspace".to_owned(),
-                tags: vec!["code".to_owned()],
-                examples: Vec::new(),
-            }],
-            extended_skills: Vec::new(),
-            preset: String::new(),
-            provider: String::new(),
-            model: String::new(),
-            workspace: PathBuf::new(),
-            approvals: Approvals::Ask,
-            request_timeout: Duration::from_hours(24),
-            foreign_request_timeout: Duration::from_mins(1),
-            job_timeout: Duration::from_mins(5),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Approvals {
-    Ask,
-    Allow,
-    Reject,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

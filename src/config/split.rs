@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::{
-    A2a, Agent, Cluster, Config, Dsh, Journal, Langfuse, Limits, Log, Mirror, Otlp, Server, Tasks,
-    Token, Traces,
+    A2a, Agent, Cluster, Config, Dsh, Journal, Langfuse, Limits, Log, Mirror, Otlp, Providers,
+    Server, Tasks, Token, Traces,
 };
 
 /// The settings that only a restart changes.
@@ -17,6 +17,8 @@ pub struct Frozen {
     pub server: Server,
     pub dsh: Dsh,
     pub agent: Agent,
+    pub agents: Vec<Agent>,
+    pub providers: Providers,
     pub a2a: A2a,
     pub tasks: Tasks,
     pub cluster: Cluster,
@@ -46,6 +48,8 @@ impl Config {
             server,
             dsh,
             agent,
+            agents,
+            providers,
             a2a,
             tasks,
             cluster,
@@ -65,6 +69,8 @@ impl Config {
                 server,
                 dsh,
                 agent,
+                agents,
+                providers,
                 a2a,
                 tasks,
                 cluster,
@@ -74,6 +80,13 @@ impl Config {
             },
             Reloadable { tokens: auth.tokens, journal, mirror, langfuse, otlp, traces },
         )
+    }
+}
+
+impl Frozen {
+    /// `[agent]`, and then `[[agents]]`.
+    pub fn all_agents(&self) -> impl Iterator<Item = &Agent> {
+        [&self.agent].into_iter().chain(&self.agents)
     }
 }
 

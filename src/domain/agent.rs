@@ -3,16 +3,18 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::a2a::Answers;
 use crate::a2a::card::Skill;
-use crate::config::{Approvals, Config, Frozen, Style};
-use crate::domain::context::Context;
+use crate::config::{Agent, Approvals, Config, Frozen, Style};
+use crate::domain::context::{Context, Namespace};
 use crate::dsh::Model;
 use crate::dsh::request::{Ask, Decision, Verdict};
-use crate::ids::{CallerId, ContextId, SessionId};
+use crate::ids::{AgentId, CallerId, ContextId, SessionId};
 
 /// One agent, as its card and the task rules need it.
 #[derive(Clone, Debug)]
 pub struct AgentProfile {
+    pub id: AgentId,
     pub name: String,
     pub description: String,
     pub version: String,
@@ -27,6 +29,10 @@ pub struct AgentProfile {
     /// Workspaces are restored before a task and archived after it.
     pub archives_workspaces: bool,
     pub approvals: Approvals,
+    /// `None` leaves it to the route.
+    pub answers: Option<Answers>,
+    /// No task waits for a reply.
+    pub unattended: bool,
     /// How long a caller has to answer a request.
     pub request_timeout: Duration,
     /// How long a task waits behind a request of someone else's turn.
@@ -86,7 +92,17 @@ impl AgentProfile {
             Workspaces::Shared(folder) => folder.clone(),
             Workspaces::PerSession(root) => root.join(session_id.as_str()),
         };
-        Context { owner: owner.clone(), id: id.clone(), session_id, workspace }
+        Context {
+            owner: owner.clone(),
+            id: id.clone(),
+            session_id,
+            workspace,
+            agent: self.id.clone(),
+        }
+    }
+
+    pub fn namespace(&self, owner: &CallerId) -> Namespace {
+        Namespace { owner: owner.clone(), agent: self.id.clone() }
     }
 
     /// The answer that `agent.approvals` gives to a request, if it does not leave it to a person.
@@ -99,17 +115,18 @@ impl AgentProfile {
     }
 }
 
-/// The agent of `[agent]`.
-impl From<&Frozen> for AgentProfile {
-    fn from(config: &Frozen) -> Self {
-        let agent = config.agent.clone();
+impl AgentProfile {
+    pub fn new(agent: &Agent, config: &Frozen) -> Self {
+        let agent = agent.clone();
         Self {
             name: agent.name,
             description: agent.description,
             version: agent.version,
             skills: agent.skills,
             extended_skills: agent.extended_skills,
-            style: config.a2a.style,
+            // The plugin had one agent.
+            style: if agent.id.is_default() { config.a2a.style } else { Style::Standard },
+            id: agent.id,
             preset: agent.preset,
             provider: agent.provider,
             model: agent.model,
@@ -119,6 +136,8 @@ impl From<&Frozen> for AgentProfile {
             },
             archives_workspaces: config.tasks.gcs.archive_workspace,
             approvals: agent.approvals,
+            answers: agent.answers,
+            unattended: agent.unattended,
             request_timeout: agent.request_timeout,
             foreign_request_timeout: agent.foreign_request_timeout,
             job_timeout: agent.job_timeout,
@@ -130,6 +149,6 @@ impl From<&Frozen> for AgentProfile {
 
 impl Default for AgentProfile {
     fn default() -> Self {
-        Self::from(&Config::default().split().0)
+        Self::new(&Agent::default(), &Config::default().split().0)
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::config::Role;
-use crate::ids::CallerId;
+use crate::ids::{AgentId, CallerId};
 
 /// Whoever makes a request. Its JSON travels between the nodes of a cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +41,8 @@ impl Caller {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Audience {
     pub owner: Option<CallerId>,
+    /// Known for a session that has an owner.
+    pub agent: Option<AgentId>,
     pub hidden_from: Vec<CallerId>,
 }
 

@@ -3,16 +3,53 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
-use crate::ids::{CallerId, ContextId, SessionId};
+use crate::ids::{AgentId, CallerId, ContextId, SessionId};
 
-/// One caller's conversation, and the dsh session behind it.
+/// One caller's conversation with one agent, and the dsh session behind it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Context {
     pub owner: CallerId,
     pub id: ContextId,
     pub session_id: SessionId,
     pub workspace: PathBuf,
+    #[serde(default, skip_serializing_if = "AgentId::is_default")]
+    pub agent: AgentId,
+}
+
+impl Context {
+    pub fn namespace(&self) -> Namespace {
+        Namespace { owner: self.owner.clone(), agent: self.agent.clone() }
+    }
+}
+
+/// One caller at one agent. The ids that callers choose, of contexts and of messages, are unique within it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Namespace {
+    pub owner: CallerId,
+    pub agent: AgentId,
+}
+
+impl Namespace {
+    /// The hash of an id of this namespace, from which stored names are made.
+    pub fn digest(&self, id: &str) -> [u8; 32] {
+        self.digest_of([self.owner.as_stored(), id])
+    }
+
+    /// The hash of a JSON array of `parts` and the agent. The default agent is left out, as the stored
+    /// format of version 1 has it.
+    pub fn digest_of(&self, parts: [&str; 2]) -> [u8; 32] {
+        let array = serde_json::Value::from_iter(parts.into_iter().chain(self.agent.name()));
+        Sha256::digest(array.to_string()).into()
+    }
+}
+
+/// That of a relay without tokens or `[[agents]]`.
+impl Default for Namespace {
+    fn default() -> Self {
+        Self { owner: CallerId::Anonymous, agent: AgentId::Default }
+    }
 }
 
 /// Whether a caller may choose `id` as the id of a dsh session, and so as the name of a folder.

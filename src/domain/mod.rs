@@ -2,7 +2,7 @@
 
 pub mod agent;
 pub mod caller;
-mod context;
+pub mod context;
 pub mod journal;
 pub mod mirror;
 mod surface;

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 
 use super::event::{Event, Message};
 use super::{Address, DshError, Refusal};
-use crate::ids::SessionId;
+use crate::ids::{AgentId, SessionId};
 
 #[derive(Debug, Serialize)]
 #[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
@@ -113,6 +113,9 @@ pub struct Header {
     #[serde(default)]
     pub is_seeded: bool,
     pub delegation_depth: Option<u32>,
+    /// Not dsh's: the relay notes here whose dsh it has read the session from.
+    #[serde(rename = "relayAgent", default, skip_serializing_if = "AgentId::is_default")]
+    pub agent: AgentId,
 }
 
 impl Header {

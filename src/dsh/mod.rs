@@ -1,11 +1,13 @@
 //! dsh's remote protocol, and dsh as a process.
 
+pub mod agent_patch;
 mod client;
 pub mod event;
 pub mod frames;
 pub mod install;
 pub mod log;
 mod outcome;
+mod output;
 pub mod plugin;
 pub mod process;
 pub mod request;

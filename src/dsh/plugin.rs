@@ -1,6 +1,8 @@
 //! The webhook plugin, and the patch file that makes dsh load it.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -9,6 +11,8 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 const SOURCE: &str = include_str!("../../plugin/webhook.mjs");
+/// The usual mode of a new file. A hooked dsh may run as another user.
+const READABLE: u32 = 0o666;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,9 +26,7 @@ pub struct Settings<'a> {
 
 /// Writes both files into `folder`, and returns the path of the patch.
 pub fn write(folder: &Path, settings: &Settings) -> io::Result<PathBuf> {
-    std::fs::create_dir_all(folder)?;
-    let module = std::path::absolute(folder.join("webhook.mjs"))?;
-    let name = Url::from_file_path(&module).map_err(|()| io::ErrorKind::InvalidFilename)?;
+    let name = write_module(folder, "webhook.mjs", SOURCE)?;
     // JSON is YAML, and needs no thought about quoting.
     let patch =
         json!([{ "insert": [{ "id": "dsh-relay-webhook", "name": name, "config": settings }] }]);
@@ -35,15 +37,24 @@ pub fn write(folder: &Path, settings: &Settings) -> io::Result<PathBuf> {
     } else {
         "launched".to_owned()
     };
-    let path = module.with_file_name(format!("patch-{tag}.yml"));
-    replace(&module, SOURCE)?;
-    replace(&path, &patch)?;
+    let path = std::path::absolute(folder.join(format!("patch-{tag}.yml")))?;
+    replace(&path, &patch, READABLE)?;
     Ok(path)
 }
 
+/// Returns the name by which a patch loads it.
+pub(super) fn write_module(folder: &Path, file: &str, source: &str) -> io::Result<Url> {
+    std::fs::create_dir_all(folder)?;
+    let module = std::path::absolute(folder.join(file))?;
+    replace(&module, source, READABLE)?;
+    Url::from_file_path(&module).map_err(|()| io::ErrorKind::InvalidFilename.into())
+}
+
 /// Another dsh may be loading the file at this moment.
-fn replace(path: &Path, content: &str) -> io::Result<()> {
+pub(super) fn replace(path: &Path, content: &str, mode: u32) -> io::Result<()> {
     let draft = path.with_extension(format!("{}.tmp", std::process::id()));
-    std::fs::write(&draft, content)?;
+    let mut file =
+        File::options().write(true).create(true).truncate(true).mode(mode).open(&draft)?;
+    file.write_all(content.as_bytes())?;
     std::fs::rename(draft, path)
 }

@@ -1,48 +1,62 @@
 //! One run of `dsh --profile web`, tied to the life of the relay.
 
-use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use futures_util::stream::{self, LocalBoxStream, StreamExt};
-use regex::Regex;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::process::{Child, ChildStdin, Command};
-use tracing::{debug, info};
+use tracing::info;
 
-use crate::config::Frozen;
+use super::agent_patch::{self, PLACEHOLDER_KEY};
+use super::output::Output;
+use crate::config::{Agent, Frozen};
+use crate::ids::AgentId;
 use crate::secret::Secret;
-use crate::text::excerpt;
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
-const KEPT_LINES: usize = 12;
 
 /// Becomes dsh, leaving behind a watcher in dsh's process group. The watcher's input is a pipe from
 /// the relay, which the kernel closes however the relay dies. It then gives dsh two seconds to
-/// write out its log, and ends the whole group.
+/// write out its log, and ends the whole group. dsh's two outputs are joined, so that its warnings
+/// are read before its URL.
 const TETHER: &str = r#"exec 3<&0
 (trap '' TERM; read -r _ <&3; kill -TERM 0; sleep 2; kill -KILL 0) >/dev/null 2>&1 &
-exec "$@" </dev/null 3<&-"#;
+exec "$@" </dev/null 3<&- 2>&1"#;
 
 #[derive(Clone, Debug)]
 pub struct Launch {
+    pub agent: AgentId,
     pub program: PathBuf,
     pub home: PathBuf,
     pub environment: Vec<(&'static str, String)>,
-    pub patch: Option<PathBuf>,
+    /// A later one wins.
+    pub patches: Vec<PathBuf>,
 }
 
 impl Launch {
-    pub fn new(program: PathBuf, config: &Frozen) -> Self {
-        let home = Some(config.dsh.home.clone()).filter(|home| !home.as_os_str().is_empty());
-        let home = home.unwrap_or_else(|| config.data_dir.join("dsh-home"));
-        Self { program, home, environment: Vec::new(), patch: None }
+    /// Writes the agent's patch into `folder`. Each agent has a home of its own, since dsh saves the
+    /// model of every session there as its default.
+    pub fn new(
+        program: PathBuf,
+        agent: &Agent,
+        config: &Frozen,
+        folder: &Path,
+    ) -> io::Result<Self> {
+        let home = match agent.id.name() {
+            Some(id) => config.data_dir.join("agents").join(id).join("dsh-home"),
+            None if config.dsh.home.as_os_str().is_empty() => config.data_dir.join("dsh-home"),
+            None => config.dsh.home.clone(),
+        };
+        let own = agent_patch::write(folder, agent, &config.providers)?;
+        let patches = [own].into_iter().chain(agent.patches.clone()).collect();
+        let environment = vec![(PLACEHOLDER_KEY.0, PLACEHOLDER_KEY.1.to_owned())];
+        Ok(Self { agent: agent.id.clone(), program, home, environment, patches })
     }
 }
 
@@ -58,18 +72,18 @@ pub enum LaunchError {
 
 /// The variables that hold the relay's own secrets. An agent can print its environment.
 pub fn own_secrets() -> impl Iterator<Item = OsString> {
-    let is_ours = |name: &OsString| {
-        let name = name.to_string_lossy();
-        name.starts_with("DSH_RELAY_") || name.starts_with("LANGFUSE_")
-    };
-    std::env::vars_os().map(|(name, _)| name).filter(is_ours)
+    std::env::vars_os().map(|(name, _)| name).filter(|name| is_own_secret(&name.to_string_lossy()))
+}
+
+pub fn is_own_secret(variable: &str) -> bool {
+    variable.starts_with("DSH_RELAY_") || variable.starts_with("LANGFUSE_")
 }
 
 pub struct Process {
     child: Child,
     _tether: Option<ChildStdin>,
     lines: LocalBoxStream<'static, String>,
-    recent: VecDeque<String>,
+    output: Output,
 }
 
 impl Process {
@@ -78,7 +92,7 @@ impl Process {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", TETHER, "dsh"]).arg(&launch.program);
         command.args(["--profile", "web"]);
-        if let Some(patch) = &launch.patch {
+        for patch in &launch.patches {
             command.arg("--patch").arg(patch);
         }
         command.args(["--no-open", "--port", "0"]);
@@ -89,10 +103,15 @@ impl Process {
         command.current_dir(&launch.home).process_group(0);
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        info!(pid = child.id(), "started dsh");
+        info!(agent = %launch.agent, pid = child.id(), "started dsh");
         let output = [child.stdout.take().map(lines), child.stderr.take().map(lines)];
         let lines = stream::select_all(output.into_iter().flatten()).boxed_local();
-        Ok(Self { _tether: child.stdin.take(), child, lines, recent: VecDeque::new() })
+        Ok(Self {
+            _tether: child.stdin.take(),
+            child,
+            lines,
+            output: Output::new(launch.agent.clone()),
+        })
     }
 
     /// Waits for the URL, token included, that dsh prints once it serves.
@@ -108,7 +127,7 @@ impl Process {
             }
         };
         let announced = tokio::time::timeout(START_TIMEOUT, announced).await;
-        announced.unwrap_or_else(|_| Err(LaunchError::Silent(self.recent_output())))
+        announced.unwrap_or_else(|_| Err(LaunchError::Silent(self.output.recent())))
     }
 
     /// Waits for the end, reading meanwhile: dsh can crash on a pipe that nobody empties.
@@ -118,6 +137,12 @@ impl Process {
                 return ended;
             }
         }
+    }
+
+    /// The plugins and MCP servers that have failed, once dsh has had `wait` more to name any.
+    pub async fn problems(&mut self, wait: Duration) -> &[String] {
+        let _ = tokio::time::timeout(wait, self.ended()).await;
+        &self.output.problems
     }
 
     pub async fn stop(mut self) {
@@ -130,26 +155,15 @@ impl Process {
     }
 
     async fn next_line(&mut self) -> Result<String, LaunchError> {
-        static TOKEN: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"token=\S+").expect("a valid pattern"));
         let line = tokio::select! {
             biased;
             Some(line) = self.lines.next() => line,
             status = self.child.wait() => {
-                return Err(LaunchError::Exited { status: status?, output: self.recent_output() });
+                return Err(LaunchError::Exited { status: status?, output: self.output.recent() });
             }
         };
-        let shown = excerpt(&TOKEN.replace_all(&line, "token=[secret]"), 500).into_owned();
-        debug!(target: "dsh", "{shown}");
-        if self.recent.len() == KEPT_LINES {
-            self.recent.pop_front();
-        }
-        self.recent.push_back(shown);
+        self.output.take(&line);
         Ok(line)
-    }
-
-    fn recent_output(&mut self) -> String {
-        self.recent.make_contiguous().join("\n")
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the A2A bindings share: from a decoded operation to its response.
 
 use std::future::{Ready, ready};
+use std::sync::Arc;
 
 use actix_web::dev::Payload;
 use actix_web::error::ErrorInternalServerError;
@@ -12,21 +13,21 @@ use futures_util::future::BoxFuture;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::body::BodyError;
-use super::card::Cards;
-use super::{header, sse, with_retry_hint};
+use super::{card, header, sse, with_retry_hint};
 use crate::a2a::{A2aError, Binding, Method, Operation, Responder, StreamEvent, Task, Version};
 use crate::actors::rpc::A2aRpc;
 use crate::actors::stream::KEEP_ALIVE;
 use crate::domain::task::Origin;
 use crate::domain::trace::parse_traceparent;
-use crate::services::a2a::{A2aService, Call, Performed};
-use crate::services::access::Requester;
+use crate::services::a2a::{A2aServices, Call, Client, Endpoint, Performed};
+use crate::services::access::{Access, Requester};
 
 /// The extractor with which a handler performs an operation.
 pub struct A2aBinding {
     pub request: HttpRequest,
-    rpc: Data<A2aRpc<A2aService>>,
-    cards: Data<Cards>,
+    pub endpoint: Arc<Endpoint>,
+    rpc: Data<A2aRpc<A2aServices>>,
+    access: Data<Access>,
 }
 
 impl FromRequest for A2aBinding {
@@ -34,9 +35,12 @@ impl FromRequest for A2aBinding {
     type Future = Ready<actix_web::Result<Self>>;
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
-        let registered = request.app_data().cloned().zip(request.app_data().cloned());
-        let binding = registered.map(|(rpc, cards)| Self { request: request.clone(), rpc, cards });
-        ready(binding.ok_or_else(|| ErrorInternalServerError("A2A is not set up")))
+        let binding = || {
+            let endpoint = request.app_data::<Data<Endpoint>>()?.clone().into_inner();
+            let (rpc, access) = (request.app_data().cloned()?, request.app_data().cloned()?);
+            Some(Self { request: request.clone(), endpoint, rpc, access })
+        };
+        ready(binding().ok_or_else(|| ErrorInternalServerError("A2A is not set up")))
     }
 }
 
@@ -50,14 +54,17 @@ impl A2aBinding {
         let traceparent =
             header(&self.request, "traceparent").filter(|value| parse_traceparent(value).is_some());
         let origin = Origin {
-            base_url: self.cards.endpoint(&requester.url),
+            base_url: format!("{}{}", requester.url, self.endpoint.path),
             traceparent: traceparent.map(str::to_owned),
             version: requester.original_version.unwrap_or(responder.version),
+            unattended: false,
         };
+        let user_agent = header(&self.request, "user-agent").unwrap_or_default().to_owned();
+        let client = Client { endpoint: self.endpoint.clone(), user_agent };
         let (method, silent_since) = (operation.method(), Instant::now());
         let url =
             if method == Method::ExtendedCard { requester.url.clone() } else { String::new() };
-        let body = match self.rpc.perform(Call { requester, operation, origin }).await?? {
+        let body = match self.rpc.perform(Call { requester, operation, origin, client }).await?? {
             Performed::Task(task) => {
                 return task_response(
                     task,
@@ -73,7 +80,9 @@ impl A2aBinding {
             Performed::List(list) => responder.result(list),
             Performed::PushConfig(config) => responder.push_config(config),
             Performed::PushConfigs(list) => responder.push_configs(list),
-            Performed::ExtendedCard => self.cards.extended(&url, responder),
+            Performed::ExtendedCard => {
+                card::encode(&self.endpoint, &url, true, &self.access, responder)
+            }
             // Not 204, on which the official Python client fails.
             Performed::Nothing
                 if method == Method::DeletePush && responder.binding == Binding::Rest =>

@@ -10,8 +10,8 @@ use super::streams::{SocketError, Sockets};
 use super::{assets, files};
 use crate::a2a::{A2aError, Binding, Operation, Responder, TaskRequest, Version};
 use crate::config::{Frozen, Role};
-use crate::domain::agent::AgentProfile;
-use crate::ids::{CallerId, TaskId};
+use crate::ids::{AgentId, CallerId, TaskId};
+use crate::services::a2a::Endpoint;
 use crate::services::access::{Access, Denied, Requester};
 use crate::services::console::{Console, PATH, Target};
 use crate::services::downloads::Downloads;
@@ -32,7 +32,7 @@ pub fn add_routes(routes: &mut web::ServiceConfig) {
 async fn about(
     auth: Auth<ClientRoute>,
     config: Data<Frozen>,
-    agent: Data<AgentProfile>,
+    base: Data<Endpoint>,
     is_demo: Data<IsDemo>,
 ) -> HttpResponse {
     #[derive(Serialize)]
@@ -43,17 +43,19 @@ async fn about(
         is_admin: bool,
         is_demo: bool,
         has_dsh: bool,
+        has_agents: bool,
         url: &'a str,
         a2a_url: String,
         body_bytes: usize,
     }
     let Requester { caller, url, .. } = &auth.requester;
     HttpResponse::Ok().json(About {
-        agent: &agent.name,
+        agent: &base.agent.name,
         caller: &caller.id,
         is_admin: caller.has(Role::Admin),
         is_demo: is_demo.0,
         has_dsh: config.dsh.enabled,
+        has_agents: !config.agents.is_empty(),
         url,
         a2a_url: format!("{url}{}", config.a2a.base_path),
         body_bytes: config.limits.body_bytes,
@@ -91,20 +93,23 @@ async fn file(
 /// A2A's cancel, which an admin may do in the name of the task's owner.
 async fn cancel(
     auth: Auth<ClientRoute>,
-    binding: A2aBinding,
+    mut binding: A2aBinding,
     console: Data<Console>,
 ) -> actix_web::Result<HttpResponse> {
     #[derive(Deserialize)]
     struct Task {
         id: TaskId,
         owner: CallerId,
+        #[serde(default)]
+        agent: AgentId,
     }
-    let Task { id, owner } = web::Query::from_query(binding.request.query_string())?.0;
+    let Task { id, owner, agent } = web::Query::from_query(binding.request.query_string())?.0;
     let responder = Responder { binding: Binding::Rest, version: Version::V1 };
     let owner =
         console.tasks.owners(&auth.requester.caller).into_iter().find(|known| known.id == owner);
     let canceling = async {
         let caller = owner.ok_or_else(|| A2aError::TaskNotFound(id.clone()))?;
+        binding.endpoint = Endpoint::of(console.tasks.a2a.of(&agent)?.reader.agent.clone());
         let operation = Operation::Cancel(TaskRequest { id, ..TaskRequest::default() });
         binding.perform(Requester { caller, ..auth.requester }, operation, &responder).await
     };

@@ -14,6 +14,7 @@ use reqwest::header::{HeaderMap, HeaderName};
 use super::auth::{Auth, ClientRoute};
 use super::{header, refusal};
 use crate::ids::TaskId;
+use crate::services::a2a::Endpoint;
 use crate::services::downloads::{Download, DownloadError, Downloads};
 
 const CONDITIONS: [&str; 6] =
@@ -25,10 +26,13 @@ pub async fn get(
     auth: Auth<ClientRoute>,
     request: HttpRequest,
     path: web::Path<(TaskId, String, String)>,
+    endpoint: Data<Endpoint>,
     downloads: Data<Downloads>,
 ) -> Result<HttpResponse, DownloadError> {
     respond(
-        downloads.of_task(&auth.requester, path.into_inner(), conditions(&request)).await?,
+        downloads
+            .of_task(&auth.requester, &endpoint, path.into_inner(), conditions(&request))
+            .await?,
         &request,
     )
 }

@@ -1,4 +1,4 @@
-//! `POST /a2a`: A2A 1.0 and 0.3 over JSON-RPC.
+//! `POST /a2a` and `POST /agents/ID`: A2A 1.0 and 0.3 over JSON-RPC.
 
 use actix_web::web::Data;
 use actix_web::{HttpResponse, web};
@@ -29,13 +29,16 @@ pub async fn post(
             let text = body::as_text(&body)?;
             let call = Request::parse(&text)?;
             responder.binding = Binding::JsonRpc { id: call.id() };
-            responder.version = requested_version(request)?.unwrap_or_else(|| call.implied_version());
+            responder.version =
+                requested_version(request)?.unwrap_or_else(|| call.implied_version());
             call.operation(*method.insert(call.method(responder.version)?), responder.version)?
         };
         binding.perform(auth.requester, operation, &responder).await
     };
     let performed = performing.await;
-    performed.unwrap_or_else(|error| error_response(&error, &responder, method, config.a2a.style))
+    performed.unwrap_or_else(|error| {
+        error_response(&error, &responder, method, binding.endpoint.agent.style)
+    })
 }
 
 fn error_response(

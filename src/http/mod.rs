@@ -2,6 +2,7 @@
 
 mod a2a;
 mod admin;
+mod agents;
 mod assets;
 mod auth;
 mod body;
@@ -35,11 +36,10 @@ use tracing_actix_web::TracingLogger;
 use crate::a2a::HttpError;
 use crate::actors::cluster::Cluster;
 use crate::actors::rpc::A2aRpc;
-use crate::config::{Frozen, LiveSettings, Style};
-use crate::domain::agent::AgentProfile;
+use crate::config::{Frozen, LiveSettings};
 use crate::metrics::Metrics;
 use crate::services;
-use crate::services::a2a::A2aService;
+use crate::services::a2a::{A2aServices, AGENTS_PATH, Endpoint};
 use crate::services::access::Access;
 use crate::services::admin::Admin;
 use crate::services::console::Console;
@@ -60,9 +60,12 @@ const RETRY_SECONDS: u64 = 2;
 pub struct Api {
     pub config: Arc<Frozen>,
     pub settings: LiveSettings,
-    pub agent: Arc<AgentProfile>,
+    /// `a2a.base_path`
+    pub base: Arc<Endpoint>,
+    /// `/agents/ID`, each with the gateway under it.
+    pub agents: Vec<(Arc<Endpoint>, Gateway)>,
     pub access: Access,
-    pub a2a: A2aService,
+    pub a2a: A2aServices,
     pub gateway: Gateway,
     pub console: Console,
     pub downloads: Downloads,
@@ -78,17 +81,16 @@ pub fn serve(listener: TcpListener, api: Api) -> std::io::Result<Server> {
     let limits = &api.config.limits;
     let sockets = Data::new(streams::Sockets::new(limits, api.metrics.clone()));
     let intake = Data::new(webhooks::Intake::new(limits, api.settings.clone()));
-    let (agent, base_path, access) =
-        (api.agent.clone(), api.config.a2a.base_path.clone(), api.access.clone());
-    let cards = Data::new(card::Cards { agent, base_path, access });
+    let offered = api.agents.iter().filter(|_| api.config.dsh.enabled);
+    let endpoints =
+        Data::new(agents::Endpoints(offered.map(|(endpoint, _)| endpoint.clone()).collect()));
     let api = Arc::new(api);
     let app = move || {
         App::new()
             .app_data(Data::from(api.config.clone()))
-            .app_data(Data::from(api.agent.clone()))
+            .app_data(Data::from(api.base.clone()))
             .app_data(Data::new(api.access.clone()))
             .app_data(Data::new(A2aRpc::start(api.a2a.clone())))
-            .app_data(Data::new(api.gateway.clone()))
             .app_data(Data::new(api.console.clone()))
             .app_data(Data::new(api.downloads.clone()))
             .app_data(Data::new(api.webhooks.clone()))
@@ -96,12 +98,14 @@ pub fn serve(listener: TcpListener, api: Api) -> std::io::Result<Server> {
             .app_data(Data::new(api.health.clone()))
             .app_data(Data::new(api.cluster.clone()))
             .app_data(Data::new(console::IsDemo(api.is_demo)))
-            .app_data(cards.clone())
+            .app_data(endpoints.clone())
             .app_data(sockets.clone())
             .app_data(intake.clone())
             .wrap(from_fn(origin::guard))
             .wrap(TracingLogger::<spans::WithoutQuery>::new())
-            .configure(|routes| add_routes(routes, &api.config))
+            .configure(|routes| agents::add_base_routes(routes, &api))
+            .configure(add_routes)
+            .configure(|routes| agents::add_routes(routes, &api))
             .configure(console::add_routes)
             .default_service(web::to(no_route))
     };
@@ -111,18 +115,8 @@ pub fn serve(listener: TcpListener, api: Api) -> std::io::Result<Server> {
     Ok(server.disable_signals().shutdown_timeout(SHUTDOWN_SECONDS).listen(listener)?.run())
 }
 
-fn add_routes(routes: &mut web::ServiceConfig, config: &Frozen) {
-    let (base, gateway) = (&config.a2a.base_path, services::gateway::PATH);
+fn add_routes(routes: &mut web::ServiceConfig) {
     routes
-        // Each by itself, since a list of paths is matched by a regex.
-        .service(web::resource(base).post(jsonrpc::post))
-        .service(web::resource(format!("{base}/")).post(jsonrpc::post))
-        .service(
-            web::resource(format!("{base}/files/{{task}}/{{artifact}}/{{name}}")).get(files::get),
-        )
-        .service(web::resource(format!("{base}{}/{{operation:.*}}", rest::PATH)).to(rest::any))
-        .service(web::resource(format!("{gateway}/api/remote.mux")).get(gateway::socket))
-        .service(web::resource(format!("{gateway}/api/{{method:.*}}")).to(gateway::call))
         .service(web::resource(services::webhooks::PATH).post(webhooks::post))
         .service(web::resource("/admin/backfill").post(admin::backfill))
         .service(web::resource("/admin/sessions/{id}/archive").post(admin::archive))
@@ -132,20 +126,18 @@ fn add_routes(routes: &mut web::ServiceConfig, config: &Frozen) {
         .service(web::resource("/healthz").get(health::alive))
         .service(web::resource("/readyz").get(health::ready))
         .service(web::resource("/metrics").get(health::metrics));
-    if config.dsh.enabled {
-        let paths = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
-        routes.service(web::resource(paths).get(card::get));
-    }
-    if config.a2a.style == Style::Plugin {
-        routes.route("/", web::post().to(jsonrpc::post));
-    }
 }
 
 async fn no_route(request: HttpRequest, config: Data<Frozen>) -> HttpResponse {
     let (method, base) = (request.method(), &config.a2a.base_path);
-    let message = format!(
-        "there is no such {method} route; A2A is at POST {base}, its card at /.well-known/agent-card.json"
-    );
+    let message = match request.path().starts_with(AGENTS_PATH) {
+        true => format!(
+            "there is no such agent, or no such {method} route; GET {AGENTS_PATH} lists the agents"
+        ),
+        false => format!(
+            "there is no such {method} route; A2A is at POST {base}, its card at /.well-known/agent-card.json"
+        ),
+    };
     refusal(StatusCode::NOT_FOUND, &message)
 }
 

@@ -10,7 +10,7 @@ use crate::a2a::rest::Route;
 use crate::a2a::{A2aError, Binding, Responder, Version};
 use crate::config::Frozen;
 
-/// Follows `a2a.base_path`.
+/// Follows the path of an agent's JSON-RPC.
 pub const PATH: &str = "/rest";
 
 pub async fn any(

@@ -73,7 +73,7 @@ pub struct Archived {
 }
 
 impl Admin {
-    /// Reads every session of dsh into the journal. It stops when the stream is dropped, and can be run again.
+    /// Reads every session of every agent's dsh into the journal. It stops when the stream is dropped, and can be run again.
     pub async fn backfill(
         &self,
         traces: bool,
@@ -81,11 +81,14 @@ impl Admin {
         if traces && !self.settings.borrow().exports_traces() {
             return Err(AdminError::NoExporter);
         }
-        let (worker, journal) = (self.pool.lease(), self.journal.clone());
-        let sessions = worker.link.connection()?.client.sessions().await?;
+        let (journal, mut sessions) = (self.journal.clone(), Vec::new());
+        for worker in self.pool.all() {
+            let listed = worker.link.connection()?.client.sessions().await?;
+            sessions.extend(listed.into_iter().map(|session| (worker.clone(), session)));
+        }
         Ok(async_stream::stream! {
             let total = sessions.len();
-            for (index, session) in sessions.into_iter().rev().enumerate() {
+            for (index, (worker, session)) in sessions.into_iter().rev().enumerate() {
                 let tracing = match (traces, session.running) {
                     (true, _) => Tracing::All,
                     // Following would trace these, and must not lose them to a backfill that came first.

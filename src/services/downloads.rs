@@ -6,7 +6,7 @@ use std::sync::Arc;
 use reqwest::Method;
 use reqwest::header::HeaderMap;
 
-use super::a2a::{Placement, TaskReader};
+use super::a2a::{A2aService, A2aServices, Endpoint};
 use super::access::Requester;
 use super::console::{self, Conversations, Target};
 use super::gateway::{GatewayError, RemoteGateways};
@@ -18,13 +18,10 @@ use crate::stores::files::{self, PresentedFiles};
 #[derive(Clone)]
 pub struct Downloads {
     pub files: Arc<PresentedFiles>,
-    pub reader: TaskReader,
-    pub placement: Placement,
+    pub a2a: A2aServices,
     pub conversations: Conversations,
     pub remote: RemoteGateways,
     pub peers: Peers,
-    /// `a2a.base_path`
-    pub base_path: String,
 }
 
 pub enum Download {
@@ -72,19 +69,21 @@ impl Downloads {
     pub async fn of_task(
         &self,
         requester: &Requester,
+        endpoint: &Endpoint,
         (task_id, artifact_id, name): (TaskId, String, String),
         conditions: HeaderMap,
     ) -> Result<Download, DownloadError> {
-        if let Some(peer) = self.placement.holder_of(&requester.caller, &task_id).await? {
+        let A2aService { placement, reader, .. } = self.a2a.of(&endpoint.agent.id)?;
+        if let Some(peer) = placement.holder_of(&requester.caller, &task_id).await? {
             let path =
-                format!("{}{}", self.base_path, files::url_path(&task_id, &artifact_id, &name));
+                format!("{}{}", endpoint.path, files::url_path(&task_id, &artifact_id, &name));
             let request = self
                 .peers
                 .request(&peer, Method::GET, &path)
                 .with(|request| request.headers(conditions));
             return Ok(Download::Remote(request.send_as(requester).await?));
         }
-        self.reader.load(&requester.caller, &task_id).await?;
+        reader.load(&requester.caller, &task_id).await?;
         Ok(Download::Local(
             self.files.open(&task_id, &artifact_id).await.ok_or_else(no_such_file)?,
             name,

@@ -80,6 +80,14 @@ impl Health {
         for (sink, enabled) in Sink::all(&self.settings.borrow()) {
             self.metrics.measure_lag(sink, enabled, *self.journal.head().borrow());
         }
+        self.metrics.dsh_up.set((self.is_dsh_up() == Some(true)).into());
+        for worker in self.pool.all() {
+            let is_up = worker.link.connection().is_ok();
+            self.metrics
+                .agent_up
+                .get_or_create(&[("agent", worker.agent.id.to_string())])
+                .set(is_up.into());
+        }
         if let Some(publisher) = &self.publisher {
             self.metrics.remote_store_lag_tasks.set(publisher.lag().await);
         }
@@ -103,7 +111,10 @@ impl Health {
 
     /// `None` for a relay without dsh.
     fn is_dsh_up(&self) -> Option<bool> {
-        self.config.dsh.enabled.then(|| self.pool.lease().link.connection().is_ok())
+        self.config
+            .dsh
+            .enabled
+            .then(|| self.pool.all().all(|worker| worker.link.connection().is_ok()))
     }
 
     fn part(

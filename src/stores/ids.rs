@@ -4,7 +4,7 @@ use sqlx::encode::IsNull;
 use sqlx::error::BoxDynError;
 use sqlx::{Database, Decode, Encode, Sqlite, Type};
 
-use crate::ids::{CallerId, ContextId, SessionId, TaskId};
+use crate::ids::{AgentId, CallerId, ContextId, SessionId, TaskId};
 
 macro_rules! text_column {
     ($id:ty, $to_text:path, $from_text:path) => {
@@ -35,3 +35,4 @@ text_column!(SessionId, SessionId::as_str, SessionId::from);
 text_column!(TaskId, TaskId::as_str, TaskId::from);
 text_column!(ContextId, ContextId::as_str, ContextId::from);
 text_column!(CallerId, CallerId::as_stored, CallerId::from_stored);
+text_column!(AgentId, AgentId::as_str, AgentId::new);

@@ -8,8 +8,9 @@ use tokio::sync::Mutex;
 
 use super::{Listing, Query, SeenMessage, StoreError, TaskStore, Write, Written};
 use crate::a2a::Cursor;
+use crate::domain::context::Namespace;
 use crate::domain::task::{Context, TaskRecord};
-use crate::ids::{CallerId, ContextId, SessionId, TaskId};
+use crate::ids::{AgentId, CallerId, ContextId, SessionId, TaskId};
 
 #[derive(Default)]
 pub struct MemoryTasks(Mutex<Tables>);
@@ -18,19 +19,19 @@ pub struct MemoryTasks(Mutex<Tables>);
 struct Tables {
     tasks: HashMap<TaskId, Arc<TaskRecord>>,
     unfinished: HashMap<SessionId, BTreeSet<TaskId>>,
-    contexts: HashMap<(CallerId, ContextId), Context>,
-    session_owners: HashMap<SessionId, CallerId>,
-    messages: HashMap<(CallerId, String), SeenMessage>,
+    contexts: HashMap<(Namespace, ContextId), Context>,
+    sessions: HashMap<SessionId, Context>,
+    messages: HashMap<(Namespace, String), SeenMessage>,
 }
 
 impl Tables {
     fn add_context(&mut self, context: &Context) -> bool {
-        let id = (context.owner.clone(), context.id.clone());
-        let is_new = !self.contexts.contains_key(&id)
-            && !self.session_owners.contains_key(&context.session_id);
+        let id = (context.namespace(), context.id.clone());
+        let is_new =
+            !self.contexts.contains_key(&id) && !self.sessions.contains_key(&context.session_id);
         if is_new {
             self.contexts.insert(id, context.clone());
-            self.session_owners.insert(context.session_id.clone(), context.owner.clone());
+            self.sessions.insert(context.session_id.clone(), context.clone());
         }
         is_new
     }
@@ -42,7 +43,7 @@ impl Tables {
         };
         let is_late = self.tasks.get(&task.id).is_some_and(stands);
         if let Some(key) = message {
-            let id = (context.owner.clone(), key.message_id.clone());
+            let id = (context.namespace(), key.message_id.clone());
             if self.messages.contains_key(&id) {
                 return Written::RepeatedMessage;
             }
@@ -82,7 +83,7 @@ impl TaskStore for MemoryTasks {
         let tables = self.0.lock().await;
         let matches = |record: &&Arc<TaskRecord>| {
             let status = &record.task.status;
-            record.context.owner == query.owner
+            record.context.namespace() == query.namespace
                 && query.context_id.as_ref().is_none_or(|id| *id == record.context.id)
                 && query.state.is_none_or(|state| state == status.state)
                 && query.changed_since.is_none_or(|since| since <= status.timestamp)
@@ -100,13 +101,13 @@ impl TaskStore for MemoryTasks {
         Ok(Listing { records, total: found.len() as u64 })
     }
 
-    async fn sessions_with_unfinished_tasks(&self) -> Result<Vec<SessionId>, StoreError> {
+    async fn sessions_with_unfinished_tasks(
+        &self,
+    ) -> Result<Vec<(AgentId, SessionId)>, StoreError> {
         let tables = self.0.lock().await;
-        Ok(tables
-            .unfinished
-            .iter()
-            .filter(|(_, ids)| !ids.is_empty())
-            .map(|(id, _)| id.clone())
+        let firsts = tables.unfinished.values().filter_map(|ids| tables.tasks.get(ids.first()?));
+        Ok(firsts
+            .map(|record| (record.context.agent.clone(), record.context.session_id.clone()))
             .collect())
     }
 
@@ -133,19 +134,19 @@ impl TaskStore for MemoryTasks {
 
     async fn context(
         &self,
-        owner: &CallerId,
+        namespace: &Namespace,
         context_id: &ContextId,
     ) -> Result<Option<Context>, StoreError> {
-        Ok(self.0.lock().await.contexts.get(&(owner.clone(), context_id.clone())).cloned())
+        Ok(self.0.lock().await.contexts.get(&(namespace.clone(), context_id.clone())).cloned())
     }
 
-    async fn session_owner(&self, session_id: &SessionId) -> Result<Option<CallerId>, StoreError> {
-        Ok(self.0.lock().await.session_owners.get(session_id).cloned())
+    async fn context_of(&self, session_id: &SessionId) -> Result<Option<Context>, StoreError> {
+        Ok(self.0.lock().await.sessions.get(session_id).cloned())
     }
 
     async fn sessions_of(&self, owner: &CallerId) -> Result<Vec<SessionId>, StoreError> {
         let tables = self.0.lock().await;
-        let owned = tables.session_owners.iter().filter(|(_, known)| *known == owner);
+        let owned = tables.sessions.iter().filter(|(_, known)| known.owner == *owner);
         Ok(owned.map(|(session_id, _)| session_id.clone()).collect())
     }
 
@@ -155,9 +156,9 @@ impl TaskStore for MemoryTasks {
 
     async fn message(
         &self,
-        owner: &CallerId,
+        namespace: &Namespace,
         message_id: &str,
     ) -> Result<Option<SeenMessage>, StoreError> {
-        Ok(self.0.lock().await.messages.get(&(owner.clone(), message_id.to_owned())).cloned())
+        Ok(self.0.lock().await.messages.get(&(namespace.clone(), message_id.to_owned())).cloned())
     }
 }

@@ -21,8 +21,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::a2a::{A2aError, Cursor, TaskState};
+use crate::domain::context::Namespace;
 use crate::domain::task::{Context, MessageKey, TaskRecord};
-use crate::ids::{CallerId, ContextId, SessionId, TaskId};
+use crate::ids::{AgentId, CallerId, ContextId, SessionId, TaskId};
 use crate::time::Timestamp;
 pub use journal::{
     JournalBatch, JournalError, JournalStore, LoggedSession, SessionQuery, TraceCommit, TraceState,
@@ -61,7 +62,7 @@ impl From<StoreError> for A2aError {
 #[derive(Clone, Debug)]
 pub struct Write {
     pub record: Arc<TaskRecord>,
-    /// The message that this write accepts. If its owner has sent it before, nothing is written.
+    /// The message that this write accepts. If its owner has sent it to that agent before, nothing is written.
     pub message: Option<MessageKey>,
 }
 
@@ -80,22 +81,15 @@ pub struct SeenMessage {
     pub digest: String,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Query {
-    pub owner: CallerId,
+    pub namespace: Namespace,
     pub context_id: Option<ContextId>,
     pub state: Option<TaskState>,
     /// Inclusive.
     pub changed_since: Option<Timestamp>,
     pub after: Option<Cursor>,
     pub limit: usize,
-}
-
-impl Default for Query {
-    fn default() -> Self {
-        let (context_id, state, changed_since, after, limit) = Default::default();
-        Self { owner: CallerId::Anonymous, context_id, state, changed_since, after, limit }
-    }
 }
 
 #[derive(Debug)]
@@ -116,7 +110,8 @@ pub trait TaskStore: Send + Sync {
 
     async fn list(&self, query: &Query) -> Result<Listing, StoreError>;
 
-    async fn sessions_with_unfinished_tasks(&self) -> Result<Vec<SessionId>, StoreError>;
+    async fn sessions_with_unfinished_tasks(&self)
+    -> Result<Vec<(AgentId, SessionId)>, StoreError>;
 
     async fn unfinished(&self, session_id: &SessionId) -> Result<Vec<TaskRecord>, StoreError>;
 
@@ -128,11 +123,11 @@ pub trait TaskStore: Send + Sync {
 
     async fn context(
         &self,
-        owner: &CallerId,
+        namespace: &Namespace,
         context_id: &ContextId,
     ) -> Result<Option<Context>, StoreError>;
 
-    async fn session_owner(&self, session_id: &SessionId) -> Result<Option<CallerId>, StoreError>;
+    async fn context_of(&self, session_id: &SessionId) -> Result<Option<Context>, StoreError>;
 
     async fn sessions_of(&self, owner: &CallerId) -> Result<Vec<SessionId>, StoreError>;
 
@@ -141,7 +136,7 @@ pub trait TaskStore: Send + Sync {
 
     async fn message(
         &self,
-        owner: &CallerId,
+        namespace: &Namespace,
         message_id: &str,
     ) -> Result<Option<SeenMessage>, StoreError>;
 }

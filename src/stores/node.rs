@@ -1,9 +1,11 @@
 //! What `relay.db` knows of this relay as a node of a cluster: what it holds, and its peers.
 
 use super::redis::Nodes;
+use super::sqlite::read_context;
 use super::{RelayDb, SeenMessage, StoreError};
+use crate::domain::context::Namespace;
 use crate::domain::task::Context;
-use crate::ids::{CallerId, SessionId};
+use crate::ids::SessionId;
 use crate::time::Timestamp;
 
 #[derive(Clone)]
@@ -23,17 +25,9 @@ impl NodeStore {
     }
 
     pub async fn contexts(&self) -> Result<Vec<Context>, StoreError> {
-        let query = sqlx::query_as(
-            "SELECT owner, context_id, session_id, workspace FROM contexts
-             WHERE context_id != char(1) || session_id",
-        );
-        let context = |(owner, id, session_id, workspace): (_, _, _, String)| Context {
-            owner,
-            id,
-            session_id,
-            workspace: workspace.into(),
-        };
-        Ok(query.fetch_all(&self.0.readers).await?.into_iter().map(context).collect())
+        let query =
+            sqlx::query_as("SELECT * FROM contexts WHERE context_id != char(1) || session_id");
+        Ok(query.fetch_all(&self.0.readers).await?.into_iter().map(read_context).collect())
     }
 
     pub async fn sessions(&self) -> Result<Vec<SessionId>, StoreError> {
@@ -42,17 +36,19 @@ impl NodeStore {
         Ok(query.fetch_all(&self.0.readers).await?)
     }
 
-    /// Each with its owner and its id.
+    /// Each with its namespace and its id.
     pub async fn messages_since(
         &self,
         since: Timestamp,
-    ) -> Result<Vec<(CallerId, String, SeenMessage)>, StoreError> {
+    ) -> Result<Vec<(Namespace, String, SeenMessage)>, StoreError> {
         let query = sqlx::query_as(
-            "SELECT messages.owner, message_id, task_id, digest FROM messages
+            "SELECT messages.owner, messages.agent, message_id, task_id, digest FROM messages
              JOIN tasks ON tasks.id = task_id WHERE status_at >= ?",
         );
         let rows = query.bind(since.0).fetch_all(&self.0.readers).await?;
-        let message = |(owner, id, task_id, digest)| (owner, id, SeenMessage { task_id, digest });
+        let message = |(owner, agent, id, task_id, digest)| {
+            (Namespace { owner, agent }, id, SeenMessage { task_id, digest })
+        };
         Ok(rows.into_iter().map(message).collect())
     }
 
@@ -64,14 +60,15 @@ impl NodeStore {
         for statement in [
             "INSERT OR REPLACE INTO set_aside
              SELECT NULL, ?4, 'cluster', ?3, id, 'its context has gone to another node', record
-             FROM tasks WHERE owner = ?1 AND context_id = ?2
+             FROM tasks WHERE owner = ?1 AND agent = ?5 AND context_id = ?2
                  AND (state NOT IN (3, 4, 5, 7) OR id IN (SELECT task_id FROM task_outbox))",
             "DELETE FROM tasks WHERE id IN
              (SELECT item FROM set_aside WHERE source = 'cluster' AND session_id = ?3)",
             "UPDATE contexts SET context_id = char(1) || session_id WHERE session_id = ?3",
         ] {
             let query = sqlx::query(statement).bind(&context.owner).bind(&context.id);
-            query.bind(&context.session_id).bind(Timestamp::now().0).execute(&mut *db).await?;
+            let query = query.bind(&context.session_id).bind(Timestamp::now().0);
+            query.bind(&context.agent).execute(&mut *db).await?;
         }
         Ok(db.commit().await?)
     }

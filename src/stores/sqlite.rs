@@ -8,8 +8,9 @@ use sqlx::{QueryBuilder, Sqlite, SqliteConnection};
 
 use super::remote::TaskOutbox;
 use super::{Listing, Query, RelayDb, SeenMessage, StoreError, TaskStore, Write, Written};
+use crate::domain::context::Namespace;
 use crate::domain::task::{Context, TaskRecord};
-use crate::ids::{CallerId, ContextId, SessionId, TaskId};
+use crate::ids::{AgentId, CallerId, ContextId, SessionId, TaskId};
 
 const CACHED_TASKS: usize = 1024;
 /// As stored JSON.
@@ -87,9 +88,11 @@ impl TaskStore for SqliteTasks {
         })
     }
 
-    async fn sessions_with_unfinished_tasks(&self) -> Result<Vec<SessionId>, StoreError> {
+    async fn sessions_with_unfinished_tasks(
+        &self,
+    ) -> Result<Vec<(AgentId, SessionId)>, StoreError> {
         let query =
-            sqlx::query_scalar("SELECT DISTINCT session_id FROM tasks WHERE unfinished = 1");
+            sqlx::query_as("SELECT DISTINCT agent, session_id FROM tasks WHERE unfinished = 1");
         Ok(query.fetch_all(&self.db.readers).await?)
     }
 
@@ -118,25 +121,19 @@ impl TaskStore for SqliteTasks {
 
     async fn context(
         &self,
-        owner: &CallerId,
+        namespace: &Namespace,
         context_id: &ContextId,
     ) -> Result<Option<Context>, StoreError> {
         let query = sqlx::query_as(
-            "SELECT session_id, workspace FROM contexts WHERE owner = ? AND context_id = ?",
+            "SELECT * FROM contexts WHERE owner = ? AND agent = ? AND context_id = ?",
         );
-        let row: Option<(SessionId, String)> =
-            query.bind(owner).bind(context_id).fetch_optional(&self.db.readers).await?;
-        Ok(row.map(|(session_id, workspace)| Context {
-            owner: owner.clone(),
-            id: context_id.clone(),
-            session_id,
-            workspace: workspace.into(),
-        }))
+        let query = query.bind(&namespace.owner).bind(&namespace.agent).bind(context_id);
+        Ok(query.fetch_optional(&self.db.readers).await?.map(read_context))
     }
 
-    async fn session_owner(&self, session_id: &SessionId) -> Result<Option<CallerId>, StoreError> {
-        let query = sqlx::query_scalar("SELECT owner FROM contexts WHERE session_id = ?");
-        Ok(query.bind(session_id).fetch_optional(&self.db.readers).await?)
+    async fn context_of(&self, session_id: &SessionId) -> Result<Option<Context>, StoreError> {
+        let query = sqlx::query_as("SELECT * FROM contexts WHERE session_id = ?");
+        Ok(query.bind(session_id).fetch_optional(&self.db.readers).await?.map(read_context))
     }
 
     async fn sessions_of(&self, owner: &CallerId) -> Result<Vec<SessionId>, StoreError> {
@@ -150,13 +147,14 @@ impl TaskStore for SqliteTasks {
 
     async fn message(
         &self,
-        owner: &CallerId,
+        namespace: &Namespace,
         message_id: &str,
     ) -> Result<Option<SeenMessage>, StoreError> {
         let query = sqlx::query_as(
-            "SELECT task_id, digest FROM messages WHERE owner = ? AND message_id = ?",
+            "SELECT task_id, digest FROM messages WHERE owner = ? AND agent = ? AND message_id = ?",
         );
-        let row = query.bind(owner).bind(message_id).fetch_optional(&self.db.readers).await?;
+        let query = query.bind(&namespace.owner).bind(&namespace.agent).bind(message_id);
+        let row = query.fetch_optional(&self.db.readers).await?;
         Ok(row.map(|(task_id, digest)| SeenMessage { task_id, digest }))
     }
 }
@@ -171,13 +169,20 @@ pub(super) async fn read_task(
     json.map(|json| Ok((serde_json::from_str(&json)?, json.len()))).transpose()
 }
 
+/// From a whole row of `contexts`.
+pub(super) fn read_context(
+    (session_id, owner, id, workspace, agent): (SessionId, CallerId, ContextId, String, AgentId),
+) -> Context {
+    Context { owner, id, session_id, workspace: workspace.into(), agent }
+}
+
 async fn apply(db: &mut SqliteConnection, write: &Write) -> Result<Written, StoreError> {
     let TaskRecord { context, task, revision, run, .. } = &*write.record;
     if let Some(key) = &write.message {
-        let claim = sqlx::query("INSERT OR IGNORE INTO messages VALUES (?, ?, ?, ?)");
+        let claim = sqlx::query("INSERT OR IGNORE INTO messages VALUES (?, ?, ?, ?, ?)");
         let claim =
             claim.bind(&context.owner).bind(&key.message_id).bind(&key.digest).bind(&task.id);
-        if claim.execute(&mut *db).await?.rows_affected() == 0 {
+        if claim.bind(&context.agent).execute(&mut *db).await?.rows_affected() == 0 {
             return Ok(Written::RepeatedMessage);
         }
     }
@@ -186,7 +191,7 @@ async fn apply(db: &mut SqliteConnection, write: &Write) -> Result<Written, Stor
     }
     // 3, 4, 5 and 7 are the terminal states.
     let upsert = sqlx::query(
-        "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+        "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
          ON CONFLICT (id) DO UPDATE SET state = excluded.state, status_at = excluded.status_at,
              unfinished = excluded.unfinished, revision = excluded.revision, record = excluded.record
          WHERE revision < excluded.revision AND state NOT IN (3, 4, 5, 7)",
@@ -200,13 +205,15 @@ async fn apply(db: &mut SqliteConnection, write: &Write) -> Result<Written, Stor
     .bind(run.is_some())
     .bind(revision)
     .bind(serde_json::to_string(&write.record)?)
+    .bind(&context.agent)
     .execute(&mut *db)
     .await?;
     let Some(key) = write.message.as_ref().filter(|_| upsert.rows_affected() == 0) else {
         return Ok(Written::Done);
     };
-    let release = sqlx::query("DELETE FROM messages WHERE owner = ? AND message_id = ?");
-    release.bind(&context.owner).bind(&key.message_id).execute(db).await?;
+    let release =
+        sqlx::query("DELETE FROM messages WHERE owner = ? AND agent = ? AND message_id = ?");
+    release.bind(&context.owner).bind(&context.agent).bind(&key.message_id).execute(db).await?;
     Ok(Written::Overtaken)
 }
 
@@ -214,9 +221,10 @@ async fn add_context(
     db: impl sqlx::SqliteExecutor<'_>,
     context: &Context,
 ) -> Result<bool, StoreError> {
-    let insert = sqlx::query("INSERT OR IGNORE INTO contexts VALUES (?, ?, ?, ?)");
+    let insert = sqlx::query("INSERT OR IGNORE INTO contexts VALUES (?, ?, ?, ?, ?)");
     let insert = insert.bind(&context.session_id).bind(&context.owner).bind(&context.id);
-    Ok(insert.bind(context.workspace.to_string_lossy()).execute(db).await?.rows_affected() > 0)
+    let insert = insert.bind(context.workspace.to_string_lossy()).bind(&context.agent);
+    Ok(insert.execute(db).await?.rows_affected() > 0)
 }
 
 fn filtered(select: &'static str, query: &Query) -> QueryBuilder<Sqlite> {
@@ -225,7 +233,8 @@ fn filtered(select: &'static str, query: &Query) -> QueryBuilder<Sqlite> {
         // Without statistics the planner may take the index on the state, which is far less selective.
         sql.push(" INDEXED BY tasks_by_context");
     }
-    sql.push(" WHERE owner = ").push_bind(query.owner.clone());
+    sql.push(" WHERE owner = ").push_bind(query.namespace.owner.clone());
+    sql.push(" AND agent = ").push_bind(query.namespace.agent.clone());
     if let Some(context_id) = &query.context_id {
         sql.push(" AND context_id = ").push_bind(context_id.clone());
     }

@@ -2,8 +2,13 @@
 
 use super::*;
 use crate::a2a::{Task, TaskStatus};
+use crate::domain::context::Namespace;
 use crate::domain::task::tests::context;
-use crate::ids::CallerId;
+use crate::ids::{AgentId, CallerId};
+
+fn of(owner: &str) -> Namespace {
+    Namespace { owner: named(owner), agent: AgentId::Default }
+}
 
 fn named(name: &str) -> CallerId {
     CallerId::from_stored(name)
@@ -43,7 +48,10 @@ async fn a_late_write_changes_nothing() {
         ];
         store.write(&early).await.unwrap();
         assert_eq!(state().await, TaskState::Working);
-        assert_eq!(store.sessions_with_unfinished_tasks().await.unwrap(), ["ann.a"]);
+        assert_eq!(
+            store.sessions_with_unfinished_tasks().await.unwrap(),
+            [(AgentId::Default, "ann.a".into())]
+        );
         assert_eq!(
             store.unfinished(&"ann.a".into()).await.unwrap(),
             [TaskRecord::clone(&early[0].record)]
@@ -78,20 +86,20 @@ async fn a_message_is_accepted_once_for_each_owner() {
             ..keyed("ann", "a1")
         };
         assert_eq!(store.write(&[late]).await.unwrap(), [Written::Overtaken]);
-        assert_eq!(store.message(&named("ann"), "late").await.unwrap(), None);
-        assert_eq!(store.message(&named("ann"), "m").await.unwrap().unwrap().task_id, "a1");
+        assert_eq!(store.message(&of("ann"), "late").await.unwrap(), None);
+        assert_eq!(store.message(&of("ann"), "m").await.unwrap().unwrap().task_id, "a1");
         assert_eq!(
             (
                 store.get(&"b1".into()).await.unwrap(),
-                store.context(&named("ann"), &"b".into()).await.unwrap()
+                store.context(&of("ann"), &"b".into()).await.unwrap()
             ),
             (None, None)
         );
         assert_eq!(
-            store.context(&named("bob"), &"a".into()).await.unwrap(),
+            store.context(&of("bob"), &"a".into()).await.unwrap(),
             Some(context("bob", "a"))
         );
-        assert_eq!(store.session_owner(&"ann.a".into()).await.unwrap().unwrap(), named("ann"));
+        assert_eq!(store.context_of(&"ann.a".into()).await.unwrap().unwrap().owner, named("ann"));
     })
     .await;
 }
@@ -113,7 +121,7 @@ async fn listing_filters_counts_and_pages_through_ties() {
             .unwrap();
         store.write(&[write("bob", "a3", 1, Working, 9)]).await.unwrap();
 
-        let all = || Query { owner: named("ann"), limit: 2, ..Query::default() };
+        let all = || Query { namespace: of("ann"), limit: 2, ..Query::default() };
         let after = |id: &str| Some(Cursor { timestamp: Timestamp(5), task_id: id.into() });
         for (query, ids, total) in [
             (all(), &["b1", "a2"][..], 4),
@@ -121,7 +129,7 @@ async fn listing_filters_counts_and_pages_through_ties() {
             (Query { state: Some(Working), ..all() }, &["b1", "a2"], 2),
             (Query { context_id: Some("b".into()), state: Some(Completed), ..all() }, &["b2"], 1),
             (Query { changed_since: Some(Timestamp(5)), after: after("a2"), ..all() }, &["a1"], 3),
-            (Query { owner: named("eve"), ..all() }, &[], 0),
+            (Query { namespace: of("eve"), ..all() }, &[], 0),
         ] {
             let listing = store.list(&query).await.unwrap();
             let found: Vec<_> = listing.records.iter().map(|record| &*record.task.id).collect();

@@ -40,7 +40,7 @@ impl From<SendRequest> for v1::SendRequest {
         let configuration = v1::SendConfiguration {
             history_length: configuration.history_length,
             return_immediately: configuration.return_immediately,
-blocking: configuration.blocking,
+            blocking: configuration.blocking,
             task_push_notification_config: configuration.push_notification_config.map(Into::into),
         };
         Self { message, configuration, tenant: String::new(), metadata }

@@ -81,8 +81,10 @@ impl Archiver {
 
     /// Returns once the archive is safe on disk. A problem is set aside, since it is not the task's.
     pub async fn pack(&self, context: &task::Context, tenant: &str, task_id: &TaskId) {
-        let (archiver, key, workspace) = (self.clone(), key_of(context), context.workspace.clone());
-        let id = ArchiveId { scope: Scope::of(tenant, &context.owner), task_id: task_id.clone() };
+        let (archiver, key, workspace) =
+            (self.clone(), ContextKey::of(context), context.workspace.clone());
+        let id =
+            ArchiveId { scope: Scope::of(tenant, &context.namespace()), task_id: task_id.clone() };
         let lock = self.locks.acquire(&key).await;
         let packed = spawn_blocking(move || {
             let _lock = lock;
@@ -110,13 +112,13 @@ impl Archiver {
 
     /// Brings back a missing workspace, and returns the id of the task after which it was packed.
     pub async fn restore(&self, context: &task::Context) -> Result<Option<TaskId>, RestoreError> {
-        let restored = restore::restore(self, key_of(context), &context.workspace).await;
+        let restored = restore::restore(self, ContextKey::of(context), &context.workspace).await;
         restored.inspect_err(|_| _ = self.metrics.archive_errors.inc())
     }
 
     /// Drops what the context has in the spool, because another node has the context now.
     pub async fn forget(&self, context: &task::Context) {
-        let key = key_of(context);
+        let key = ContextKey::of(context);
         let _lock = self.locks.acquire(&key).await;
         let _ = ask(&self.actor, |done| Command::Forget(key, done)).await;
     }
@@ -139,8 +141,4 @@ impl Archiver {
         let count = unreadable.count;
         Ok(unreadable.first.map(|first| format!("what cannot be read: {first:?} ({count} in all)")))
     }
-}
-
-fn key_of(context: &task::Context) -> ContextKey {
-    ContextKey::of(&context.owner, &context.id)
 }

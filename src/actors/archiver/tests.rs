@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures_util::FutureExt;
 
 use super::*;
+use crate::domain::context::Namespace;
 use crate::domain::task::Context;
 use crate::ids::CallerId;
 use crate::stores::gcs::mock::{BUCKET, MockGcs};
@@ -41,6 +42,7 @@ impl Node {
     fn context(&self, id: &str) -> Context {
         let workspace = self.folder.path().join("workspaces").join(id);
         Context {
+            agent: Default::default(),
             owner: CallerId::from_stored("ann"),
             id: id.into(),
             session_id: id.into(),
@@ -149,7 +151,10 @@ async fn a_damaged_archive_is_no_outage_and_leaves_no_workspace() {
     node.end_task("c", "t").await;
     node.has_waiting(0).await;
     assert_eq!(node.archiver.metrics.archive_errors.get(), 0);
-    let name = format!("tasks/{}/t/workspace.tar.gz", Scope::of("", &CallerId::from_stored("ann")));
+    let name = format!(
+        "tasks/{}/t/workspace.tar.gz",
+        Scope::of("", &Namespace { owner: CallerId::from_stored("ann"), ..Namespace::default() })
+    );
     mock.state().objects.get_mut(&name).unwrap().content.pop();
 
     let context = node.context("c");

@@ -125,7 +125,7 @@ impl RemoteWriter {
         }
         let mark = Mark { writer: self.relay_id.to_string(), revision, unfinished: run.is_some() };
         self.store
-            .put(&Scope::of(&tenant, &context.owner), &RemoteTask { task, mark: Some(mark) })
+            .put(&Scope::of(&tenant, &context.namespace()), &RemoteTask { task, mark: Some(mark) })
             .await
     }
 

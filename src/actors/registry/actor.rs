@@ -1,6 +1,7 @@
 //! The table of live sessions.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,12 +12,13 @@ use crate::a2a::A2aError;
 use crate::actors::mailbox::{Stopped, into_stream};
 use crate::actors::session::{self, Idle, Rejection};
 use crate::dsh::Address;
-use crate::ids::SessionId;
+use crate::ids::{AgentId, SessionId};
 use crate::metrics::Metrics;
 
 const IDLE_LIFE: Duration = Duration::from_secs(30);
 
-type StartSession = Box<dyn Fn(SessionId, Recipient<Idle>) -> Recipient<session::Command>>;
+type StartSession =
+    Box<dyn Fn(&AgentId, SessionId, Recipient<Idle>) -> Option<Recipient<session::Command>>>;
 
 pub struct RegistryActor {
     /// `limits.live_sessions`
@@ -66,23 +68,37 @@ impl RegistryActor {
         Self { limit, metrics, start_session, sessions: HashMap::new(), halted: false }
     }
 
-    fn session(&mut self, id: SessionId, ctx: &Context<Self>) -> &mut LiveSession {
+    fn session(
+        &mut self,
+        agent: &AgentId,
+        id: SessionId,
+        ctx: &Context<Self>,
+    ) -> Result<&mut LiveSession, A2aError> {
         // A panic that got past the session's guard leaves an address that leads nowhere.
         if self.sessions.get(&id).is_some_and(|live| !live.address.connected()) {
             self.sessions.remove(&id);
         }
         let count = self.sessions.len();
-        self.sessions.entry(id).or_insert_with_key(|id| {
-            self.metrics.live_sessions.set(count as i64 + 1);
-            let address = (self.start_session)(id.clone(), ctx.address().recipient());
-            LiveSession { address, commands_sent: 0, has_callers: false, idle_since: None }
-        })
+        let place = match self.sessions.entry(id) {
+            Entry::Occupied(live) => return Ok(live.into_mut()),
+            Entry::Vacant(place) => place,
+        };
+        let address = (self.start_session)(agent, place.key().clone(), ctx.address().recipient())
+            .ok_or_else(|| A2aError::no_agent(agent))?;
+        self.metrics.live_sessions.set(count as i64 + 1);
+        Ok(place.insert(LiveSession {
+            address,
+            commands_sent: 0,
+            has_callers: false,
+            idle_since: None,
+        }))
     }
 
-    fn observe(&mut self, address: Address, ctx: &Context<Self>) {
-        if self.make_room_for(address.session_id(), false).is_ok() {
-            self.session(address.session_id().clone(), ctx)
-                .send(session::Command::Observe(address));
+    fn observe(&mut self, agent: &AgentId, address: Address, ctx: &Context<Self>) {
+        let id = address.session_id().clone();
+        if let Ok(live) = self.make_room_for(&id, false).and_then(|()| self.session(agent, id, ctx))
+        {
+            live.send(session::Command::Observe(address));
         }
     }
 
@@ -120,17 +136,14 @@ impl RegistryActor {
 #[rtype("()")]
 pub enum Command {
     Resume {
-        unfinished: Vec<SessionId>,
-        active: mpsc::UnboundedReceiver<Address>,
+        unfinished: Vec<(AgentId, SessionId)>,
+        active: mpsc::UnboundedReceiver<(AgentId, Address)>,
     },
-    Route(SessionId, session::Command),
-    Observe(Address),
+    Route(AgentId, SessionId, session::Command),
+    Observe(AgentId, Address),
     Abandon(SessionId, oneshot::Sender<()>),
     /// Answered with a channel for each session, which ends when that one has halted.
-    Halt {
-        dsh_stops_too: bool,
-        reply: oneshot::Sender<Vec<oneshot::Receiver<()>>>,
-    },
+    Halt(oneshot::Sender<Vec<oneshot::Receiver<()>>>),
 }
 
 impl Handler<Command> for RegistryActor {
@@ -139,26 +152,30 @@ impl Handler<Command> for RegistryActor {
     fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
         match command {
             Command::Resume { unfinished, active } => {
-                for session_id in unfinished {
-                    self.session(session_id, ctx).has_callers = true;
+                for (agent, session_id) in unfinished {
+                    if let Ok(live) = self.session(&agent, session_id, ctx) {
+                        live.has_callers = true;
+                    }
                 }
                 ctx.add_stream(into_stream(active));
             }
-            Command::Route(session_id, command) => match self.make_room_for(&session_id, true) {
-                Ok(()) => self.session(session_id, ctx).send(command),
-                Err(error) => command.reject(Rejection::Error(error)),
-            },
-            Command::Observe(address) => self.observe(address, ctx),
+            Command::Route(agent, id, command) => {
+                match self.make_room_for(&id, true).and_then(|()| self.session(&agent, id, ctx)) {
+                    Ok(live) => live.send(command),
+                    Err(error) => command.reject(Rejection::Error(error)),
+                }
+            }
+            Command::Observe(agent, address) => self.observe(&agent, address, ctx),
             Command::Abandon(session_id, done) => {
                 if let Some(live) = self.sessions.get_mut(&session_id) {
                     live.send(session::Command::Abandon(done));
                 }
             }
-            Command::Halt { dsh_stops_too, reply } => {
+            Command::Halt(reply) => {
                 self.halted = true;
                 let halt = |live: &mut LiveSession| {
                     let (done, halted) = oneshot::channel();
-                    live.send(session::Command::Halt { dsh_stops_too, done });
+                    live.send(session::Command::Halt(done));
                     halted
                 };
                 let _ = reply.send(self.sessions.values_mut().map(halt).collect());
@@ -167,9 +184,9 @@ impl Handler<Command> for RegistryActor {
     }
 }
 
-impl StreamHandler<Address> for RegistryActor {
-    fn handle(&mut self, address: Address, ctx: &mut Context<Self>) {
-        self.observe(address, ctx);
+impl StreamHandler<(AgentId, Address)> for RegistryActor {
+    fn handle(&mut self, (agent, address): (AgentId, Address), ctx: &mut Context<Self>) {
+        self.observe(&agent, address, ctx);
     }
 
     /// By default the end of a stream stops the actor.

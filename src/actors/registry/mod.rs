@@ -19,7 +19,7 @@ use super::session::{self, Ask, Delivery, Idle, Listener, Rejection, Until};
 use crate::a2a::A2aError;
 use crate::domain::task::TaskRecord;
 use crate::dsh::Address;
-use crate::ids::SessionId;
+use crate::ids::{AgentId, SessionId};
 use crate::metrics::Metrics;
 use actor::{Command, RegistryActor};
 
@@ -31,11 +31,17 @@ pub struct Registry {
 
 impl Registry {
     /// `start_session` starts the actor of a session, which reports to that address when it is idle.
+    /// It gives `None` for an agent that the relay does not have.
     pub fn start(
         group: &ActorGroup,
         limit: usize,
         metrics: Arc<Metrics>,
-        start_session: impl Fn(SessionId, Recipient<Idle>) -> Recipient<session::Command> + 'static,
+        start_session: impl Fn(
+            &AgentId,
+            SessionId,
+            Recipient<Idle>,
+        ) -> Option<Recipient<session::Command>>
+        + 'static,
     ) -> Self {
         Self {
             actor: group
@@ -44,29 +50,35 @@ impl Registry {
     }
 
     /// Picks up the tasks of the `unfinished` sessions, and from now on follows the `active` ones.
-    pub fn resume(&self, unfinished: Vec<SessionId>, active: mpsc::UnboundedReceiver<Address>) {
+    pub fn resume(
+        &self,
+        unfinished: Vec<(AgentId, SessionId)>,
+        active: mpsc::UnboundedReceiver<(AgentId, Address)>,
+    ) {
         self.actor.do_send(Command::Resume { unfinished, active });
     }
 
     /// Returns the task as it is when `delivery` begins to get its updates.
     pub async fn ask(
         &self,
-        session_id: SessionId,
         request: Ask,
         delivery: Option<Delivery>,
         until: Until,
     ) -> Result<Arc<TaskRecord>, Rejection> {
+        let context = request.context();
+        let (agent, session_id) = (context.agent.clone(), context.session_id.clone());
         let command =
             |opened| session::Command::Ask(Box::new(request), Listener { opened, delivery, until });
-        let answer = ask(&self.actor, |opened| Command::Route(session_id, command(opened))).await;
+        let answer =
+            ask(&self.actor, |opened| Command::Route(agent, session_id, command(opened))).await;
         answer.map_err(|_| {
             Rejection::Error(A2aError::Unavailable("the session was restarted".to_owned()))
         })?
     }
 
     /// Has the session followed. If there is no room for that, a later sweep reads it.
-    pub fn observe(&self, session: Address) {
-        self.actor.do_send(Command::Observe(session));
+    pub fn observe(&self, agent: AgentId, session: Address) {
+        self.actor.do_send(Command::Observe(agent, session));
     }
 
     /// The session's context has gone to another node. Returns once the session will write no more.
@@ -75,9 +87,8 @@ impl Registry {
     }
 
     /// The relay is stopping. Returns once every session has written its state and ended its streams.
-    pub async fn halt(&self, dsh_stops_too: bool) {
-        let halting: Result<Vec<oneshot::Receiver<()>>, _> =
-            ask(&self.actor, |reply| Command::Halt { dsh_stops_too, reply }).await;
+    pub async fn halt(&self) {
+        let halting: Result<Vec<oneshot::Receiver<()>>, _> = ask(&self.actor, Command::Halt).await;
         join_all(halting.unwrap_or_default()).await;
     }
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::*;
 use crate::actors::session::Command as SessionCommand;
+use crate::ids::AgentId;
 use crate::testing::{soon, submitted};
 
 /// Passes on each command that it gets, with its session's id.
@@ -34,22 +35,23 @@ impl Rig {
     fn new(limit: usize) -> Self {
         let ((sender, commands), started) = (mpsc::unbounded_channel(), Started::default());
         let log = started.clone();
-        let registry =
-            Registry::start(&ActorGroup::default(), limit, Arc::default(), move |id, registry| {
+        let registry = Registry::start(
+            &ActorGroup::default(),
+            limit,
+            Arc::default(),
+            move |_, id, registry| {
                 log.borrow_mut().push((id.clone(), registry));
-                FakeSession(id, sender.clone()).start().recipient()
-            });
+                Some(FakeSession(id, sender.clone()).start().recipient())
+            },
+        );
         Self { registry, started, commands }
     }
 
     /// Returns the registry's refusal, if any, and the sessions that it retired meanwhile.
     async fn ask(&mut self, id: &str) -> (Option<A2aError>, Vec<SessionId>) {
-        let mut asking = Box::pin(self.registry.ask(
-            id.into(),
-            Ask::Watch(submitted(id)),
-            None,
-            Until::Terminal,
-        ));
+        let mut record = submitted(id);
+        record.context.session_id = id.into();
+        let mut asking = Box::pin(self.registry.ask(Ask::Watch(record), None, Until::Terminal));
         let mut retired = Vec::new();
         loop {
             tokio::select! {
@@ -93,7 +95,7 @@ async fn a_session_is_started_once_and_only_an_idle_one_makes_room() {
 async fn followed_sessions_have_a_limit_of_their_own() {
     let mut rig = Rig::new(1);
     for id in ["followed", "one too many"] {
-        rig.registry.observe(Address::session(&id.into()));
+        rig.registry.observe(AgentId::Default, Address::session(&id.into()));
     }
     assert_eq!(rig.ask("asked").await.0, None);
     assert_eq!(rig.started(), ["followed", "asked"]);
@@ -102,8 +104,8 @@ async fn followed_sessions_have_a_limit_of_their_own() {
 #[actix::test]
 async fn nothing_is_followed_before_the_unfinished_sessions_are_resumed() {
     let (mut rig, (active, reported)) = (Rig::new(5), mpsc::unbounded_channel());
-    active.send(Address::session(&"active".into())).unwrap();
-    rig.registry.resume(vec!["unfinished".into()], reported);
+    active.send((AgentId::Default, Address::session(&"active".into()))).unwrap();
+    rig.registry.resume(vec![(AgentId::Default, "unfinished".into())], reported);
     assert!(matches!(soon(rig.commands.recv()).await, Some((_, SessionCommand::Observe(_)))));
     assert_eq!(rig.started(), ["unfinished", "active"]);
 }
@@ -113,12 +115,8 @@ async fn a_halt_waits_for_every_session_and_then_nothing_is_taken() {
     let mut rig = Rig::new(5);
     rig.ask("a").await;
     let registry = rig.registry.clone();
-    let halting = actix::spawn(async move { registry.halt(true).await });
-    let Some((_, SessionCommand::Halt { dsh_stops_too: true, done })) =
-        soon(rig.commands.recv()).await
-    else {
-        panic!()
-    };
+    let halting = actix::spawn(async move { registry.halt().await });
+    let Some((_, SessionCommand::Halt(done))) = soon(rig.commands.recv()).await else { panic!() };
     assert!(matches!(rig.ask("a").await.0, Some(A2aError::Unavailable(_))));
     assert!(!halting.is_finished());
     done.send(()).unwrap();

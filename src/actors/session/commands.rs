@@ -9,17 +9,14 @@ use super::sequencer::Step;
 use super::subscribers::{Listener, Rejection};
 use super::{Input, Session};
 use crate::a2a::A2aError;
-use crate::domain::task::{Admission, Conversation, IncomingMessage, NewTask, TaskRecord};
+use crate::domain::task::{self, Admission, Conversation, IncomingMessage, NewTask, TaskRecord};
 use crate::dsh::Address;
 
 #[derive(Message)]
 #[rtype("()")]
 pub enum Command {
     Ask(Box<Ask>, Listener),
-    Halt {
-        dsh_stops_too: bool,
-        done: oneshot::Sender<()>,
-    },
+    Halt(oneshot::Sender<()>),
     /// The context has gone to another node.
     Abandon(oneshot::Sender<()>),
     /// The session is active in dsh, so follow it.
@@ -38,6 +35,17 @@ pub enum Ask {
     Cancel(TaskRecord),
 }
 
+impl Ask {
+    pub fn context(&self) -> &task::Context {
+        match self {
+            Self::Start(task, _) => &task.context,
+            Self::Continue(record, _) | Self::Watch(record) | Self::Cancel(record) => {
+                &record.context
+            }
+        }
+    }
+}
+
 impl Command {
     pub fn reject(self, rejection: Rejection) {
         if let Self::Ask(_, listener) = self {
@@ -50,7 +58,8 @@ impl Session {
     pub(super) fn execute(&mut self, command: Command, ctx: &mut Context<Self>) {
         match command {
             Command::Ask(ask, listener) => self.answer(*ask, listener, ctx),
-            Command::Halt { dsh_stops_too, done } => {
+            Command::Halt(done) => {
+                let dsh_stops_too = self.worker.owns_process();
                 self.finish_with(|conversation| conversation.halt(dsh_stops_too), done, ctx)
             }
             Command::Abandon(done) => self.finish_with(Conversation::abandon, done, ctx),

@@ -27,7 +27,7 @@ use super::worker::link::RequestNotice;
 use super::worker::{Lease, Pool};
 use crate::domain::task::{Conversation, TaskRecord};
 use crate::dsh::{Address, DshError};
-use crate::ids::SessionId;
+use crate::ids::{AgentId, SessionId};
 use crate::metrics::Metrics;
 use crate::retry::Backoff;
 use crate::stores::StoreError;
@@ -52,10 +52,15 @@ pub struct SessionFactory {
 }
 
 impl SessionFactory {
-    pub fn start(&self, id: SessionId, registry: Recipient<Idle>) -> Recipient<Command> {
+    pub fn start(
+        &self,
+        agent: &AgentId,
+        id: SessionId,
+        registry: Recipient<Idle>,
+    ) -> Option<Recipient<Command>> {
         let session = Session {
             id,
-            worker: self.pool.lease(),
+            worker: self.pool.lease(agent)?,
             storage: self.storage.clone(),
             files: self.files.clone(),
             journal: self.journal.clone(),
@@ -69,7 +74,7 @@ impl SessionFactory {
             observed: None,
             volatile: Volatile::default(),
         };
-        Supervisor::start(|_| session).recipient()
+        Some(Supervisor::start(|_| session).recipient())
     }
 }
 

@@ -106,6 +106,11 @@ impl Executor {
                     && state.is_terminal()
                 {
                     self.metrics.tasks_ended.get_or_create(&[("state", state.label())]).inc();
+                    let labels = [
+                        ("agent", change.record.context.agent.to_string()),
+                        ("state", state.label().into()),
+                    ];
+                    self.metrics.agent_tasks_ended.get_or_create(&labels).inc();
                 }
                 self.subscribers.publish(&task_id, &update);
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use crate::a2a::{A2aError, TaskState};
+use crate::a2a::{A2aError, Answers, TaskState};
 use crate::actors::stream::StreamSender;
 use crate::domain::task::{TaskRecord, Update};
 use crate::ids::TaskId;
@@ -19,7 +19,7 @@ pub struct Listener {
 
 /// How a listener gets the task's updates.
 pub enum Delivery {
-    Stream(StreamSender),
+    Stream(StreamSender, Answers),
     /// Only the task at the end.
     Final(oneshot::Sender<Arc<TaskRecord>>),
 }
@@ -63,6 +63,16 @@ struct Subscriber {
     unsent: Vec<Update>,
 }
 
+impl Subscriber {
+    fn take(&mut self, update: &Update) {
+        match self.delivery {
+            Delivery::Stream(_, Answers::Deltas) => self.unsent.push(update.clone()),
+            Delivery::Stream(_, Answers::Whole) => self.unsent.extend(update.for_whole_answers()),
+            Delivery::Final(_) => {}
+        }
+    }
+}
+
 impl Subscribers {
     pub fn add(
         &mut self,
@@ -73,12 +83,14 @@ impl Subscribers {
     ) {
         let Listener { opened, delivery, until } = listener;
         self.0.retain(|subscriber| match &subscriber.delivery {
-            Delivery::Stream(stream) => stream.is_open(),
+            Delivery::Stream(stream, _) => stream.is_open(),
             Delivery::Final(waiter) => !waiter.is_closed(),
         });
         if let Some(delivery) = delivery {
-            let (task_id, unsent) = (record.task.id.clone(), backlog.into_iter().collect());
-            self.0.push(Subscriber { task_id, delivery, until, turns_ahead, unsent });
+            let (task_id, unsent) = (record.task.id.clone(), Vec::new());
+            let mut subscriber = Subscriber { task_id, delivery, until, turns_ahead, unsent };
+            backlog.inspect(|update| subscriber.take(update));
+            self.0.push(subscriber);
         }
         let _ = opened.send(Ok(record));
     }
@@ -96,14 +108,12 @@ impl Subscribers {
                     usize::from(change.is_some_and(|change| change.ends_turn));
                 return false;
             }
-            if let Delivery::Stream(_) = subscriber.delivery {
-                subscriber.unsent.push(update.clone());
-            }
+            subscriber.take(update);
             state.is_some_and(|state| subscriber.until.is_met_by(state))
         };
         for done in self.0.extract_if(.., takes_and_is_done) {
             match (done.delivery, change) {
-                (Delivery::Stream(stream), _) => stream.deliver(done.unsent, true),
+                (Delivery::Stream(stream, _), _) => stream.deliver(done.unsent, true),
                 (Delivery::Final(waiter), Some(change)) => drop(waiter.send(change.record.clone())),
                 (Delivery::Final(_), None) => {}
             }
@@ -112,7 +122,7 @@ impl Subscribers {
 
     pub fn flush(&mut self) {
         for subscriber in self.0.iter_mut().filter(|subscriber| !subscriber.unsent.is_empty()) {
-            if let Delivery::Stream(stream) = &subscriber.delivery {
+            if let Delivery::Stream(stream, _) = &subscriber.delivery {
                 stream.deliver(std::mem::take(&mut subscriber.unsent), false);
             }
         }

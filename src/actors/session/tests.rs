@@ -7,8 +7,9 @@ use tokio::sync::oneshot;
 use super::*;
 use crate::a2a::{A2aError, TaskState};
 use crate::actors::worker::{ActiveSessions, DshSource, WorkerFactory};
+use crate::domain::context::Namespace;
 use crate::domain::task::tests::{context, incoming, new_task};
-use crate::ids::{CallerId, ContextId, TaskId};
+use crate::ids::{AgentId, CallerId, ContextId, TaskId};
 use crate::stores::{Listing, MemoryTasks, Query, SeenMessage, TaskStore, Write, Written};
 use crate::testing::Stores;
 
@@ -48,7 +49,10 @@ impl Rig {
             metrics: metrics.clone(),
         };
         let factory = SessionFactory {
-            pool: Pool::of(workers.start(Arc::default(), DshSource::Disabled).await.unwrap()),
+            pool: Pool::of(
+                workers.start(Arc::default(), DshSource::Disabled).await.unwrap(),
+                Vec::new(),
+            ),
             storage: Arc::new(TaskStorage {
                 tasks: tasks.clone(),
                 publisher: None,
@@ -62,7 +66,11 @@ impl Rig {
     }
 
     fn send(&self, id: &SessionId, command: Command) {
-        let start = || self.factory.start(id.clone(), NoRegistry.start().recipient());
+        let start = || {
+            self.factory
+                .start(&AgentId::Default, id.clone(), NoRegistry.start().recipient())
+                .unwrap()
+        };
         self.sessions.borrow_mut().entry(id.clone()).or_insert_with(start).do_send(command);
     }
 
@@ -137,7 +145,9 @@ impl TaskStore for Faulty {
         self.store.list(query).await
     }
 
-    async fn sessions_with_unfinished_tasks(&self) -> Result<Vec<SessionId>, StoreError> {
+    async fn sessions_with_unfinished_tasks(
+        &self,
+    ) -> Result<Vec<(AgentId, SessionId)>, StoreError> {
         self.store.sessions_with_unfinished_tasks().await
     }
 
@@ -147,14 +157,17 @@ impl TaskStore for Faulty {
 
     async fn context(
         &self,
-        owner: &CallerId,
+        namespace: &Namespace,
         id: &ContextId,
     ) -> Result<Option<crate::domain::task::Context>, StoreError> {
-        self.store.context(owner, id).await
+        self.store.context(namespace, id).await
     }
 
-    async fn session_owner(&self, session_id: &SessionId) -> Result<Option<CallerId>, StoreError> {
-        self.store.session_owner(session_id).await
+    async fn context_of(
+        &self,
+        session_id: &SessionId,
+    ) -> Result<Option<crate::domain::task::Context>, StoreError> {
+        self.store.context_of(session_id).await
     }
 
     async fn count_unfinished(
@@ -178,10 +191,10 @@ impl TaskStore for Faulty {
 
     async fn message(
         &self,
-        owner: &CallerId,
+        namespace: &Namespace,
         message_id: &str,
     ) -> Result<Option<SeenMessage>, StoreError> {
-        self.store.message(owner, message_id).await
+        self.store.message(namespace, message_id).await
     }
 }
 

@@ -38,7 +38,7 @@ pub fn follow(link: Link, follow: Follow) -> impl Stream<Item = Result<FeedItem,
     async_stream::try_stream! {
         // Boxed, so that its room is given back once the stream is open.
         let (mut subscription, snapshot, created) = Box::pin(begin(&link, &follow)).await?;
-        let header = snapshot.header.clone();
+        let header = Header { agent: link.agent.clone(), ..snapshot.header.clone() };
         let record = |events, tracing| {
             if let Some(journal) = &follow.journal {
                 journal.offer(Batch::new(header.clone(), events, tracing));

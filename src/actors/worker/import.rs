@@ -54,7 +54,7 @@ pub async fn import(
         }
         None => (estimate_header(session, &events), true),
     };
-    let mut new = 0;
+    let (header, mut new) = (Header { agent: link.agent.clone(), ..header }, 0);
     for chunk in events.chunks(EVENTS_PER_APPEND) {
         let batch = Batch {
             estimated,
@@ -91,5 +91,6 @@ fn estimate_header(session: &Summary, events: &[Event]) -> Header {
         origin: session.origin.clone(),
         is_seeded: fork_point.is_some(),
         delegation_depth: None,
+        agent: Default::default(),
     }
 }

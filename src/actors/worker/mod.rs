@@ -41,6 +41,13 @@ pub struct Worker {
     actors: ActorGroup,
 }
 
+impl Worker {
+    /// Whether its dsh ends with the relay, as one that is attached does not.
+    pub fn owns_process(&self) -> bool {
+        self.launcher.is_some()
+    }
+}
+
 /// Where a worker's dsh comes from.
 pub enum DshSource {
     Launched(Launch),
@@ -82,7 +89,7 @@ impl WorkerFactory {
         let actors = self.group.subgroup();
         let is_enabled = !matches!(source, DshSource::Disabled);
         let cause = if is_enabled { DshError::NotRunning } else { DshError::Disabled };
-        let link = Link::start(&actors, cause, self.metrics.clone());
+        let link = Link::start(&actors, agent.id.clone(), cause, self.metrics.clone());
         let launcher = match source {
             DshSource::Launched(launch) => {
                 Some(Launcher::start(&actors, launch, link.clone(), self.metrics.clone()).await?)

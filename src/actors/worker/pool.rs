@@ -1,41 +1,53 @@
-//! The workers of the relay. There is one, which runs from the relay's start to its stop.
+//! The workers of the relay: one for each agent, which runs from the relay's start to its stop.
 
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::Worker;
+use futures_util::future::join_all;
 
+use super::Worker;
+use crate::ids::AgentId;
+
+/// Never empty.
 #[derive(Clone)]
-pub struct Pool(Arc<Worker>);
+pub struct Pool(Arc<[Lease]>);
 
 /// The use of a worker, for as long as a session or a request needs it.
 #[derive(Clone)]
 pub struct Lease(Arc<Worker>);
 
 impl Pool {
-    pub fn of(worker: Worker) -> Self {
-        Self(Arc::new(worker))
+    pub fn of(first: Worker, others: Vec<Worker>) -> Self {
+        Self([first].into_iter().chain(others).map(|worker| Lease(Arc::new(worker))).collect())
     }
 
-    pub fn lease(&self) -> Lease {
-        Lease(self.0.clone())
+    /// A pool with only that agent's worker.
+    pub fn only(worker: &Lease) -> Self {
+        Self([worker.clone()].into())
     }
 
-    /// Whether dsh ends with the relay, as one that is attached does not.
-    pub fn owns_processes(&self) -> bool {
-        self.0.launcher.is_some()
+    pub fn lease(&self, agent: &AgentId) -> Option<Lease> {
+        self.all().find(|worker| worker.agent.id == *agent).cloned()
+    }
+
+    /// The worker for what names no agent.
+    pub fn first(&self) -> &Lease {
+        &self.0[0]
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Lease> {
+        self.0.iter()
     }
 
     /// Returns once every dsh that the relay launched has ended.
     pub async fn stop_processes(&self) {
-        if let Some(launcher) = &self.0.launcher {
-            launcher.stop().await;
-        }
+        join_all(self.all().flat_map(|worker| &worker.launcher).map(|launcher| launcher.stop()))
+            .await;
     }
 
     /// Returns once no actor of any worker runs.
     pub async fn stop_actors(&self) {
-        self.0.actors.stop().await;
+        join_all(self.all().map(|worker| worker.actors.stop())).await;
     }
 }
 

@@ -21,7 +21,7 @@ use crate::domain::journal::Tracing;
 use crate::dsh::Address;
 use crate::dsh::frames::Summary;
 use crate::dsh::request::SessionNotice;
-use crate::ids::SessionId;
+use crate::ids::{AgentId, SessionId};
 
 /// For changes that dsh does not announce, such as a rename.
 const SWEEP_EVERY: Duration = Duration::from_mins(5);
@@ -32,16 +32,16 @@ const DOUBTED_SESSIONS: usize = 200;
 
 /// Where a worker reports the sessions that should be followed. The reader never waits.
 #[derive(Clone)]
-pub struct ActiveSessions(mpsc::UnboundedSender<Address>);
+pub struct ActiveSessions(mpsc::UnboundedSender<(AgentId, Address)>);
 
 impl ActiveSessions {
-    pub fn channel() -> (Self, mpsc::UnboundedReceiver<Address>) {
+    pub fn channel() -> (Self, mpsc::UnboundedReceiver<(AgentId, Address)>) {
         let (sender, receiver) = mpsc::unbounded_channel();
         (Self(sender), receiver)
     }
 
-    pub fn report(&self, session: Address) {
-        let _ = self.0.send(session);
+    pub fn report(&self, link: &Link, session: Address) {
+        let _ = self.0.send((link.agent.clone(), session));
     }
 }
 
@@ -126,7 +126,7 @@ impl Watcher {
             return Ok(());
         }
         if session.running {
-            self.active.report(session.address());
+            self.active.report(&self.link, session.address());
         }
         if length.is_none() || length != listed_length {
             import(&self.link, &self.journal, session, Tracing::Recent).await?;
@@ -177,7 +177,7 @@ impl StreamHandler<LinkEvent> for WatcherActor {
             let session = Subject::session(address.session_id());
             ctx.spawn(fut::wrap_future(async move { drop(cluster.take_all([session]).await) }));
         }
-        self.watcher.active.report(address);
+        self.watcher.active.report(&self.watcher.link, address);
     }
 }
 

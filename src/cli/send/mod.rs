@@ -1,30 +1,33 @@
 //! `dsh-relay send`: one task from a terminal. The answer goes to stdout and all else to stderr.
 
-mod client;
-mod console;
 mod save;
 
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
-use futures_util::StreamExt;
-use uuid::Uuid;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::timeout;
 
-use super::remote::{self, Remote, RemoteError};
+use super::client;
+use super::console::{Console, Output, print_json, print_line};
+use super::remote::{AgentLocation, Remote, RemoteError};
+use super::watch::{exit_code, user_message, waiting_request, watch};
 use crate::a2a::protojson::Base64;
-use crate::a2a::{Content, Message, Part, Role, StreamEvent, Task, TaskState};
-use crate::config::Config;
-use crate::dsh::request::Request;
-use client::Events;
-use console::Console;
+use crate::a2a::{Content, Message, Part, Task};
+use crate::text;
 
-/// What a shell reports for a command that Ctrl-C ended.
+/// What a shell reports for a command that Ctrl-C or SIGTERM ended, and what `timeout` exits with.
 const INTERRUPTED: u8 = 130;
+const TERMINATED: u8 = 143;
+const TIMED_OUT: u8 = 124;
+/// Longer than the relay waits for dsh to confirm a cancel.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// What to tell the agent
+    /// What to tell the agent, or - to read that from stdin
     text: String,
     /// Go on with this conversation
     #[arg(long, value_name = "ID")]
@@ -38,8 +41,20 @@ pub struct Arguments {
     /// Print the answer once, at the end, without text that a retried model call withdrew
     #[arg(long)]
     no_stream: bool,
+    /// Print the final task as JSON, in the place of the answer
+    #[arg(long)]
+    json: bool,
+    /// Cancel the task after this long, such as 90s or 10m
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, conflicts_with = "detach")]
+    timeout: Option<Duration>,
+    /// Print the task's id and leave it running
+    #[arg(long)]
+    detach: bool,
+    /// Nobody will reply: approvals are rejected, and the agent is told to do without answers
+    #[arg(long)]
+    unattended: bool,
     #[command(flatten)]
-    relay: remote::Location,
+    relay: AgentLocation,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -48,8 +63,14 @@ pub enum SendError {
     Remote(#[from] RemoteError),
     #[error("{}: {source}", path.display())]
     File { path: PathBuf, source: io::Error },
-    #[error("the task needs a reply, but the input has ended, so it was canceled")]
+    #[error(
+        "the task needs a reply, but the input has ended, so it was canceled; --unattended lets it go on"
+    )]
     NoInput,
+    #[error("stdin is not UTF-8 text; attach such a file with --file")]
+    NotText,
+    #[error(transparent)]
+    Io(#[from] io::Error),
 }
 
 impl SendError {
@@ -58,118 +79,118 @@ impl SendError {
     }
 }
 
-pub async fn run(arguments: Arguments, config: &Config) -> Result<ExitCode, SendError> {
-    let remote = Remote::new(arguments.relay, config)?;
-    let mut parts = vec![Part::text(arguments.text)];
-    for path in &arguments.file {
-        parts.push(attachment(path)?);
-    }
-    let message =
-        Message { context_id: arguments.context.unwrap_or_default().into(), ..user_message(parts) };
-    let mut console = Console::new(!arguments.no_stream);
-    let mut task = Task::default();
-    let talked = tokio::select! {
-        talked = talk(&remote, message, &mut task, &mut console) => Some(talked),
-        _ = tokio::signal::ctrl_c() => None,
-    };
-    if matches!(talked, None | Some(Err(SendError::NoInput))) && !task.id.is_empty() {
-        console.note("canceling…");
-        tokio::select! {
-            canceled = client::cancel(&remote, &task.id) => match canceled {
-                Ok(canceled) => task = canceled,
-                Err(error) => console.note(&error.to_string()),
-            },
-            _ = tokio::signal::ctrl_c() => {}
+pub async fn run(arguments: Arguments, config_file: Option<&Path>) -> Result<ExitCode, SendError> {
+    let message = compose(&arguments)?;
+    let remote = Remote::of_agent(arguments.relay, config_file)?;
+    if arguments.detach {
+        let task = client::submit(&remote, &message).await?;
+        if arguments.json {
+            print_json(&task)
+        } else {
+            print_line(&task.id)
         }
+        eprintln!("context: {}", task.context_id);
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut console = Console::new(match (arguments.json, arguments.no_stream) {
+        (true, _) => Output::Json,
+        (_, true) => Output::Answer,
+        _ => Output::Stream,
+    });
+    let (mut task, mut signals) = (Task::default(), Signals::listen()?);
+    let talking = async {
+        watch(&remote, client::send(&remote, &message).await?, &mut task, &mut console).await
+    };
+    // The error is the exit code of having been stopped.
+    let talked = tokio::select! {
+        talked = timeout(arguments.timeout.unwrap_or(Duration::MAX), talking) => talked.map_err(|_| TIMED_OUT),
+        code = signals.next() => Err(code),
+    };
+    let lacks_input = matches!(talked, Ok(Ok(()))) && waiting_request(&task).is_some();
+    if talked.is_err() || lacks_input {
+        let is_late = matches!(talked, Err(TIMED_OUT));
+        console.note(if is_late {
+            "the time is up (--timeout); canceling…"
+        } else {
+            "canceling…"
+        });
+        tokio::select! {
+            canceled = timeout(CANCEL_TIMEOUT, cancel(&remote, &message, &mut task)) => match canceled {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) => console.note(&error.to_string()),
+                Err(_) => console.note("the relay has not confirmed the cancel"),
+            },
+            _ = signals.next() => {}
+        }
+    } else if arguments.json && matches!(talked, Ok(Ok(()))) {
+        // A stream does not carry all of the history and the metadata.
+        task = client::get(&remote, &task.id).await?;
     }
     console.finish(&task);
-    let Some(talked) = talked else { return Ok(ExitCode::from(INTERRUPTED)) };
-    talked?;
+    match talked {
+        Err(code) => return Ok(code.into()),
+        Ok(_) if lacks_input => return Err(SendError::NoInput),
+        Ok(talked) => talked?,
+    }
     for artifact in &task.artifacts {
         let saved = tokio::select! {
             saved = save::artifact(&remote, artifact, &arguments.out) => saved?,
-            _ = tokio::signal::ctrl_c() => return Ok(ExitCode::from(INTERRUPTED)),
+            code = signals.next() => return Ok(code.into()),
         };
         if let Some(path) = saved {
             console.note(&format!("saved {}", path.display()));
         }
     }
-    // In the plugin style a turn that succeeds leaves its task waiting for the next message.
-    let succeeded = matches!(task.status.state, TaskState::Completed | TaskState::InputRequired);
-    Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(exit_code(&task))
 }
 
-/// Streams the task into `task` and onto the console, and answers its requests, until it ends.
-async fn talk(
-    remote: &Remote,
-    message: Message,
-    task: &mut Task,
-    console: &mut Console,
-) -> Result<(), SendError> {
-    let mut events = client::send(remote, &message).await?;
-    loop {
-        if let Err(lost) = follow(events, task, console).await {
-            if task.id.is_empty() {
-                return Err(lost.into());
-            }
-            console.note(&format!("{lost}; reconnecting"));
-            events = client::rejoin(remote, &task.id).await?;
-            continue;
-        }
-        let Some(request) = waiting_request(task) else { return Ok(()) };
-        let reply = console.ask(&request).await.ok_or(SendError::NoInput)?;
-        let message = Message { task_id: task.id.clone(), ..user_message(vec![reply]) };
-        events = match client::send(remote, &message).await {
-            Ok(events) => events,
-            // The request may have expired, or been answered elsewhere, while we were asking.
-            Err(refused) => {
-                console.note(&refused.to_string());
-                client::rejoin(remote, &task.id).await?
-            }
-        };
+fn compose(arguments: &Arguments) -> Result<Message, SendError> {
+    let mut parts = vec![Part::text(if arguments.text == "-" {
+        read_stdin()?
+    } else {
+        arguments.text.clone()
+    })];
+    for path in &arguments.file {
+        parts.push(attachment(path)?);
     }
+    let context_id = arguments.context.as_deref().unwrap_or_default().into();
+    Ok(Message { context_id, ..user_message(parts, arguments.unattended) })
 }
 
-/// Reads until the task is no longer at work.
-async fn follow(
-    mut events: Events,
-    task: &mut Task,
-    console: &mut Console,
-) -> Result<(), RemoteError> {
-    while let Some(event) = events.next().await {
-        let event = event?;
-        console.show(&event);
-        match event {
-            StreamEvent::Task(snapshot) => *task = snapshot,
-            StreamEvent::StatusUpdate(update) => {
-                task.status = update.status;
-                task.metadata.extend(update.metadata);
-            }
-            StreamEvent::ArtifactUpdate(update) if !update.append => {
-                task.artifacts.retain(|known| known.artifact_id != update.artifact.artifact_id);
-                task.artifacts.push(update.artifact);
-            }
-            StreamEvent::ArtifactUpdate(_) => {}
-        }
-        if !task.status.state.is_active() {
-            return Ok(());
-        }
+fn read_stdin() -> Result<String, SendError> {
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes)?;
+    Ok(text::decode(&bytes).ok_or(SendError::NotText)?.into_owned())
+}
+
+async fn cancel(remote: &Remote, message: &Message, task: &mut Task) -> Result<(), RemoteError> {
+    // The relay may have the message although its answer has not come. Repeating it finds the task.
+    if task.id.is_empty() {
+        *task = client::submit(remote, message).await?;
     }
-    Err(RemoteError::Refused("the stream ended before the task did".to_owned()))
+    *task = client::cancel(remote, &task.id).await?;
+    Ok(())
 }
 
-fn waiting_request(task: &Task) -> Option<Request> {
-    let message =
-        task.status.message.as_ref().filter(|_| task.status.state == TaskState::InputRequired)?;
-    message.parts.iter().find_map(|part| serde_json::from_value(part.as_data()?.clone()).ok())
+struct Signals {
+    interrupt: Signal,
+    terminate: Signal,
 }
 
-fn user_message(parts: Vec<Part>) -> Message {
-    Message {
-        message_id: Uuid::new_v4().to_string(),
-        role: Role::User,
-        parts,
-        ..Message::default()
+impl Signals {
+    fn listen() -> io::Result<Self> {
+        Ok(Self {
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+        })
+    }
+
+    /// The exit code for the next one.
+    async fn next(&mut self) -> u8 {
+        tokio::select! {
+            _ = self.interrupt.recv() => INTERRUPTED,
+            _ = self.terminate.recv() => TERMINATED,
+        }
     }
 }
 

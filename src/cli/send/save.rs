@@ -27,7 +27,8 @@ pub async fn artifact(
         }
         // The token goes only to the relay that we were pointed at, whatever host the URL names.
         Content::Url(url) if let Some((_, rest)) = url.rsplit_once("/files/") => {
-            let request = remote.request(Method::GET, &format!("{}/files/{rest}", remote.a2a_path));
+            let request =
+                remote.request(Method::GET, &format!("{}/files/{rest}", remote.a2a_path()));
             let mut response = remote.send(request).await?;
             let (path, mut file) = create()?;
             while let Some(chunk) =

@@ -67,7 +67,8 @@ pub fn parse(body: &str, masker: Option<&Masker>) -> Result<Vec<Batch>, BadBatch
 
 fn batch(json: &RawValue, prefix: &str, masker: Option<&Masker>) -> Result<Batch, BadBatch> {
     let posted: Posted = typed(json, |path| format!("{prefix}{}", path.unwrap_or("batch")))?;
-    let header = posted.session;
+    // A webhook cannot pass its session off as an agent's.
+    let header = Header { agent: Default::default(), ..posted.session };
     if !(1..=MAX_ID_BYTES).contains(&header.id.len()) {
         return Err(bad(
             format!("{prefix}session.id"),

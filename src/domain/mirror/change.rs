@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::rows::{INCOMPLETE, MessageRow, message_key};
+use super::rows::{AGENT, INCOMPLETE, MessageRow, message_key};
 use super::snapshot;
 use crate::a2a::Metadata;
 use crate::domain::journal::Entry;
@@ -103,12 +103,13 @@ fn row(entry: &Entry, kind: &str, id: Option<&str>, content: String) -> MessageR
     let Entry { header, event, .. } = entry;
     // An id made from the event's identity gives the same row however often it is read.
     let id = id.map_or_else(|| format!("event-{}-{}", event.seq, event.time), str::to_owned);
-    let metadata = Metadata::from_iter([
+    let mut metadata = Metadata::from_iter([
         ("id".into(), id.as_str().into()),
         ("event".into(), event.kind.as_str().into()),
         ("seq".into(), event.seq.into()),
         ("sessionCreatedAt".into(), header.created_at.into()),
     ]);
+    metadata.extend(header.agent.name().map(|agent| (AGENT.to_owned(), agent.into())));
     let agent_id =
         header.delegating_session().map_or("main".into(), |_| stored_session_id(&header.id));
     MessageRow {

@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::change::{Change, Edit};
-use super::rows::{BASELINE, INCOMPLETE, LAST_USAGE, MessageRow, PARENT, Rollup};
+use super::rows::{AGENT, BASELINE, INCOMPLETE, LAST_USAGE, MessageRow, PARENT, Rollup};
 use crate::dsh::event::{ToolResult, Usage};
+use crate::ids::AgentId;
 use crate::time::Timestamp;
 
 /// The key of [`Takeover`] in a rollup's metadata.
@@ -111,6 +112,10 @@ impl SessionRows {
             is_first_write,
             rows: Vec::new(),
         }
+    }
+
+    pub fn set_agent(&mut self, agent: &AgentId) {
+        self.rollup.metadata.extend(agent.name().map(|agent| (AGENT.to_owned(), agent.into())));
     }
 
     /// Whether this journal has yet to write the session's live rollup.

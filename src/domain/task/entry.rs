@@ -104,9 +104,8 @@ impl Entry {
         let ends_turn = details.ends_turn;
         let metadata = Details { model: &env.agent.model, ..details }.into_metadata();
         self.record.task.metadata.extend(metadata.clone());
-        if state == TaskState::InputRequired {
-            self.record.task.history.extend(message.clone());
-        }
+        // Some clients show the last entry of the history, which for a failure would be their own prompt.
+        self.record.task.history.extend(message.clone());
         self.set_status(state, message, env);
         let record = self.revise();
         env.effects.push(Effect::Save(record.clone()));
@@ -185,8 +184,17 @@ impl Entry {
         }
         let inputs: Vec<_> = later.drain(..later.len().min(1)).collect();
         let base_url = std::mem::take(&mut self.run.base_url);
-        let queued_at = self.run.queued_at;
-        self.run = Run { queued_at, base_url, continues: true, inputs, later, ..Run::default() };
+        let (queued_at, unattended) =
+            (self.run.queued_at, self.run.unattended && !inputs.is_empty());
+        self.run = Run {
+            queued_at,
+            unattended,
+            base_url,
+            continues: true,
+            inputs,
+            later,
+            ..Run::default()
+        };
         self.workspace = Readiness::Unknown;
 
         let details = Details {

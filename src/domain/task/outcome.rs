@@ -68,14 +68,20 @@ impl Outcome {
 
 impl TaskRecord {
     /// Fails a task that no relay is working on any more.
-    pub fn abandoned(mut self, now: Timestamp) -> Self {
+    pub fn abandoned(self, now: Timestamp) -> Self {
         let text =
             "The relay that ran this task is gone. Send a new message in this context to go on.";
+        self.interrupted(text, now)
+    }
+
+    /// Fails a task that no session holds.
+    pub fn interrupted(mut self, text: &str, now: Timestamp) -> Self {
         let Task { id, context_id, .. } = &self.task;
         let message_id = format!("{id}-abandoned");
         let message = Some(Message::from_agent(context_id, id, message_id, vec![Part::text(text)]));
         let details = Details { error: Some(text), ..Details::because(Some("interrupted")) };
         self.task.metadata.extend(details.into_metadata());
+        self.task.history.extend(message.clone());
         self.task.status = TaskStatus { state: TaskState::Failed, message, timestamp: now };
         Self { revision: self.revision.saturating_add(1), run: None, ..self }
     }

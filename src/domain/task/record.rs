@@ -39,6 +39,13 @@ pub struct TaskRecord {
     pub run: Option<Run>,
 }
 
+impl TaskRecord {
+    /// The request that the task waits for a reply to.
+    pub fn open_request(&self) -> Option<&Request> {
+        Some(&self.run.as_ref()?.open_request.as_ref()?.request)
+    }
+}
+
 /// What a restarted relay needs, besides dsh's log, to go on with a task.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -58,6 +65,8 @@ pub struct Run {
     pub(super) baseline: Option<LogState>,
     /// dsh has started on the prompt, so it must never be sent again.
     pub(super) began: bool,
+    /// Its caller has said that nobody will reply to a request.
+    pub(super) unattended: bool,
     pub(super) stop: Option<StopCause>,
     #[serde(rename = "offer")]
     pub(super) open_request: Option<OpenRequest>,

@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::a2a::{A2aError, Message, Part};
 use crate::config::Style;
 use crate::dsh::request::{Answer, Approval, Ask, Decision, Question, Request, Verdict};
+use crate::ids::TaskId;
 
 /// The parts of the `input-required` message, and its `dshAgent.reason`.
 pub fn present(request: &Request, style: Style) -> (Vec<Part>, &'static str) {
@@ -63,14 +64,27 @@ fn shape(request: &Request) -> String {
 
 /// What settles `request` when nobody answers it.
 pub fn decline(request: &Request) -> Verdict {
-    const NOBODY: &str = "Nobody answered. Go on without an answer, or stop and say what you need.";
+    decline_with(
+        request,
+        "Nobody answered. Go on without an answer, or stop and say what you need.",
+    )
+}
+
+/// What settles `request` when nobody is there to be asked.
+pub fn decline_unattended(request: &Request) -> Verdict {
+    let advice = "This task is unattended, so nobody will answer any question. Use your own judgement \
+                  and say what you assumed, or stop and say what you need.";
+    decline_with(request, advice)
+}
+
+fn decline_with(request: &Request, advice: &str) -> Verdict {
     match &request.ask {
         Ask::Approval(_) => Verdict::Approval(Decision::Rejected),
         Ask::Questions { questions } => {
             let skip = |q: &Question| Answer {
                 id: q.id.clone(),
                 selected: vec![],
-                custom: Some(NOBODY.into()),
+                custom: Some(advice.into()),
             };
             Verdict::Answers { answers: questions.iter().map(skip).collect() }
         }
@@ -84,13 +98,27 @@ pub fn has_reply_data(message: &Message) -> bool {
     data.any(|data| has(data, "requestId") && (has(data, "outcome") || has(data, "answers")))
 }
 
+/// Whether a message that names no task can only be meant as the reply to that task's `request`.
+pub fn is_unmistakable(task_id: &TaskId, request: &Request, message: &Message) -> bool {
+    let mut data = message.parts.iter().filter_map(Part::as_data);
+    message.reference_task_ids.iter().any(|id| *task_id == **id)
+        || data.any(|data| data["requestId"] == *request.request_id)
+        || match read(request, message, Style::Standard) {
+            Ok(Verdict::Approval(_)) => true,
+            Ok(Verdict::Answers { answers }) => {
+                answers.iter().all(|answer| answer.custom.is_none())
+            }
+            Err(_) => false,
+        }
+}
+
 pub fn decision_in(text: &str) -> Option<Decision> {
     let word = text.trim_matches(|c: char| c.is_whitespace() || ".!\"'".contains(c)).to_lowercase();
     match word.as_str() {
-        "allow" | "allowed" | "allowed-once" | "approve" | "approved" | "yes" => {
+        "allow" | "allowed" | "allowed-once" | "approve" | "approved" | "yes" | "y" => {
             Some(Decision::AllowedOnce)
         }
-        "reject" | "rejected" | "deny" | "denied" | "no" => Some(Decision::Rejected),
+        "reject" | "rejected" | "deny" | "denied" | "no" | "n" => Some(Decision::Rejected),
         _ => None,
     }
 }

@@ -151,6 +151,25 @@ impl Update {
         }))
     }
 
+    /// What a stream of whole answers carries in the place of this update.
+    pub fn for_whole_answers(&self) -> impl Iterator<Item = Self> {
+        let answer = match self {
+            Self::State(change) if change.record.task.status.state.is_terminal() => change
+                .record
+                .task
+                .artifacts
+                .iter()
+                .find(|artifact| artifact.artifact_id == ANSWER_ID),
+            _ => None,
+        };
+        let text = answer.and_then(|answer| answer.parts.first()?.as_text());
+        let answer =
+            text.map(|text| Self::Answer { text: text.to_owned(), append: false, last: true });
+        answer
+            .into_iter()
+            .chain(matches!(self, Self::State(_) | Self::File(_)).then(|| self.clone()))
+    }
+
     pub fn into_event(self, header: &StreamHeader) -> StreamEvent {
         match self {
             Self::Answer { text, append, last } => {

@@ -143,9 +143,8 @@ impl Fold<'_> {
 
     /// The open turn's span, which from now on stays in its trace.
     pub(super) fn place(&mut self) -> Place {
-        let session_id = self.header.id.clone();
         let Some(turn) = &mut self.state.turn else {
-            return between_turns(session_id, &self.state.owner);
+            return between_turns(self.header, &self.state.owner);
         };
         let place = turn.place.get_or_insert_with(|| {
             let task = self.state.task.as_ref();
@@ -153,7 +152,8 @@ impl Fold<'_> {
             let own = Trace {
                 id: caller
                     .map_or_else(|| derive_id(16, &turn.opened.id), |(trace, _)| trace.to_owned()),
-                session_id,
+                session_id: self.header.id.clone(),
+                agent: self.header.agent.clone(),
                 task_id: task.map(|task| task.id.clone()),
                 user: task
                     .map(|task| task.owner.clone())
@@ -274,7 +274,7 @@ impl Fold<'_> {
         let Place { trace, span_id } = match (ended_turn, &self.state.turn) {
             (Some((.., place)), _) => place.clone(),
             (None, Some(turn)) if turn.opened.start <= start => self.place(),
-            _ => between_turns(self.header.id.clone(), &self.state.owner),
+            _ => between_turns(self.header, &self.state.owner),
         };
         let id = derive_id(8, &(&self.header.id, SIDE_CALL, event.seq, start));
         let span = Span {
@@ -351,10 +351,11 @@ impl Fold<'_> {
 }
 
 /// Calls between turns share one trace, which has no span above them.
-fn between_turns(session_id: SessionId, owner: &Option<CallerId>) -> Place {
+fn between_turns(header: &Header, owner: &Option<CallerId>) -> Place {
     let trace = Trace {
-        id: derive_id(16, &(&session_id, "between turns")),
-        session_id,
+        id: derive_id(16, &(&header.id, "between turns")),
+        session_id: header.id.clone(),
+        agent: header.agent.clone(),
         user: owner.clone().filter(|owner| *owner != CallerId::Anonymous),
         ..Trace::default()
     };

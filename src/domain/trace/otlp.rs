@@ -115,6 +115,7 @@ fn describe_trace(span: &Span, settings: &Traces, attributes: &mut Attributes) {
         .text("user.id", trace.user.as_ref().and_then(CallerId::name).unwrap_or(&settings.user_id));
     attributes.text("langfuse.trace.name", if trace.joined { "" } else { &settings.trace_name });
     attributes.text("langfuse.trace.metadata.taskId", trace.task_id.as_deref().unwrap_or_default());
+    attributes.text("langfuse.trace.metadata.agent", trace.agent.name().unwrap_or_default());
     attributes.text("langfuse.environment", &settings.environment);
     attributes.text("langfuse.release", &settings.release);
     if !settings.tags.is_empty() {
@@ -215,6 +216,7 @@ fn buckets(usage: Usage, price: Price) -> Vec<(&'static str, u64, f64)> {
 
 fn describe_for_gen_ai(span: &Span, attributes: &mut Attributes) {
     attributes.text("gen_ai.conversation.id", &span.trace.session_id);
+    attributes.text("gen_ai.agent.id", span.trace.agent.name().unwrap_or_default());
     match &span.kind {
         Kind::Plain => {}
         Kind::Root => attributes.text("gen_ai.operation.name", "invoke_agent"),

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use super::mask::Payload;
 use crate::a2a::Metadata;
 use crate::dsh::event::Usage;
-use crate::ids::{CallerId, SessionId, TaskId};
+use crate::ids::{AgentId, CallerId, SessionId, TaskId};
 use crate::text::excerpt;
 
 const EXCERPT_CHARS: usize = 80;
@@ -19,6 +19,7 @@ pub struct Trace {
     pub id: String,
     /// Of the root session, also inside subagents.
     pub session_id: SessionId,
+    pub agent: AgentId,
     pub task_id: Option<TaskId>,
     pub user: Option<CallerId>,
     /// It is the caller's trace, which has its own name and root.

@@ -3,7 +3,7 @@
 use std::io;
 
 use futures_util::{Stream, StreamExt, TryStreamExt};
-use reqwest::header::CONTENT_TYPE;
+use reqwest::header::{CONTENT_TYPE, USER_AGENT};
 use reqwest::{Method, Response};
 use serde::de::DeserializeOwned;
 use tokio_util::codec::{FramedRead, LinesCodec};
@@ -23,8 +23,7 @@ const EVENTS_PER_BATCH: usize = 64;
 #[derive(Clone)]
 pub struct Forwarder {
     pub peers: Peers,
-    /// `a2a.base_path` and `a2a.style`, which all nodes share.
-    pub base_path: String,
+    /// All nodes have the same agents, at the same paths and in the same style.
     pub style: Style,
 }
 
@@ -35,12 +34,15 @@ impl Forwarder {
         peer: &Peer,
         call: &Call,
     ) -> Result<Result<Performed, A2aError>, PeerError> {
-        let Call { requester, operation, origin } = call;
-        let request =
-            self.peers.request(peer, Method::POST, &self.base_path).for_version(origin.version);
+        let Call { requester, operation, origin, client } = call;
+        let request = self
+            .peers
+            .request(peer, Method::POST, &client.endpoint.path)
+            .for_version(origin.version);
         let request = request.with(|request| {
             let request = request
                 .header(Version::HEADER, "1.0")
+                .header(USER_AGENT, &client.user_agent)
                 .json(&jsonrpc::OutgoingRequest::new(operation));
             origin
                 .traceparent

@@ -7,15 +7,15 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::performed::{OpenStream, Performed, Source, cut_off};
 use super::reader::TaskReader;
-use crate::a2a::{A2aError, Task, TaskRequest, TaskState};
+use crate::a2a::{A2aError, Answers, Task, TaskRequest, TaskState};
 use crate::actors::registry::Registry;
 use crate::actors::session::{Ask, Delivery, Rejection, Until};
 use crate::actors::stream::{self, Frame};
 use crate::config::Style;
 use crate::domain::agent::AgentProfile;
 use crate::domain::caller::Caller;
-use crate::domain::task::{StreamHeader, TaskRecord};
-use crate::ids::{SessionId, TaskId};
+use crate::domain::task::{ANSWER_ID, StreamHeader, TaskRecord};
+use crate::ids::TaskId;
 use crate::metrics::Metrics;
 use crate::services::slots::{Slot, Slots};
 
@@ -37,8 +37,20 @@ pub struct LiveTasks {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Mode {
     Now,
-    Wait(Until),
-    Stream(Until),
+    Wait(Until, Answers),
+    Stream(Until, Answers),
+}
+
+impl Mode {
+    /// An answer that is not yet whole may still be withdrawn, and clients would show it in the place of a request.
+    fn shown(self, mut task: Task, history: Option<usize>) -> Task {
+        if let Self::Wait(_, Answers::Whole) | Self::Stream(_, Answers::Whole) = self
+            && !task.status.state.is_terminal()
+        {
+            task.artifacts.retain(|artifact| artifact.artifact_id != ANSWER_ID);
+        }
+        task.with_history(history)
+    }
 }
 
 /// The caller's end of a [`Delivery`].
@@ -75,8 +87,9 @@ impl LiveTasks {
         &self,
         caller: &Caller,
         task_id: &TaskId,
+        answers: Answers,
     ) -> Result<Performed, A2aError> {
-        let mode = Mode::Stream(subscription_end(self.agent.style));
+        let mode = Mode::Stream(subscription_end(self.agent.style), answers);
         let (record, updates) = self.watch(caller, task_id, mode).await?;
         match record.task.status.state {
             state if state.is_terminal() => Err(A2aError::finished(state)),
@@ -96,7 +109,7 @@ impl LiveTasks {
             if record.run.is_none() {
                 return Ok((record, Updates::None));
             }
-            match self.ask(record.context.session_id.clone(), Ask::Watch(record), mode).await {
+            match self.ask(Ask::Watch(record), mode).await {
                 Err(Rejection::Error(error)) => return Err(error),
                 Err(_) => {}
                 Ok(opened) => return Ok(opened),
@@ -106,7 +119,11 @@ impl LiveTasks {
     }
 
     /// Returns once the session has taken the cancel. The result waits for the turn to stop.
-    pub async fn cancel(&self, caller: &Caller, task_id: &TaskId) -> Result<Performed, A2aError> {
+    pub(super) async fn cancel(
+        &self,
+        caller: &Caller,
+        task_id: &TaskId,
+    ) -> Result<Performed, A2aError> {
         for _ in 0..ATTEMPTS {
             let record = self.reader.load_own(caller, task_id).await?;
             match record.task.status.state {
@@ -115,16 +132,10 @@ impl LiveTasks {
                 _ => {}
             }
             // No slot: a relay that is full of streams must still take a cancel.
-            let ((waiter, ended), session_id) =
-                (oneshot::channel(), record.context.session_id.clone());
+            let (waiter, ended) = oneshot::channel();
             match self
                 .registry
-                .ask(
-                    session_id,
-                    Ask::Cancel(record),
-                    Some(Delivery::Final(waiter)),
-                    Until::Terminal,
-                )
+                .ask(Ask::Cancel(record), Some(Delivery::Final(waiter)), Until::Terminal)
                 .await
             {
                 Err(Rejection::Error(error)) => return Err(error),
@@ -137,26 +148,22 @@ impl LiveTasks {
 
     pub(super) async fn ask(
         &self,
-        session_id: SessionId,
         ask: Ask,
         mode: Mode,
     ) -> Result<(TaskRecord, Updates), Rejection> {
         let (delivery, updates, until) = match mode {
             Mode::Now => (None, Updates::None, Until::Terminal),
-            Mode::Wait(until) => {
+            Mode::Wait(until, _) => {
                 let (waiter, ended) = oneshot::channel();
                 (Some(Delivery::Final(waiter)), Updates::Final(ended, self.slot()?), until)
             }
-            Mode::Stream(until) => {
+            Mode::Stream(until, answers) => {
                 let slot = self.slot()?;
                 let (sender, frames) = stream::open(self.metrics.clone());
-                (Some(Delivery::Stream(sender)), Updates::Stream(frames, slot), until)
+                (Some(Delivery::Stream(sender, answers)), Updates::Stream(frames, slot), until)
             }
         };
-        Ok((
-            Arc::unwrap_or_clone(self.registry.ask(session_id, ask, delivery, until).await?),
-            updates,
-        ))
+        Ok((Arc::unwrap_or_clone(self.registry.ask(ask, delivery, until).await?), updates))
     }
 
     fn slot(&self) -> Result<Slot, Rejection> {
@@ -176,9 +183,9 @@ impl LiveTasks {
         mode: Mode,
         history: Option<usize>,
     ) -> Performed {
-        let first = record.task.with_history(history);
+        let first = mode.shown(record.task, history);
         let source = match (updates, mode) {
-            (Updates::None, Mode::Stream(_)) => Source::Nothing,
+            (Updates::None, Mode::Stream(..)) => Source::Nothing,
             (Updates::None, _) => return Performed::task(first),
             (Updates::Stream(frames, slot), _) => {
                 let (task_id, context_id) = (first.id.clone(), first.context_id.clone());
@@ -189,7 +196,7 @@ impl LiveTasks {
                 return Performed::Task(Box::pin(async move {
                     let _slot = slot;
                     let record = ended.await.map_err(|_| cut_off(&first.id))?;
-                    Ok(Arc::unwrap_or_clone(record).task.with_history(history))
+                    Ok(mode.shown(Arc::unwrap_or_clone(record).task, history))
                 }));
             }
         };

@@ -1,6 +1,7 @@
 //! The A2A operations, whatever the binding. A binding turns its request into an [`Operation`], and
 //! [`Performed`] into its response. In a cluster, that is also how it gets the answer of another node.
 
+mod endpoint;
 mod forward;
 mod intake;
 mod live;
@@ -10,6 +11,8 @@ mod push;
 mod reader;
 mod send;
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -17,8 +20,9 @@ use tokio::time::timeout;
 use super::access::Requester;
 use crate::a2a::{A2aError, Operation};
 use crate::actors::rpc::Operations;
-use crate::domain::caller::Caller;
 use crate::domain::task::Origin;
+use crate::ids::AgentId;
+pub use endpoint::{AGENTS_PATH, Client, Endpoint};
 pub use forward::Forwarder;
 pub use intake::Intake;
 pub use live::LiveTasks;
@@ -37,8 +41,10 @@ pub struct Call {
     pub requester: Requester,
     pub operation: Operation,
     pub origin: Origin,
+    pub client: Client,
 }
 
+/// The operations of one agent.
 #[derive(Clone)]
 pub struct A2aService {
     pub placement: Placement,
@@ -49,11 +55,27 @@ pub struct A2aService {
     pub push_configs: PushConfigs,
 }
 
-impl Operations for A2aService {
+/// Those of every agent.
+#[derive(Clone)]
+pub struct A2aServices(pub Arc<BTreeMap<AgentId, A2aService>>);
+
+impl A2aServices {
+    pub fn of(&self, agent: &AgentId) -> Result<&A2aService, A2aError> {
+        self.0.get(agent).ok_or_else(|| A2aError::no_agent(agent))
+    }
+}
+
+impl Operations for A2aServices {
     type Request = Call;
     type Response = Result<Performed, A2aError>;
 
-    async fn perform(&self, mut call: Call) -> Self::Response {
+    async fn perform(&self, call: Call) -> Self::Response {
+        self.of(&call.client.endpoint.agent.id)?.perform(call).await
+    }
+}
+
+impl A2aService {
+    async fn perform(&self, mut call: Call) -> Result<Performed, A2aError> {
         call.requester.caller.tenant = call.operation.tenant().to_owned();
         let claimed =
             match self.placement.of_operation(&call.requester.caller, &call.operation).await? {
@@ -67,31 +89,26 @@ impl Operations for A2aService {
                     }
                 }
             };
-        self.perform_here(&call.requester.caller, call.operation, call.origin, claimed).await
+        self.perform_here(call, claimed).await
     }
-}
 
-impl A2aService {
-    async fn perform_here(
-        &self,
-        caller: &Caller,
-        operation: Operation,
-        origin: Origin,
-        claimed: Claimed,
-    ) -> Result<Performed, A2aError> {
+    async fn perform_here(&self, call: Call, claimed: Claimed) -> Result<Performed, A2aError> {
+        let Call { requester: Requester { ref caller, .. }, operation, origin, ref client } = call;
         let Self { reader, live, sender, push_configs, .. } = self;
         match operation {
             // Boxed, so that a read does not carry their size.
             Operation::Send(request) => {
-                Box::pin(sender.send(caller, request, false, origin, claimed)).await
+                Box::pin(sender.send(caller, request, false, (origin, client), claimed)).await
             }
             Operation::SendStreaming(request) => {
-                Box::pin(sender.send(caller, request, true, origin, claimed)).await
+                Box::pin(sender.send(caller, request, true, (origin, client), claimed)).await
             }
             Operation::Get(request) => live.get(caller, request).await,
             Operation::List(request) => reader.list(caller, request).await.map(Performed::List),
             Operation::Cancel(request) => live.cancel(caller, &request.id).await,
-            Operation::Subscribe(request) => live.subscribe(caller, &request.id).await,
+            Operation::Subscribe(request) => {
+                live.subscribe(caller, &request.id, client.answers(None)).await
+            }
             Operation::SetPush(config) => {
                 push_configs.set(caller, config, origin.version).await.map(Performed::PushConfig)
             }

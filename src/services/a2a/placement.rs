@@ -104,7 +104,10 @@ impl Placement {
         };
         if let Some(record) = self.tasks.get(task_id).await? {
             let is_over = record.task.status.state.is_terminal();
-            return match record.context.owner == caller.id && needs_owner && !is_over {
+            return match record.context.namespace() == self.reader.agent.namespace(&caller.id)
+                && needs_owner
+                && !is_over
+            {
                 true => self.of_context(cluster, &caller.id, &record.context.id).await,
                 false => Ok(Place::here()),
             };
@@ -121,7 +124,9 @@ impl Placement {
         if needs_owner {
             return self.of_context(cluster, owner, &task.context_id).await;
         }
-        let claim = cluster.look(Subject::context(owner, &task.context_id)).await;
+        let claim = cluster
+            .look(Subject::context(&self.reader.agent.namespace(owner), &task.context_id))
+            .await;
         Ok(Place::on(claim.map_or(maker, |claim| cluster.peer(&claim?.node)), true))
     }
 
@@ -131,14 +136,15 @@ impl Placement {
         owner: &CallerId,
         context_id: &ContextId,
     ) -> Result<Place, A2aError> {
-        match cluster.take(Subject::context(owner, context_id), Claim::default()).await {
+        let namespace = &self.reader.agent.namespace(owner);
+        match cluster.take(Subject::context(namespace, context_id), Claim::default()).await {
             Ok(Claim { node, moved, .. }) => Ok(match cluster.peer(&node) {
                 None => Place::Here(Claimed { seen: None, moved }),
                 peer => Place::on(peer, false),
             }),
             // Nobody can be released without Redis, so what is here stays here.
             Err(ClusterError::Store(_))
-                if self.tasks.context(owner, context_id).await?.is_some() =>
+                if self.tasks.context(namespace, context_id).await?.is_some() =>
             {
                 Ok(Place::here())
             }
@@ -152,8 +158,8 @@ impl Placement {
         caller: &Caller,
         message: &Message,
     ) -> Result<Place, A2aError> {
-        let key = MessageKey::of(message);
-        if let Some(seen) = self.tasks.message(&caller.id, &key.message_id).await? {
+        let (key, namespace) = (MessageKey::of(message), &self.reader.agent.namespace(&caller.id));
+        if let Some(seen) = self.tasks.message(namespace, &key.message_id).await? {
             return self.of_repeat(caller, &key, seen).await;
         }
         let place = match (message.task_id.as_str(), message.context_id.as_str()) {
@@ -167,7 +173,7 @@ impl Placement {
         // A repeat names the same task or context, so it comes to this node without the claim too.
         let is_anchored = !message.task_id.is_empty() || !message.context_id.is_empty();
         let wanted = Claim { digest: Some(key.digest.clone()), ..Claim::default() };
-        match cluster.take(Subject::message(&caller.id, &key.message_id), wanted).await {
+        match cluster.take(Subject::message(namespace, &key.message_id), wanted).await {
             Ok(Claim { digest: Some(digest), task: Some(task_id), .. }) => {
                 self.of_repeat(caller, &key, SeenMessage { task_id, digest }).await
             }
@@ -205,7 +211,7 @@ impl Placement {
         outcome: Result<&TaskId, &A2aError>,
     ) {
         let Some(cluster) = &self.cluster else { return };
-        let subject = Subject::message(&caller.id, &key.message_id);
+        let subject = Subject::message(&self.reader.agent.namespace(&caller.id), &key.message_id);
         match outcome {
             Ok(task_id) => {
                 let (digest, task) = (Some(key.digest), Some(task_id.clone()));

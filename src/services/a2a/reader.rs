@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sha2::{Digest, Sha256};
 use tracing::warn;
 
 use crate::a2a::{A2aError, Cursor, ListRequest, Task, TaskList, TaskState};
@@ -13,6 +12,7 @@ use crate::actors::tasks::Tasks;
 use crate::config::Role;
 use crate::domain::agent::AgentProfile;
 use crate::domain::caller::Caller;
+use crate::domain::context::Namespace;
 use crate::domain::task::{Context, TaskRecord, is_plain_id};
 use crate::ids::{CallerId, ContextId, SessionId, TaskId};
 use crate::stores::remote::{Mark, RemoteTask, Scope};
@@ -32,14 +32,16 @@ pub struct TaskReader {
 }
 
 impl TaskReader {
-    /// Someone else's task looks exactly like a missing one.
+    /// Someone else's task, or another agent's, looks exactly like a missing one.
     pub async fn load(&self, caller: &Caller, task_id: &TaskId) -> Result<TaskRecord, A2aError> {
         if task_id.is_empty() {
             return Err(A2aError::params("id", "is required"));
         }
         let owners = self.readable_owners(caller);
         let found = match self.tasks.get(task_id).await? {
-            Some(record) => Some(record).filter(|record| owners.contains(&&record.context.owner)),
+            Some(record) => Some(record).filter(|record| {
+                owners.contains(&&record.context.owner) && record.context.agent == self.agent.id
+            }),
             None => match self.find_remote(caller, task_id).await? {
                 Some((owner, remote)) => Some(self.adopt(caller, owner, remote).await?),
                 None => None,
@@ -77,7 +79,10 @@ impl TaskReader {
     ) -> Result<Option<(&'a CallerId, RemoteTask)>, StoreError> {
         let Some(publisher) = &self.publisher else { return Ok(None) };
         for owner in self.readable_owners(caller) {
-            if let Some(task) = publisher.get(&Scope::of(&caller.tenant, owner), task_id).await? {
+            if let Some(task) = publisher
+                .get(&Scope::of(&caller.tenant, &self.agent.namespace(owner)), task_id)
+                .await?
+            {
                 return Ok(Some((owner, task)));
             }
         }
@@ -120,14 +125,16 @@ impl TaskReader {
             return false;
         }
         let Some(cluster) = &self.cluster else { return true };
-        let holders = cluster.take_all([Subject::context(owner, &task.context_id)]).await;
+        let holders = cluster
+            .take_all([Subject::context(&self.agent.namespace(owner), &task.context_id)])
+            .await;
         holders.is_ok_and(|others| others.is_empty())
     }
 
     pub async fn list(&self, caller: &Caller, request: ListRequest) -> Result<TaskList, A2aError> {
         let page_size = request.page_size()?;
         let query = Query {
-            owner: caller.id.clone(),
+            namespace: self.agent.namespace(&caller.id),
             context_id: Some(request.context_id).filter(|id| !id.is_empty()),
             state: Some(request.status).filter(|state| *state != TaskState::Unspecified),
             changed_since: request.status_timestamp_after,
@@ -154,7 +161,7 @@ impl TaskReader {
         context_id: ContextId,
     ) -> Result<Option<Task>, StoreError> {
         let query = Query {
-            owner: caller.id.clone(),
+            namespace: self.agent.namespace(&caller.id),
             context_id: Some(context_id),
             limit: 1,
             ..Query::default()
@@ -191,7 +198,9 @@ impl TaskReader {
         }
         let (mut tasks, mut total) = (Vec::new(), 0);
         for owner in self.readable_owners(caller) {
-            let page = publisher.list(&Scope::of(&caller.tenant, owner), query).await?;
+            let page = publisher
+                .list(&Scope::of(&caller.tenant, &self.agent.namespace(owner)), query)
+                .await?;
             total += page.total;
             // Each keeps the status that it was found by, or pages would overlap.
             for mut remote in page.tasks {
@@ -219,26 +228,28 @@ impl TaskReader {
         id: &ContextId,
         moved: bool,
     ) -> Result<(Context, bool), StoreError> {
-        let store = &self.tasks;
-        if let Some(known) = store.context(owner, id).await? {
+        let (store, namespace) = (&self.tasks, &self.agent.namespace(owner));
+        if let Some(known) = store.context(namespace, id).await? {
             return Ok((known, true));
         }
-        let mut session_id = if *owner == CallerId::Anonymous
+        let mut session_id = if *namespace == Namespace::default()
             && is_plain_id(id)
-            && store.session_owner(&id.as_str().into()).await?.is_none_or(|known| known == *owner)
+            && store
+                .context_of(&id.as_str().into())
+                .await?
+                .is_none_or(|known| known.namespace() == *namespace)
         {
             SessionId::from(id.as_str())
         } else {
             // The dot keeps these apart from every id that a caller can choose.
-            let digest = Sha256::digest(serde_json::json!([owner, id]).to_string());
-            format!("a2a.{}", hex::encode(&digest[..20])).into()
+            format!("a2a.{}", hex::encode(&namespace.digest(id)[..20])).into()
         };
         // A context that has moved starts a session of its own, so that none exists twice. The
         // context is read again since a twin's first task may have stored both meanwhile.
         if let Some(cluster) = &self.cluster
             && (moved || store.session_owner(&session_id).await?.is_some())
         {
-            if let Some(known) = store.context(owner, id).await? {
+            if let Some(known) = store.context(namespace, id).await? {
                 return Ok((known, true));
             }
             session_id = format!("{session_id}.{}", cluster.tenure()).into();

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
+use super::endpoint::Client;
 use super::intake::Intake;
 use super::live::{ATTEMPTS, LiveTasks, Mode, Updates, kept_changing};
 use super::performed::Performed;
@@ -18,11 +19,13 @@ use crate::actors::directory::Directory;
 use crate::actors::quota::{Quota, Work};
 use crate::actors::session::{Ask, Rejection, Until};
 use crate::actors::tasks::Tasks;
-use crate::actors::worker::Pool;
+use crate::actors::worker::Lease;
 use crate::actors::worker::link::LinkStatus;
+use crate::config::Style;
 use crate::domain::agent::AgentProfile;
 use crate::domain::caller::Caller;
-use crate::domain::task::{IncomingMessage, MessageKey, NewTask, Origin, TaskRecord};
+use crate::domain::context::Namespace;
+use crate::domain::task::{IncomingMessage, MessageKey, NewTask, Origin, TaskRecord, reply};
 use crate::dsh::DshError;
 use crate::ids::{CallerId, ContextId};
 use crate::locks::KeyedLocks;
@@ -41,7 +44,7 @@ pub struct Sender {
     pub tasks: Tasks,
     pub directory: Directory,
     pub quota: Quota,
-    pub pool: Pool,
+    pub worker: Lease,
     pub cluster: Option<Cluster>,
     /// Present with `tasks.keep_content`, by caller and `messageId`. A task is then written to the remote store
     /// before `relay.db` can refuse its message as a repeat, so twins take turns.
@@ -54,19 +57,23 @@ impl Sender {
         caller: &Caller,
         request: SendRequest,
         streaming: bool,
-        origin: Origin,
+        (origin, client): (Origin, &Client),
         claimed: Claimed,
     ) -> Result<Performed, A2aError> {
         request.check()?;
+        let options = request.options()?;
+        let answers = options.answers.unwrap_or_else(|| client.answers(Some(&request.message)));
+        let origin = Origin { unattended: options.unattended == Some(true), ..origin };
         let SendRequest { message, configuration, .. } = request;
         let mode = match (streaming, configuration.is_blocking()) {
-            (true, _) => Mode::Stream(Until::Interrupted),
+            (true, _) => Mode::Stream(Until::Interrupted, answers),
             (false, false) => Mode::Now,
-            (false, true) => Mode::Wait(Until::Interrupted),
+            (false, true) => Mode::Wait(Until::Interrupted, answers),
         };
         let key = MessageKey::of(&message);
         let push = configuration.task_push_notification_config;
-        let submitted = self.submit(caller, (message, &key, push), mode, origin, claimed).await;
+        let submitted =
+            self.submit(caller, (message, &key, push), mode, (origin, client), claimed).await;
         self.placement
             .settle_claim(caller, key, submitted.as_ref().map(|(record, _)| &record.task.id))
             .await;
@@ -79,7 +86,7 @@ impl Sender {
         caller: &Caller,
         (message, key, push): (Message, &MessageKey, Option<PushConfig>),
         mode: Mode,
-        origin: Origin,
+        (origin, client): (Origin, &Client),
         claimed: Claimed,
     ) -> Result<(TaskRecord, Updates), A2aError> {
         if let Some(push) = &push {
@@ -89,9 +96,9 @@ impl Sender {
             Some(locks) => Some(locks.acquire(&(caller.id.clone(), key.message_id.clone())).await),
             None => None,
         };
-        let mut pieces = None;
+        let (namespace, mut pieces) = (&self.agent.namespace(&caller.id), None);
         for _ in 0..ATTEMPTS {
-            let seen = self.tasks.message(&caller.id, &key.message_id).await?;
+            let seen = self.tasks.message(namespace, &key.message_id).await?;
             if let Some(seen) = seen.as_ref().or(claimed.seen.as_ref()) {
                 if seen.digest != key.digest {
                     return Err(key.reused());
@@ -105,7 +112,10 @@ impl Sender {
                 let is_waiting = !record.task.status.state.is_active();
                 return Ok((record, if is_waiting { Updates::None } else { updates }));
             }
-            let target = self.target(caller, &message).await?;
+            let target = match message.task_id.is_empty() {
+                true => self.replied_to(namespace, &message, client).await?,
+                false => Some(self.named_task(caller, &message).await?),
+            };
             let pieces = match &pieces {
                 Some(pieces) => pieces,
                 None => pieces.insert(self.intake.prepare(caller, &message).await?),
@@ -118,27 +128,20 @@ impl Sender {
             };
             // A message to an unfinished task adds nothing to what is running.
             let adds_work = target.as_ref().is_none_or(|record| record.run.is_none());
-            let (task_id, session_id, ask) = match target {
-                Some(record) => {
-                    let (task_id, session_id) =
-                        (record.task.id.clone(), record.context.session_id.clone());
-                    (task_id, session_id, Ask::Continue(record, Box::new(incoming)))
-                }
+            let (task_id, ask) = match target {
+                Some(record) => (record.task.id.clone(), Ask::Continue(record, Box::new(incoming))),
                 None => {
                     self.await_dsh().await?;
                     let new_task =
                         self.new_task(caller, &message.context_id, claimed.moved).await?;
-                    let (task_id, session_id) =
-                        (new_task.task_id.clone(), new_task.context.session_id.clone());
-                    (task_id, session_id, Ask::Start(new_task, incoming))
+                    (new_task.task_id.clone(), Ask::Start(new_task, incoming))
                 }
             };
             let _permit = match adds_work {
                 true => self.quota.acquire(&caller.id, Work::Task(task_id.clone())).await?,
                 false => None,
             };
-            let (is_new_task, asking) =
-                (matches!(ask, Ask::Start(..)), self.live.ask(session_id, ask, mode));
+            let (is_new_task, asking) = (matches!(ask, Ask::Start(..)), self.live.ask(ask, mode));
             let asked = match push.clone() {
                 Some(push) => {
                     self.push_configs
@@ -151,7 +154,7 @@ impl Sender {
                 Ok(opened) => return Ok(opened),
                 Err(Rejection::Error(error)) => {
                     // A twin of this message may have got in just before it.
-                    let seen = self.tasks.message(&caller.id, &key.message_id).await;
+                    let seen = self.tasks.message(namespace, &key.message_id).await;
                     if !matches!(seen, Ok(Some(_))) {
                         return Err(error);
                     }
@@ -162,27 +165,47 @@ impl Sender {
         Err(kept_changing())
     }
 
-    /// The task that the message names, if it names one.
-    async fn target(
+    /// The task whose request a message without a `taskId` answers. As a new task, the message would queue
+    /// behind that request. In the plugin style it would supersede that task, so nothing waits.
+    async fn replied_to(
         &self,
-        caller: &Caller,
+        namespace: &Namespace,
         message: &Message,
+        client: &Client,
     ) -> Result<Option<TaskRecord>, A2aError> {
-        if message.task_id.is_empty() {
+        if message.context_id.is_empty() || self.agent.style == Style::Plugin {
             return Ok(None);
         }
+        let Some(context) = self.tasks.context(namespace, &message.context_id).await? else {
+            return Ok(None);
+        };
+        let is_replied_to = |record: &TaskRecord| {
+            record.open_request().is_some_and(|request| {
+                !client.endpoint.is_base
+                    || reply::is_unmistakable(&record.task.id, request, message)
+            })
+        };
+        Ok(self
+            .tasks
+            .unfinished_as_stored(&context.session_id)
+            .await?
+            .into_iter()
+            .find(is_replied_to))
+    }
+
+    async fn named_task(&self, caller: &Caller, message: &Message) -> Result<TaskRecord, A2aError> {
         let record = self.reader.load_own(caller, &message.task_id).await?;
         if !message.context_id.is_empty() && message.context_id != record.context.id {
             return Err(A2aError::params("message.contextId", "is not the context of that task"));
         }
         match record.task.status.state {
             state if state.is_terminal() => Err(A2aError::finished(state)),
-            _ => Ok(Some(record)),
+            _ => Ok(record),
         }
     }
 
     async fn await_dsh(&self) -> Result<(), A2aError> {
-        let link = &self.pool.lease().link;
+        let link = &self.worker.link;
         let grace = match &*link.status().borrow() {
             LinkStatus::Up(_) => return Ok(()),
             LinkStatus::Down { since, .. } => RESTART_GRACE.saturating_sub(since.elapsed()),
@@ -214,7 +237,9 @@ impl Sender {
         let cluster = self.cluster.as_ref();
         if let Some(cluster) = cluster.filter(|_| !is_known) {
             let session = Subject::session(&context.session_id);
-            cluster.take_all([Subject::context(&caller.id, &context.id), session]).await?;
+            cluster
+                .take_all([Subject::context(&context.namespace(), &context.id), session])
+                .await?;
         }
         let task_id =
             cluster.map_or_else(|| Uuid::now_v7().to_string(), Cluster::new_task_id).into();

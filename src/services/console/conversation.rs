@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::views::encode;
 use crate::actors::journal::Journal;
 use crate::actors::mirror::Mirror;
-use crate::actors::worker::{Pool, feed};
+use crate::actors::worker::{Lease, feed};
 use crate::domain::caller::Caller;
 use crate::domain::transcript::{Change, Entry, LiveTranscript, PageInfo, ReadOnly};
 use crate::dsh::Address;
@@ -35,7 +35,6 @@ const STORED_PAUSE: Duration = Duration::from_millis(250);
 #[derive(Clone)]
 pub struct Conversations {
     pub gateway: LocalGateway,
-    pub pool: Pool,
     pub journal: Journal,
     pub mirror: Mirror,
 }
@@ -79,8 +78,9 @@ impl Conversations {
             Err(GatewayError::Forbidden(_)) => ReadOnly::NotInDsh,
             Err(error) => return Err(error),
         };
-        self.gateway.require(caller, &target.session_id).await?;
-        Ok(Box::pin(self.clone().stored(target.session_id, why)))
+        let audience = self.gateway.require(caller, &target.session_id).await?;
+        let worker = self.gateway.worker_for(&audience).ok();
+        Ok(Box::pin(self.clone().stored(target.session_id, why, worker)))
     }
 
     /// The page that ends before that seq.
@@ -95,7 +95,7 @@ impl Conversations {
         let (entries, start) = if is_stored {
             self.stored_page(&target.session_id, before).await?
         } else {
-            let worker = self.pool.lease();
+            let worker = self.gateway.worker_of(caller, &target.session_id).await?;
             let client = &worker.link.connection()?.client;
             let records =
                 client.page(&target.address(), before.saturating_sub(1), PAGE_MESSAGES).await?;
@@ -117,8 +117,7 @@ impl Conversations {
         seq: u64,
         index: usize,
     ) -> Result<(String, File), GatewayError> {
-        self.gateway.require(caller, &target.session_id).await?;
-        let link = &self.pool.lease().link;
+        let link = &self.gateway.worker_of(caller, &target.session_id).await?.link;
         let event = link
             .connection()?
             .client
@@ -148,6 +147,7 @@ impl Conversations {
         self,
         id: SessionId,
         why: ReadOnly,
+        worker: Option<Lease>,
     ) -> impl Stream<Item = Result<String, GatewayError>> {
         async_stream::try_stream! {
             let journal = &self.journal;
@@ -161,7 +161,7 @@ impl Conversations {
             journal.events(&id, start..next, PAGE_EVENTS).await?.iter().for_each(|event| transcript.event(event));
             let opening = Some(PageInfo { start, read_only: Some(why) });
             yield encode(Change { opening, entries, ..transcript.take_change().unwrap_or_default() });
-            while why == ReadOnly::NotInDsh || self.pool.lease().link.connection().is_err() {
+            while why == ReadOnly::NotInDsh || worker.as_ref().is_none_or(|worker| worker.link.connection().is_err()) {
                 sleep(STORED_PAUSE).await;
                 let end = journal.length(&id).await?.unwrap_or(0).clamp(next, next + u64::from(PAGE_EVENTS));
                 for event in journal.events(&id, std::mem::replace(&mut next, end)..end, u32::MAX).await? {

@@ -14,7 +14,7 @@ use crate::actors::tasks::Tasks;
 use crate::actors::worker::Pool;
 use crate::domain::caller::Caller;
 use crate::domain::journal::digest::SessionState;
-use crate::ids::{CallerId, SessionId};
+use crate::ids::{AgentId, CallerId, SessionId};
 use crate::services::gateway::{GatewayError, Items, LocalGateway};
 use crate::stores::{LoggedSession, SessionQuery};
 
@@ -47,6 +47,7 @@ struct Line {
     title: Option<String>,
     origin: Origin,
     owner: Option<CallerId>,
+    agent: Option<AgentId>,
     state: SessionState,
     tokens: u64,
     active_at: i64,
@@ -75,22 +76,29 @@ pub struct SessionLists {
 impl SessionLists {
     pub fn watch(self, caller: Caller, mut wanted: Filter) -> Items {
         wanted.limit = wanted.limit.min(MAX_LIMIT);
-        let (worker, mut in_dsh) = (self.pool.lease(), None);
-        let changes = vec![
-            changes_of(self.journal.head()),
-            changes_of(self.directory.changes()),
-            changes_of(worker.switchboard.changes()),
-            changes_of(worker.link.status()),
-        ];
+        let mut in_dsh = None;
+        let mut changes =
+            vec![changes_of(self.journal.head()), changes_of(self.directory.changes())];
+        for worker in self.pool.all() {
+            changes.extend([
+                changes_of(worker.switchboard.changes()),
+                changes_of(worker.link.status()),
+            ]);
+        }
         views::paced(
             Pace { shortest: SHORTEST_PAUSE, longest: LONGEST_PAUSE, changes },
             async move || {
-                if in_dsh.is_none() && worker.link.connection().is_ok() {
+                if in_dsh.is_none()
+                    && self.pool.all().any(|worker| worker.link.connection().is_ok())
+                {
                     in_dsh = Some(self.sessions_in_dsh(&caller, &wanted).await?);
                 }
                 let mut requests = BTreeMap::new();
-                for offered in worker.switchboard.offered().await.unwrap_or_default() {
-                    if offered.audience.includes(&caller) {
+                for worker in self.pool.all() {
+                    let offered = worker.switchboard.offered().await.unwrap_or_default();
+                    for offered in
+                        offered.into_iter().filter(|offered| offered.audience.includes(&caller))
+                    {
                         let root = self.directory.root_of(&offered.pending.session_id).await?;
                         requests.insert(offered.pending.request.request_id, root);
                     }
@@ -184,7 +192,8 @@ impl SessionLists {
         live_state: Option<SessionState>,
     ) -> Result<Line, GatewayError> {
         let id = &session.session_id;
-        let owner = self.tasks.session_owner(id).await?;
+        let (owner, agent) =
+            self.tasks.context_of(id).await?.map(|context| (context.owner, context.agent)).unzip();
         let origin = match owner {
             Some(_) if self.directory.is_gateways(id).await? => Origin::Gateway,
             Some(_) => Origin::A2a,
@@ -201,6 +210,7 @@ impl SessionLists {
             title: session.title.clone(),
             origin,
             owner,
+            agent,
             state,
             tokens,
             active_at,

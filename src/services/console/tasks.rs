@@ -12,8 +12,9 @@ use crate::a2a::{Cursor, ListRequest, Task, TaskState};
 use crate::actors::tasks::Tasks;
 use crate::config::{LiveSettings, Role};
 use crate::domain::caller::Caller;
-use crate::ids::{CallerId, ContextId, SessionId, TaskId};
-use crate::services::a2a::TaskReader;
+use crate::domain::context::Namespace;
+use crate::ids::{AgentId, CallerId, ContextId, SessionId, TaskId};
+use crate::services::a2a::A2aServices;
 use crate::services::gateway::{GatewayError, Items};
 use crate::text::excerpt;
 use crate::time::Timestamp;
@@ -45,6 +46,7 @@ struct Page {
 struct Line {
     id: TaskId,
     owner: CallerId,
+    agent: AgentId,
     context_id: ContextId,
     session_id: Option<SessionId>,
     state: &'static str,
@@ -55,7 +57,7 @@ struct Line {
 
 #[derive(Clone)]
 pub struct TaskPages {
-    pub reader: TaskReader,
+    pub a2a: A2aServices,
     pub tasks: Tasks,
     pub settings: LiveSettings,
 }
@@ -81,7 +83,10 @@ impl TaskPages {
 
     async fn page(&self, caller: &Caller, wanted: &Filter) -> Result<Page, GatewayError> {
         let (mut found, mut total, mut has_more) = (Vec::new(), 0, false);
-        for owner in self.owners(caller) {
+        let owners = self.owners(caller);
+        for (owner, service) in
+            owners.iter().flat_map(|owner| self.a2a.0.values().map(move |service| (owner, service)))
+        {
             let request = ListRequest {
                 status: TaskState::from_label(&wanted.state).unwrap_or_default(),
                 context_id: wanted.context_id.clone(),
@@ -89,10 +94,14 @@ impl TaskPages {
                 page_size: Some(PAGE_SIZE as i64),
                 ..ListRequest::default()
             };
-            let list = self.reader.list(&owner, request).await?;
+            let list = service.reader.list(owner, request).await?;
             (total, has_more) =
                 (total + list.total_size, has_more || !list.next_page_token.is_empty());
-            found.extend(list.tasks.into_iter().map(|task| (owner.id.clone(), task)));
+            found.extend(
+                list.tasks
+                    .into_iter()
+                    .map(|task| (service.reader.agent.namespace(&owner.id), task)),
+            );
         }
         found.sort_by_cached_key(|(_, task)| Reverse(Cursor::at(task)));
         has_more |= found.len() > PAGE_SIZE;
@@ -100,21 +109,22 @@ impl TaskPages {
         let next_page_token =
             found.last().filter(|_| has_more).map(|(_, last)| Cursor::at(last).token());
         let mut tasks = Vec::new();
-        for (owner, task) in found {
-            tasks.push(self.task_line(owner, task).await?);
+        for (namespace, task) in found {
+            tasks.push(self.task_line(namespace, task).await?);
         }
         Ok(Page { tasks, total, next_page_token })
     }
 
-    async fn task_line(&self, owner: CallerId, task: Task) -> Result<Line, GatewayError> {
-        let context = self.tasks.context(&owner, &task.context_id).await?;
+    async fn task_line(&self, namespace: Namespace, task: Task) -> Result<Line, GatewayError> {
+        let context = self.tasks.context(&namespace, &task.context_id).await?;
         // A2A's task has no time of creation, but the ids that relays make begin with it.
         let made = Uuid::try_parse(&task.id)
             .ok()
             .and_then(|id| id.get_timestamp())
             .map(|time| time.to_unix());
         Ok(Line {
-            owner,
+            owner: namespace.owner,
+            agent: namespace.agent,
             session_id: context.map(|context| context.session_id),
             state: task.status.state.label(),
             prompt: task

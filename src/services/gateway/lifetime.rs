@@ -11,6 +11,7 @@ use super::error::GatewayError;
 use super::local::LocalGateway;
 use crate::a2a::A2aError;
 use crate::actors::cluster::Subject;
+use crate::actors::session::{Ask, Rejection, Until};
 use crate::config::Role;
 use crate::domain::caller::Caller;
 use crate::domain::task::{Context, is_plain_id};
@@ -24,10 +25,13 @@ impl LocalGateway {
         caller: &Caller,
         new: NewSession,
     ) -> Result<Outcome, GatewayError> {
-        let worker = self.pool.lease();
+        let worker = self.pool.first();
         let client = &worker.link.connection()?.client;
         let id = new.session_id.unwrap_or_else(|| format!("session-{}", Uuid::new_v4()).into());
         let audience = self.directory.audience(&id).await?;
+        if audience.agent.as_ref().is_some_and(|agent| *agent != worker.agent.id) {
+            return Err(GatewayError::Taken(id));
+        }
         match (client.has_session(&id).await?, audience.includes(caller)) {
             (true, true) => return Ok(Outcome::of(json!({ "sessionId": id }))),
             (true, false) => return Err(GatewayError::Taken(id)),
@@ -64,7 +68,8 @@ impl LocalGateway {
         // The rows and traces of another dsh's session would become the caller's.
         let mut is_free = journal.length(id).await?.is_none();
         if let Some(cluster) = cluster.as_ref().filter(|_| is_free) {
-            let subjects = [Subject::session(id), Subject::context(&context.owner, &context.id)];
+            let subjects =
+                [Subject::session(id), Subject::context(&context.namespace(), &context.id)];
             // A released node's session keeps its id, and comes back with the node.
             let was_released =
                 cluster.look(Subject::session(id)).await?.is_some_and(|claim| claim.moved);
@@ -100,12 +105,12 @@ impl LocalGateway {
         if self.directory.root_of(session_id).await? != *session_id {
             return Err(GatewayError::BadRequest("a subagent is deleted with its session".into()));
         }
-        let worker = self.pool.lease();
+        let worker = self.worker_for(&audience)?;
         let client = &worker.link.connection()?.client;
         if audience.owner.is_none() && !client.has_session(session_id).await? {
             return Err(GatewayError::NotFound(session_id.clone()));
         }
-        self.stop(client, caller, session_id).await?;
+        self.stop(client, session_id).await?;
         let children =
             self.directory.descendants(session_id).await?.into_iter().map(|child| child.id);
         let callers: Vec<_> = audience.owner.iter().chain([&caller.id]).cloned().collect();
@@ -114,26 +119,20 @@ impl LocalGateway {
             .await?;
         worker.switchboard.announce_removal(session_id, audience);
         // For what began before it was hidden. The switchboard stops any turn that begins later.
-        if let Err(error) = self.stop(client, caller, session_id).await {
+        if let Err(error) = self.stop(client, session_id).await {
             warn!(session = session_id.as_str(), %error, "cannot stop a deleted session again");
         }
         Ok(())
     }
 
     /// Cancels the session's tasks, its subagents and its turn. dsh refuses to stop what is not running.
-    async fn stop(
-        &self,
-        client: &Client,
-        caller: &Caller,
-        session_id: &SessionId,
-    ) -> Result<(), GatewayError> {
+    async fn stop(&self, client: &Client, session_id: &SessionId) -> Result<(), GatewayError> {
         // The last first, or cancelling the running one would start the next.
         let mut unfinished = self.tasks.unfinished(session_id).await?;
         unfinished.sort_by_key(|record| Reverse(record.created_at));
         for record in unfinished {
-            let owner = Caller { id: record.context.owner, ..caller.clone() };
-            if let Err(error @ (A2aError::Busy(_) | A2aError::Unavailable(_))) =
-                self.live.cancel(&owner, &record.task.id).await
+            if let Err(Rejection::Error(error @ (A2aError::Busy(_) | A2aError::Unavailable(_)))) =
+                self.registry.ask(Ask::Cancel(record), None, Until::Terminal).await
             {
                 return Err(error.into());
             }

@@ -1,9 +1,11 @@
-//! Carries out a browser's calls and streams on this node's dsh.
+//! Carries out a browser's calls and streams on this node's workers.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -17,25 +19,24 @@ use crate::actors::journal::Journal;
 use crate::actors::quota::{Quota, Work};
 use crate::actors::registry::Registry;
 use crate::actors::tasks::Tasks;
-use crate::actors::worker::Pool;
-use crate::actors::worker::switchboard::StreamCut;
+use crate::actors::worker::switchboard::{OfferedRequest, StreamCut};
+use crate::actors::worker::{Lease, Pool};
 use crate::config::{Approvals, Role};
 use crate::domain::caller::{Audience, Caller};
 use crate::dsh::frames::Summary;
 use crate::dsh::request::{Ask, Decision, Verdict};
-use crate::dsh::{Address, Outcome};
+use crate::dsh::{Address, DshError, Outcome};
 use crate::ids::SessionId;
-use crate::services::a2a::LiveTasks;
 
 #[derive(Clone)]
 pub struct LocalGateway {
+    /// The agents that it serves. The first gets the new sessions.
     pub pool: Pool,
     pub directory: Directory,
     pub quota: Quota,
     pub registry: Registry,
-    /// These four are for making and deleting a session.
+    /// These three are for making and deleting a session.
     pub tasks: Tasks,
-    pub live: LiveTasks,
     pub journal: Journal,
     pub cluster: Option<Cluster>,
 }
@@ -55,9 +56,6 @@ impl LocalGateway {
         method: &str,
         args: Value,
     ) -> Result<Outcome, GatewayError> {
-        if let Call::Prompt(session_id) | Call::About(session_id) = &call {
-            self.require(caller, session_id).await?;
-        }
         for text in strings_in(&args) {
             if !self.directory.may_refer(caller, text).await? {
                 let problem = "the text refers to a session that is not yours, or not on this node";
@@ -74,11 +72,11 @@ impl LocalGateway {
             Call::Prompt(session_id) => self.prompt(caller, &session_id, args).await,
             Call::Answer(answer) => self.answer(caller, answer, &args["outcome"]).await,
             Call::About(session_id) => {
-                let outcome =
-                    self.pool.lease().link.connection()?.client.exchange(method, args).await?;
+                let worker = self.worker_of(caller, &session_id).await?;
+                let outcome = worker.link.connection()?.client.exchange(method, args).await?;
                 // dsh does not announce a new title, so the journal would get it only with the next sweep.
                 if outcome.ok && method == "session/rename" {
-                    self.registry.observe(Address::session(&session_id));
+                    self.registry.observe(worker.agent.id.clone(), Address::session(&session_id));
                 }
                 Ok(outcome)
             }
@@ -92,13 +90,12 @@ impl LocalGateway {
         name: &str,
         bytes: Bytes,
     ) -> Result<Outcome, GatewayError> {
-        self.require(caller, session_id).await?;
-        Ok(self.pool.lease().link.connection()?.client.send_file(session_id, name, bytes).await?)
+        let worker = self.worker_of(caller, session_id).await?;
+        Ok(worker.link.connection()?.client.send_file(session_id, name, bytes).await?)
     }
 
     pub async fn follow(&self, caller: &Caller, args: Value) -> Result<Items, GatewayError> {
-        self.require(caller, &addressed_session(&args)?).await?;
-        let worker = self.pool.lease();
+        let worker = self.worker_of(caller, &addressed_session(&args)?).await?;
         worker.link.connection()?;
         let mut subscription = worker.link.follow(args).await?;
         let items = async_stream::try_stream! {
@@ -124,21 +121,69 @@ impl LocalGateway {
             .ok_or_else(|| GatewayError::NotFound(session_id.clone()))
     }
 
-    /// The sessions that the caller may see, each also as dsh described it.
+    /// The worker that has a session of the caller's.
+    pub async fn worker_of(
+        &self,
+        caller: &Caller,
+        session_id: &SessionId,
+    ) -> Result<Lease, GatewayError> {
+        self.worker_for(&self.require(caller, session_id).await?)
+    }
+
+    pub fn worker_for(&self, audience: &Audience) -> Result<Lease, GatewayError> {
+        let Some(agent) = &audience.agent else { return Ok(self.pool.first().clone()) };
+        self.pool.lease(agent).ok_or_else(|| {
+            GatewayError::Forbidden(format!(
+                "the session is of the agent {agent}, which this route does not serve"
+            ))
+        })
+    }
+
+    /// The items of `$events` from every worker that is up. It is cut when one goes down or comes back.
+    pub(super) async fn events(
+        &self,
+        caller: &Caller,
+        client_id: &str,
+    ) -> Result<Items, GatewayError> {
+        let (mut streams, mut causes) = (Vec::new(), Vec::new());
+        for worker in self.pool.all() {
+            match worker.switchboard.subscribe(caller.clone(), client_id.to_owned()).await {
+                Ok(items) => streams.push(items.err_into().boxed_local()),
+                Err(cause) => {
+                    causes.push(cause);
+                    let link = worker.link.clone();
+                    let comes_back = async move {
+                        link.connected(|_, _| false).await?;
+                        Err(StreamCut::FellBehind.into())
+                    };
+                    streams.push(stream::once(comes_back).boxed_local());
+                }
+            }
+        }
+        match causes.len() == streams.len() {
+            true => Err(causes.swap_remove(0).into()),
+            false => Ok(stream::select_all(streams).boxed_local()),
+        }
+    }
+
+    /// The sessions that the caller may see, each also as dsh described it, and the most recently used
+    /// first. A worker that is down is left out, unless all are.
     pub async fn list(
         &self,
         caller: &Caller,
     ) -> Result<Vec<(Summary, Box<RawValue>)>, GatewayError> {
-        let worker = self.pool.lease();
-        let list: SessionList = worker
-            .link
-            .connection()?
-            .client
-            .call("session/list", json!({ "_request": {} }))
-            .await?;
+        let list_of = async |worker: &Lease| -> Result<SessionList, DshError> {
+            worker.link.connection()?.client.call("session/list", json!({ "_request": {} })).await
+        };
+        let mut lists = join_all(self.pool.all().map(list_of)).await;
+        if lists.iter().all(Result::is_err) {
+            lists.swap_remove(0)?;
+        }
         let read =
             |json: Box<RawValue>| Some((serde_json::from_str::<Summary>(json.get()).ok()?, json));
-        let mut sessions: Vec<_> = list.items.into_iter().filter_map(read).collect();
+        let mut sessions: Vec<_> =
+            lists.into_iter().flatten().flat_map(|list| list.items).filter_map(read).collect();
+        sessions.sort_by_key(|(session, _)| Reverse(session.updated_at));
         let summaries = || sessions.iter().map(|(session, _)| session);
         // The caller may ask for a subagent of this list before the switchboard has learned of it.
         self.directory.learn_parents(summaries());
@@ -160,7 +205,7 @@ impl LocalGateway {
         session_id: &SessionId,
         args: Value,
     ) -> Result<Outcome, GatewayError> {
-        let worker = self.pool.lease();
+        let worker = self.worker_of(caller, session_id).await?;
         let (connection, activity) =
             (worker.link.connection()?, self.directory.activity(session_id).await?);
         if !activity.is_running && !activity.has_browser_turn {
@@ -174,17 +219,29 @@ impl LocalGateway {
         Ok(outcome)
     }
 
+    /// A worker that is down may be the one with the request.
+    async fn find_request(&self, id: &str) -> Result<(&Lease, OfferedRequest), GatewayError> {
+        let mut error = GatewayError::NoSuchRequest;
+        for worker in self.pool.all() {
+            let offered = worker.switchboard.offered().await.map_err(|cause| error = cause.into());
+            if let Some(request) = offered
+                .into_iter()
+                .flatten()
+                .find(|offered| offered.pending.request.request_id == id)
+            {
+                return Ok((worker, request));
+            }
+        }
+        Err(error)
+    }
+
     async fn answer(
         &self,
         caller: &Caller,
         answer: Answer,
         outcome: &Value,
     ) -> Result<Outcome, GatewayError> {
-        let worker = self.pool.lease();
-        let mut offered = worker.switchboard.offered().await?.into_iter();
-        let request = offered
-            .find(|offered| offered.pending.request.request_id == answer.event_id)
-            .ok_or(GatewayError::NoSuchRequest)?;
+        let (worker, request) = self.find_request(&answer.event_id).await?;
         if !request.audience.includes(caller) {
             return Err(GatewayError::Forbidden(
                 "the request is of a session that is not yours".into(),

@@ -12,7 +12,7 @@ use std::cmp::Reverse;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use futures_util::stream::{self, LocalBoxStream, StreamExt, TryStreamExt};
+use futures_util::stream::{self, LocalBoxStream, StreamExt};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -29,7 +29,7 @@ pub use local::LocalGateway;
 use local::SessionList;
 pub use remote::RemoteGateways;
 
-/// What the gateway's routes begin with.
+/// What the gateway's routes begin with. At the root it serves every agent, and after `/agents/ID` that one.
 pub const PATH: &str = "/dsh";
 
 /// The JSON texts of one stream. An error is the last item.
@@ -96,7 +96,9 @@ impl Gateway {
         match endpoint {
             "session/follow" => match self.remote.owner_of(&call::addressed_session(&args)?).await?
             {
-                Some(owner) => Ok(self.remote.stream(owner, requester, (PATH, endpoint), args)),
+                Some(owner) => {
+                    Ok(self.remote.stream(owner, requester, (&self.remote.path, endpoint), args))
+                }
                 None => self.local.follow(&requester.caller, args).await,
             },
             "$events" => self.events(requester, &args).await,
@@ -105,16 +107,8 @@ impl Gateway {
     }
 
     async fn events(&self, requester: &Requester, args: &Value) -> Result<Items, GatewayError> {
-        let subscribe = async |client_id: &str| {
-            let items = self
-                .local
-                .pool
-                .lease()
-                .switchboard
-                .subscribe(requester.caller.clone(), client_id.to_owned())
-                .await;
-            Ok(items?.err_into().boxed_local())
-        };
+        let subscribe =
+            async |client_id: &str| self.local.events(&requester.caller, client_id).await;
         if requester.is_forwarded {
             return subscribe(args["clientId"].as_str().unwrap_or("peer")).await;
         }
@@ -124,7 +118,7 @@ impl Gateway {
         let ready = json!({ "type": "ready", "clientId": client_id, "host": { "home": "" } });
         let others = self.remote.streams_of_all(
             requester,
-            (PATH, "$events"),
+            (&self.remote.path, "$events"),
             json!({ "clientId": client_id }),
         );
         Ok(stream::iter([Ok(ready.to_string())]).chain(stream::select(own, others)).boxed_local())

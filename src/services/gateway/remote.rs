@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::Message;
 
+use super::Items;
 use super::error::GatewayError;
-use super::{Items, PATH};
 use crate::a2a::TRY_AGAIN;
 use crate::actors::cluster::{Cluster, Peer};
 use crate::actors::directory::Directory;
@@ -34,6 +34,8 @@ pub struct RemoteGateways {
     pub cluster: Option<Cluster>,
     pub peers: Peers,
     pub directory: Directory,
+    /// What this gateway's routes begin with, on every node.
+    pub path: String,
 }
 
 impl RemoteGateways {
@@ -58,7 +60,8 @@ impl RemoteGateways {
         method: &str,
         args: &Value,
     ) -> Result<Outcome, GatewayError> {
-        let request = self.peers.request(peer, Method::POST, &format!("{PATH}/api/{method}"));
+        let request =
+            self.peers.request(peer, Method::POST, &format!("{}/api/{method}", self.path));
         let response = request
             .with(|request| request.json(&json!({ "payload": Payload { args } })))
             .send_as(requester)
@@ -85,7 +88,8 @@ impl RemoteGateways {
         name: &str,
         bytes: Bytes,
     ) -> Result<Outcome, GatewayError> {
-        let request = self.peers.request(peer, Method::POST, &format!("{PATH}/api/{UPLOAD}"));
+        let request =
+            self.peers.request(peer, Method::POST, &format!("{}/api/{UPLOAD}", self.path));
         let request = request.with(|request| {
             request.query(&[("sessionId", session_id.as_str()), ("name", name)]).body(bytes)
         });
@@ -97,14 +101,14 @@ impl RemoteGateways {
         &self,
         peer: Peer,
         requester: &Requester,
-        (base, endpoint): (&'static str, &str),
+        (base, endpoint): (&str, &str),
         args: Value,
     ) -> Items {
         let open = ClientFrame::Open { stream_id: "0", endpoint, payload: Payload { args } };
         let open = Message::text(serde_json::to_string(&open).unwrap_or_default());
-        let (peers, requester) = (self.peers.clone(), requester.clone());
+        let (peers, requester, base) = (self.peers.clone(), requester.clone(), base.to_owned());
         Box::pin(async_stream::try_stream! {
-            let mut socket = peers.dial(&peer, &requester, base).await?;
+            let mut socket = peers.dial(&peer, &requester, &base).await?;
             socket.send(open).await.map_err(|error| PeerError::down(&peer, root_cause(&error)))?;
             loop {
                 let message = timeout(SILENCE, socket.next()).await.ok().flatten().and_then(Result::ok);
@@ -123,13 +127,13 @@ impl RemoteGateways {
     pub fn streams_of_all(
         &self,
         requester: &Requester,
-        route: (&'static str, &'static str),
+        (base, endpoint): (&str, &'static str),
         args: Value,
     ) -> Items {
         if self.cluster.is_none() || requester.is_forwarded {
             return stream::empty().boxed_local();
         }
-        let (remote, requester) = (self.clone(), requester.clone());
+        let (remote, requester, base) = (self.clone(), requester.clone(), base.to_owned());
         Box::pin(async_stream::stream! {
             let (mut open, mut streams) = (HashSet::new(), SelectAll::new());
             let mut rejoin = tokio::time::interval(REJOIN_EVERY);
@@ -139,7 +143,7 @@ impl RemoteGateways {
                     _ = rejoin.tick() => {
                         let is_new = |peer: &Peer| !peer.is_silent && open.insert(peer.id.clone());
                         for peer in remote.peers().into_iter().filter(is_new) {
-                            streams.push(labelled(peer.id.clone(), remote.stream(peer, &requester, route, args.clone())));
+                            streams.push(labelled(peer.id.clone(), remote.stream(peer, &requester, (&base, endpoint), args.clone())));
                         }
                         continue;
                     }

@@ -2,9 +2,8 @@
 
 use std::fmt;
 
-use sha2::{Digest, Sha256};
-
-use crate::ids::{CallerId, ContextId, TaskId};
+use crate::domain::context::Context;
+use crate::ids::TaskId;
 use crate::stores::remote::Scope;
 
 const RECORD: &str = "metadata.json.gz";
@@ -19,8 +18,8 @@ const LONGEST_NAME: usize = 1024;
 pub struct ContextKey(String);
 
 impl ContextKey {
-    pub fn of(owner: &CallerId, context_id: &ContextId) -> Self {
-        Self(hex::encode(Sha256::digest(serde_json::json!([owner, context_id]).to_string())))
+    pub fn of(context: &Context) -> Self {
+        Self(hex::encode(context.namespace().digest(&context.id)))
     }
 
     pub fn parse(text: &str) -> Option<Self> {

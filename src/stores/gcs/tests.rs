@@ -6,6 +6,7 @@ use super::mock::{BUCKET, MockGcs};
 use super::*;
 use crate::a2a::Cursor;
 use crate::config::Gcs;
+use crate::domain::context::Namespace;
 use crate::ids::CallerId;
 use crate::stores::Query;
 use crate::stores::remote::{Mark, RemoteTask, RemoteTasks, Scope};
@@ -44,13 +45,16 @@ fn zipped(bytes: &[u8]) -> Vec<u8> {
 }
 
 async fn list(store: &GcsTasks, query: Query) -> (Vec<String>, u64) {
-    let page = store.list(&Scope::of("", &CallerId::Anonymous), &query).await.unwrap();
+    let page = store.list(&Scope::of("", &Namespace::default()), &query).await.unwrap();
     (page.tasks.into_iter().map(|found| found.task.id.to_string()).collect(), page.total)
 }
 
 #[tokio::test]
 async fn a_late_write_loses_also_when_the_writers_cache_is_stale() {
-    let (mock, scope) = (unpaced_mock(), Scope::of("", &CallerId::from_stored("ann")));
+    let (mock, scope) = (
+        unpaced_mock(),
+        Scope::of("", &Namespace { owner: CallerId::from_stored("ann"), ..Namespace::default() }),
+    );
     let (first, second) = (store(&mock, "tasks"), store(&mock, "tasks"));
     first.put(&scope, &task("t", 1, 1)).await.unwrap();
     second.put(&scope, &task("t", 2, 5)).await.unwrap();
@@ -69,7 +73,10 @@ async fn a_late_write_loses_also_when_the_writers_cache_is_stale() {
 
 #[tokio::test]
 async fn an_id_cannot_reach_into_another_scope() {
-    let (mock, anns) = (unpaced_mock(), Scope::of("", &CallerId::from_stored("ann")));
+    let (mock, anns) = (
+        unpaced_mock(),
+        Scope::of("", &Namespace { owner: CallerId::from_stored("ann"), ..Namespace::default() }),
+    );
     let store = store(&mock, "");
     store.put(&anns, &task("t ?#%2F+é", 3, 1)).await.unwrap();
     assert_eq!(mock.names(), [format!("{anns}/t ?#%2F+é/metadata.json.gz")]);
@@ -77,7 +84,7 @@ async fn an_id_cannot_reach_into_another_scope() {
     let requests = mock.state().requests;
     for id in [&format!("{anns}/t ?#%2F+é"), "", "..", "a\nb", &"x".repeat(1024)] {
         assert_eq!(
-            store.get(&Scope::of("", &CallerId::Anonymous), &id.into()).await.unwrap(),
+            store.get(&Scope::of("", &Namespace::default()), &id.into()).await.unwrap(),
             None
         );
     }
@@ -87,14 +94,20 @@ async fn an_id_cannot_reach_into_another_scope() {
 #[tokio::test]
 async fn a_listing_merges_both_folders_and_downloads_old_records_once() {
     for (prefix, root) in [("", ""), ("a[1]/b", "a[1]/b/")] {
-        let (mock, scope) = (unpaced_mock(), Scope::of("", &CallerId::Anonymous));
+        let (mock, scope) = (unpaced_mock(), Scope::of("", &Namespace::default()));
         let store = store(&mock, prefix);
         mock.state().page_size = 2;
         for (id, revision) in [("a", 1), ("b", 2), ("c", 2), ("both", 3), ("broken", 8)] {
             store.put(&scope, &task(id, 3, revision)).await.unwrap();
         }
         store
-            .put(&Scope::of("", &CallerId::from_stored("ann")), &task("anns", 3, 9))
+            .put(
+                &Scope::of(
+                    "",
+                    &Namespace { owner: CallerId::from_stored("ann"), ..Namespace::default() },
+                ),
+                &task("anns", 3, 9),
+            )
             .await
             .unwrap();
         store.remember("metadata.json.gz", 0).await.unwrap();
@@ -121,7 +134,7 @@ async fn a_listing_merges_both_folders_and_downloads_old_records_once() {
 
 #[tokio::test]
 async fn a_record_that_is_replaced_while_it_is_read_comes_with_its_own_mark() {
-    let (mock, scope) = (unpaced_mock(), Scope::of("", &CallerId::Anonymous));
+    let (mock, scope) = (unpaced_mock(), Scope::of("", &Namespace::default()));
     let store = store(&mock, "tasks");
     store.put(&scope, &task("t", 2, 1)).await.unwrap();
     let listed = store.bucket.object(&mock.names()[0]).await.unwrap().unwrap();
@@ -133,7 +146,7 @@ async fn a_record_that_is_replaced_while_it_is_read_comes_with_its_own_mark() {
 async fn a_summary_that_is_too_long_is_left_out_and_the_task_is_still_listed() {
     let (mock, mut long) = (unpaced_mock(), task("t", 3, 1));
     long.task.context_id = "c".repeat(4096).into();
-    store(&mock, "tasks").put(&Scope::of("", &CallerId::Anonymous), &long).await.unwrap();
+    store(&mock, "tasks").put(&Scope::of("", &Namespace::default()), &long).await.unwrap();
     assert_eq!(mock.object(&mock.names()[0]).unwrap().summary, None);
     assert_eq!(list(&store(&mock, "tasks"), Query { limit: 1, ..Query::default() }).await.0, ["t"]);
 }
@@ -192,7 +205,7 @@ async fn an_upload_goes_on_from_what_gcs_has_and_starts_over_when_it_has_expired
     let content: Vec<u8> = (0..9 << 20).map(|n: u32| (n % 251) as u8).collect();
     std::fs::write(&file, &content).unwrap();
     let archives = Archives::new(Bucket::new(&settings(&mock, "tasks")).unwrap());
-    let id = ArchiveId { scope: Scope::of("", &CallerId::Anonymous), task_id: "t".into() };
+    let id = ArchiveId { scope: Scope::of("", &Namespace::default()), task_id: "t".into() };
     let mut upload = archives.upload(&id, file.path()).unwrap();
     archives.advance(&mut upload).await.unwrap();
     mock.state().uploads.clear();

@@ -111,7 +111,8 @@ impl JournalStore {
     }
 }
 
-/// A header from dsh takes over the log whose header had to be estimated, which is never earlier.
+/// A header from dsh takes over the log whose header had to be estimated, which is never earlier. One
+/// that names the agent takes over one that does not, as the header of a captured request does not.
 pub(super) async fn find_log(
     db: &mut SqliteConnection,
     batch: &Batch,
@@ -121,17 +122,20 @@ pub(super) async fn find_log(
     let query = sqlx::query_as(
         "SELECT id, next_seq, estimated,
              EXISTS (SELECT 1 FROM seen WHERE log_id = logs.id AND seq >= ?3),
-             EXISTS (SELECT 1 FROM waiting WHERE log_id = logs.id)
+             EXISTS (SELECT 1 FROM waiting WHERE log_id = logs.id),
+             ?4 IS NOT NULL AND header ->> 'relayAgent' IS NULL
          FROM logs
          WHERE session_id = ?1 AND (created_at = ?2 OR (estimated AND created_at BETWEEN ?2 AND ?2 + 60000))
          ORDER BY created_at",
     );
     let first_seq = batch.events.iter().map(|event| event.seq.cast_signed()).min();
-    let query = query.bind(&header.id).bind(header.created_at).bind(first_seq);
-    let found: Option<(i64, u64, bool, bool, bool)> = query.fetch_optional(&mut *db).await?;
-    let (.., has_seen, has_waiting) = found.unwrap_or_default();
+    let query =
+        query.bind(&header.id).bind(header.created_at).bind(first_seq).bind(header.agent.name());
+    let found: Option<(i64, u64, bool, bool, bool, bool)> = query.fetch_optional(&mut *db).await?;
+    let (.., has_seen, has_waiting, lacks_agent) = found.unwrap_or_default();
     if let Some((id, next_seq, estimated, ..)) = found
         && (!estimated || batch.estimated)
+        && !lacks_agent
     {
         return Ok(Log {
             id,

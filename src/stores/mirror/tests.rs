@@ -52,7 +52,12 @@ async fn every_statement_for_sql_server_parses_as_t_sql() {
     db.commit(
         "journal",
         (0, 1),
-        vec![SessionChanges { session_id: "s".into(), parent: None, changes }],
+        vec![SessionChanges {
+            agent: Default::default(),
+            session_id: "s".into(),
+            parent: None,
+            changes,
+        }],
     )
     .await
     .unwrap();
@@ -132,7 +137,12 @@ async fn add_message(db: &mut MirrorDb, session_id: &str) {
         ..MessageRow::default()
     };
     let changes = vec![Change { seq: 0, time, edit: Edit::Message(Box::new(row)), spent: None }];
-    let session = SessionChanges { session_id: session_id.into(), parent: None, changes };
+    let session = SessionChanges {
+        agent: Default::default(),
+        session_id: session_id.into(),
+        parent: None,
+        changes,
+    };
     let from = db.cursor("journal").await.unwrap();
     db.commit("journal", (from, from + 1), vec![session]).await.unwrap();
 }

@@ -5,6 +5,7 @@ use tracing::warn;
 use super::tables::{ROWS_PER_STATEMENT, Rollups};
 use super::{MirrorDb, MirrorError};
 use crate::domain::mirror::{Change, Edit, SessionRows};
+use crate::ids::AgentId;
 use crate::time::Timestamp;
 
 /// A result nearly always belongs to the session's newest model row.
@@ -14,6 +15,7 @@ pub struct SessionChanges {
     /// As stored.
     pub session_id: String,
     pub parent: Option<String>,
+    pub agent: AgentId,
     pub changes: Vec<Change>,
 }
 
@@ -71,9 +73,10 @@ impl MirrorDb {
         journal_id: &str,
         session: SessionChanges,
     ) -> Result<(), MirrorError> {
-        let SessionChanges { session_id, parent, changes } = session;
+        let SessionChanges { session_id, parent, agent, changes } = session;
         let rollup = self.rollups(&session_id, Rollups::Active).await?.into_iter().next();
         let mut session_rows = SessionRows::new(journal_id, rollup, parent, Timestamp::now());
+        session_rows.set_agent(&agent);
         if session_rows.is_first_write() {
             session_rows.load_closed(self.rollups(&session_id, Rollups::Closed).await?);
         }

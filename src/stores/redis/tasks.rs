@@ -14,7 +14,8 @@ use tracing::warn;
 
 use super::{Connection, Redis};
 use crate::config;
-use crate::ids::{CallerId, ContextId, TaskId};
+use crate::domain::context::Namespace;
+use crate::ids::{ContextId, TaskId};
 use crate::stores::remote::{RemotePage, RemoteTask, RemoteTasks, Scope, Summary};
 use crate::stores::{Query, StoreError};
 use crate::time::Timestamp;
@@ -202,7 +203,7 @@ impl RemoteTasks for RedisTasks {
 /// The scope and the task id in what follows `tasks:` in a key.
 fn name(rest: &str) -> (Scope, &str) {
     let scoped = rest.split_once(':').and_then(|(scope, id)| Some((Scope::parse(scope)?, id)));
-    scoped.unwrap_or_else(|| (Scope::of("", &CallerId::Anonymous), rest))
+    scoped.unwrap_or_else(|| (Scope::of("", &Namespace::default()), rest))
 }
 
 fn readable(json: &[u8], key: &str) -> Option<RemoteTask> {

@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::{Query, StoreError};
 use crate::a2a::Task;
-use crate::ids::{CallerId, TaskId};
+use crate::domain::context::Namespace;
+use crate::ids::TaskId;
 pub use encoding::Summary;
 pub use outbox::{TaskOutbox, Unsent};
 
@@ -23,9 +23,9 @@ pub struct Scope(String);
 
 impl Scope {
     /// The anonymous caller has the scope of dsh-a2a's one caller.
-    pub fn of(tenant: &str, owner: &CallerId) -> Self {
-        let user = owner.name().unwrap_or("unknown");
-        Self(hex::encode(Sha256::digest(serde_json::json!([tenant, user]).to_string())))
+    pub fn of(tenant: &str, namespace: &Namespace) -> Self {
+        let user = namespace.owner.name().unwrap_or("unknown");
+        Self(hex::encode(namespace.digest_of([tenant, user])))
     }
 
     pub fn parse(text: &str) -> Option<Self> {
@@ -35,7 +35,7 @@ impl Scope {
 
     /// Early versions of dsh-a2a had no scopes. Their records count as this one's.
     pub fn includes_unscoped(&self) -> bool {
-        *self == Self::of("", &CallerId::Anonymous)
+        *self == Self::of("", &Namespace::default())
     }
 }
 
@@ -79,7 +79,7 @@ pub trait RemoteTasks: Send + Sync {
 
     async fn get(&self, scope: &Scope, task_id: &TaskId) -> Result<Option<RemoteTask>, StoreError>;
 
-    /// The scope stands in for the query's owner. A record that cannot be read is logged and left out.
+    /// The scope stands in for the query's namespace. A record that cannot be read is logged and left out.
     async fn list(&self, scope: &Scope, query: &Query) -> Result<RemotePage, StoreError>;
 
     /// Whether the store still has all that it had when [`Self::remember`] was told that many rounds.

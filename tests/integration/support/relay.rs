@@ -195,7 +195,14 @@ impl Relay {
     /// The process id of the dsh that the relay launched last.
     pub fn dsh_pid(&self) -> u32 {
         let log = self.log();
-        log.rsplit_once("started dsh pid=").unwrap().1.lines().next().unwrap().parse().unwrap()
+        log.rsplit_once("started dsh agent=default pid=")
+            .unwrap()
+            .1
+            .lines()
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 
     /// One of the relay's other commands, pointed at this relay.

@@ -116,7 +116,6 @@ impl LinkActor {
             };
             *status = LinkStatus::Down { since, failures, cause };
         });
-        self.metrics.dsh_up.set(0);
         let socket = self.socket.take();
         for task in socket.iter().flat_map(|socket| socket.tasks).chain(self.connecting.take()) {
             ctx.cancel_future(task);
@@ -159,7 +158,6 @@ impl LinkActor {
             HostItem::Ready { client_id } => {
                 info!("linked to dsh");
                 self.backoff.reset();
-                self.metrics.dsh_up.set(1);
                 self.metrics.dsh_connects.inc();
                 let connection = Arc::new(Connection { client: socket.client.clone(), client_id });
                 self.status.send_replace(LinkStatus::Up(connection));

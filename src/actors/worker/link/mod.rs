@@ -21,7 +21,7 @@ use crate::actors::mailbox::{ask, into_stream};
 use crate::dsh::request::{Request, SessionNotice, Verdict};
 use crate::dsh::sign_in::Endpoint;
 use crate::dsh::{Client, DshError, Refusal};
-use crate::ids::SessionId;
+use crate::ids::{AgentId, SessionId};
 use crate::metrics::Metrics;
 use actor::{Command, LinkActor};
 
@@ -82,16 +82,27 @@ pub enum LinkEvent {
 /// The handle on the link.
 #[derive(Clone)]
 pub struct Link {
+    /// Whose dsh it leads to.
+    pub agent: AgentId,
     actor: Addr<LinkActor>,
     status: watch::Receiver<LinkStatus>,
 }
 
 impl Link {
     /// It is down, with that cause, until it is given an endpoint.
-    pub fn start(group: &ActorGroup, cause: DshError, metrics: Arc<Metrics>) -> Self {
+    pub fn start(
+        group: &ActorGroup,
+        agent: AgentId,
+        cause: DshError,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         let (sender, status) =
             watch::channel(LinkStatus::Down { since: Instant::now(), failures: 0, cause });
-        Self { actor: group.start("link to dsh", |_| LinkActor::new(sender, metrics)), status }
+        Self {
+            agent,
+            actor: group.start("link to dsh", |_| LinkActor::new(sender, metrics)),
+            status,
+        }
     }
 
     pub fn set_endpoint(&self, endpoint: Option<Endpoint>) {

@@ -137,7 +137,7 @@ impl SwitchboardActor {
         let Some(ListRead { mut backoff, newer, .. }) = self.list_read.take() else { return };
         match running {
             Ok(running) => {
-                self.lookup.directory.replace_running(running, newer);
+                self.lookup.directory.replace_running(&self.link.agent, running, newer);
                 for request in self.offered().into_iter().flatten() {
                     self.look_up_if_ownerless(request, ctx);
                 }
@@ -181,7 +181,7 @@ impl SwitchboardActor {
 
     fn set_running(&mut self, session_id: &SessionId, is_running: bool, ctx: &mut Context<Self>) {
         let (directory, id) = (self.lookup.directory.clone(), session_id.clone());
-        directory.set_running(&id, is_running);
+        directory.set_running(&self.link.agent, &id, is_running);
         self.list_read.iter_mut().for_each(|read| _ = read.newer.insert(id.clone()));
         if !is_running {
             return;
@@ -191,7 +191,7 @@ impl SwitchboardActor {
         ctx.spawn(fut::wrap_future(async move {
             // Without `dsh.follow`, nothing else would bring a browser's turn to the journal.
             if activity.await.is_ok_and(|activity| activity.has_browser_turn) {
-                active.report(Address::session(&id));
+                active.report(&link, Address::session(&id));
             }
             // dsh opens turns by itself, as when a job ends or a subagent is stopped.
             if directory.is_deleted(&id).await.unwrap_or(false)

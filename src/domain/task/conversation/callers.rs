@@ -1,7 +1,7 @@
 //! What callers can do to a conversation: send a message, and cancel a task.
 
 use super::Conversation;
-use crate::a2a::{A2aError, Message, Task, TaskState, Version};
+use crate::a2a::{A2aError, Message, Part, Task, TaskState, Version};
 use crate::config::Style;
 use crate::domain::task::effect::{Admission, Effect};
 use crate::domain::task::entry::{Entry, RunOutput};
@@ -39,6 +39,8 @@ pub struct Origin {
     pub traceparent: Option<String>,
     /// Push notifications are written in it.
     pub version: Version,
+    /// Nobody will reply to a request.
+    pub unattended: bool,
 }
 
 impl Conversation {
@@ -99,7 +101,9 @@ impl Conversation {
         }
         let mut entry =
             Entry::new(TaskRecord { traceparent: incoming.origin.traceparent, ..record });
-        entry.set_status(state, None, &self.env);
+        let notice = self.waiting_notice(&entry);
+        entry.set_status(state, notice, &self.env);
+        entry.run.unattended = incoming.origin.unattended;
         (entry.run.queued_at, entry.run.base_url) = (self.env.now, incoming.origin.base_url);
         (entry.run.continues, entry.run.is_fresh) =
             (continues, !continues && incoming.message.context_id.is_empty());
@@ -109,6 +113,21 @@ impl Conversation {
         self.entries.reserve_exact(1);
         self.entries.push_back(entry);
         Ok(admission)
+    }
+
+    /// For a task that queues behind a request, which its sender may have meant to answer.
+    fn waiting_notice(&self, entry: &Entry) -> Option<Message> {
+        let is_standard = self.env.agent.style == Style::Standard;
+        let id = &self
+            .entries
+            .front()
+            .filter(|first| is_standard && first.run.open_request.is_some())?
+            .id;
+        let text = format!(
+            "This task waits for the task {id}, which has asked for a reply. To reply, send a message with that taskId."
+        );
+        let notice = entry.agent_message(&format!("{}-waiting", entry.id), vec![Part::text(text)]);
+        Some(Message { reference_task_ids: vec![id.to_string()], ..notice })
     }
 
     /// A message to an unfinished task. `None` means that it is a reply on its way to dsh, and
@@ -121,7 +140,7 @@ impl Conversation {
         let index =
             self.index_of(task_id).ok_or_else(|| A2aError::TaskNotFound(task_id.clone()))?;
         let entry = &mut self.entries[index];
-        let IncomingMessage { message, key, pieces, .. } = incoming;
+        let IncomingMessage { message, key, pieces, origin } = incoming;
         if entry.run.stop.is_some() {
             return Err(A2aError::Unsupported("the task is being canceled".to_owned()));
         }
@@ -130,6 +149,7 @@ impl Conversation {
         }
         if let (Some(open), Some(runner)) = (&entry.run.open_request, &mut self.runner) {
             runner.reply(open, message, key, &self.env)?;
+            entry.run.unattended |= origin.unattended;
             self.advance();
             return Ok(None);
         }
@@ -142,6 +162,7 @@ impl Conversation {
                 format!("{limit} messages are waiting in this task (limits.queued_tasks)");
             return Err(A2aError::Busy(problem));
         }
+        entry.run.unattended |= origin.unattended;
         let input = entry.add_message(message, pieces);
         if standard { &mut entry.run.inputs } else { &mut entry.run.later }.push(input);
         Ok(Some(Admission { record: entry.revise(), key, turns_ahead: entry.run.later.len() }))

@@ -44,6 +44,9 @@ impl Runner {
         if let Some(verdict) = env.agent.automatic_verdict(&request.ask) {
             return env.answer(&request, verdict);
         }
+        if entry.run.unattended || env.agent.unattended {
+            return env.answer(&request, reply::decline_unattended(&request));
+        }
         let (parts, reason) = reply::present(&request, env.agent.style);
         let message = entry.agent_message(&Uuid::new_v4().to_string(), parts);
         entry.run.open_request = Some(OpenRequest { request, since: env.now });

@@ -15,6 +15,7 @@ pub fn context(owner: &str, id: &str) -> Context {
         id: id.into(),
         session_id: format!("{owner}.{id}").into(),
         workspace: "/workspaces".into(),
+        agent: Default::default(),
     }
 }
 

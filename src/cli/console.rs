@@ -1,4 +1,4 @@
-//! What `send` shows, and what it asks.
+//! What the commands show of a task, and what they ask.
 
 use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
@@ -6,7 +6,9 @@ use std::io::{self, IsTerminal, Write};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use crate::a2a::{Artifact, Message, Part, StatusUpdate, StreamEvent, Task, TaskState};
+use crate::a2a::{
+    Artifact, Message, OPTIONS_KEY, Part, StatusUpdate, StreamEvent, Task, TaskState,
+};
 use crate::domain::task::ANSWER_ID;
 use crate::domain::task::reply::{answer_from_text, decision_in, describe};
 use crate::dsh::request::{Ask, Request};
@@ -14,8 +16,19 @@ use crate::text::excerpt;
 
 const TOOL_EXCERPT: usize = 160;
 
+/// What goes to stdout.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Output {
+    /// The answer, as it is written.
+    Stream,
+    /// The answer, at the end.
+    Answer,
+    /// The task, at the end.
+    Json,
+}
+
 pub struct Console {
-    streams: bool,
+    output: Output,
     /// The answer so far.
     answer: String,
     /// The cursor is not at the start of a line.
@@ -23,8 +36,8 @@ pub struct Console {
 }
 
 impl Console {
-    pub fn new(streams: bool) -> Self {
-        Self { streams, answer: String::new(), mid_line: false }
+    pub fn new(output: Output) -> Self {
+        Self { output, answer: String::new(), mid_line: false }
     }
 
     pub fn show(&mut self, event: &StreamEvent) {
@@ -50,7 +63,7 @@ impl Console {
 
     fn show_status(&mut self, update: &StatusUpdate) {
         let Some(message) = &update.status.message else { return };
-        let about = update.metadata.get("dshAgent").unwrap_or(&Value::Null);
+        let about = update.metadata.get(OPTIONS_KEY).unwrap_or(&Value::Null);
         let data = message.parts.first().and_then(Part::as_data).unwrap_or(&Value::Null);
         let field = |name| {
             excerpt(data[name].as_str().unwrap_or_default(), TOOL_EXCERPT).replace('\n', " ")
@@ -70,7 +83,7 @@ impl Console {
 
     fn append(&mut self, text: &str) {
         self.answer.push_str(text);
-        if self.streams {
+        if self.output == Output::Stream {
             self.print(text);
         }
     }
@@ -79,7 +92,7 @@ impl Console {
         if let Some(rest) = whole.strip_prefix(&self.answer) {
             return self.append(rest);
         }
-        if self.streams {
+        if self.output == Output::Stream {
             self.end_line();
             self.note("(that text was withdrawn; the answer starts again)");
         }
@@ -109,8 +122,10 @@ impl Console {
     }
 
     pub fn finish(&mut self, task: &Task) {
-        if !self.streams {
-            self.print(&self.answer.clone());
+        match self.output {
+            Output::Answer => self.print(&self.answer.clone()),
+            Output::Json if !task.id.is_empty() => print_json(task),
+            Output::Json | Output::Stream => {}
         }
         self.end_line();
         let state = task.status.state;
@@ -118,7 +133,7 @@ impl Console {
             let why = task.status.message.as_ref().map(Message::text).unwrap_or_default();
             self.note(format!("task {}: {why}", state.label()).trim_end_matches([':', ' ']));
         }
-        if task.metadata.get("dshAgent").is_some_and(|about| about["reason"] == "max-tokens") {
+        if task.metadata.get(OPTIONS_KEY).is_some_and(|about| about["reason"] == "max-tokens") {
             self.note("the answer was cut off at the model's token limit");
         }
         if !task.context_id.is_empty() {
@@ -134,13 +149,7 @@ impl Console {
                 let reason = approval.reason.as_deref().unwrap_or("no reason given");
                 self.note(&format!("The agent asks to run {}: {reason}", approval.tool_name));
                 loop {
-                    let line = read_line("Allow? [y/n] ").await?;
-                    let word = match line.to_lowercase().as_str() {
-                        "y" => "yes",
-                        "n" => "no",
-                        _ => &line,
-                    };
-                    if let Some(outcome) = decision_in(word) {
+                    if let Some(outcome) = decision_in(&read_line("Allow? [y/n] ").await?) {
                         return Some(Part::data(json!({ "requestId": id, "outcome": outcome })));
                     }
                 }
@@ -157,8 +166,17 @@ impl Console {
     }
 }
 
+pub fn print_json(value: &impl serde::Serialize) {
+    print_line(&format!("{:#}", json!(value)));
+}
+
+/// Unlike `println!`, this does not panic when the reader has gone.
+pub fn print_line(line: &str) {
+    let _ = writeln!(io::stdout(), "{line}");
+}
+
 /// The agent's text must not be able to drive the terminal, or to paint over a request.
-fn printable(text: &str) -> Cow<'_, str> {
+pub fn printable(text: &str) -> Cow<'_, str> {
     let is_command = |c: char| c.is_control() && c != '\n' && c != '\t';
     if text.contains(is_command) { text.replace(is_command, "").into() } else { text.into() }
 }

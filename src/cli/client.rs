@@ -1,16 +1,16 @@
-//! The few A2A 1.0 calls that `send` makes.
+//! The A2A 1.0 calls that `send` and `tasks` make.
 
 use std::time::Duration;
 
 use eventsource_stream::Eventsource;
 use futures_util::stream::{self, LocalBoxStream, StreamExt};
+use reqwest::Response;
 use reqwest::header::CONTENT_TYPE;
-use reqwest::{Method, Response};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::a2a::{Message, StreamEvent, Task, Version};
+use crate::a2a::{ListRequest, Message, StreamEvent, Task, TaskList};
 use crate::cli::remote::{Problem, Remote, RemoteError};
 use crate::ids::TaskId;
 
@@ -23,27 +23,45 @@ pub async fn send(remote: &Remote, message: &Message) -> Result<Events, RemoteEr
     open(remote, "SendStreamingMessage", json!({ "message": message })).await
 }
 
+/// Returns as soon as the task exists. For a message that was sent before, it is that one's task.
+pub async fn submit(remote: &Remote, message: &Message) -> Result<Task, RemoteError> {
+    #[derive(Deserialize)]
+    struct Sent {
+        task: Task,
+    }
+    let params = json!({ "message": message, "configuration": { "returnImmediately": true } });
+    read(remote, call(remote, "SendMessage", params).await?).await.map(|Sent { task }| task)
+}
+
+pub async fn get(remote: &Remote, task_id: &TaskId) -> Result<Task, RemoteError> {
+    read(remote, call(remote, "GetTask", json!({ "id": task_id })).await?).await
+}
+
+pub async fn list(remote: &Remote, request: &ListRequest) -> Result<TaskList, RemoteError> {
+    read(remote, call(remote, "ListTasks", json!(request)).await?).await
+}
+
 pub async fn cancel(remote: &Remote, task_id: &TaskId) -> Result<Task, RemoteError> {
     read(remote, call(remote, "CancelTask", json!({ "id": task_id })).await?).await
 }
 
-/// The stream of a task that is under way, or only the task if it has ended meanwhile.
+/// The stream of a task that is under way, or only the task if it has ended.
+pub async fn subscribe(remote: &Remote, task_id: &TaskId) -> Result<Events, RemoteError> {
+    if let Ok(events) = open(remote, "SubscribeToTask", json!({ "id": task_id })).await {
+        return Ok(events);
+    }
+    Ok(stream::iter([Ok(StreamEvent::Task(get(remote, task_id).await?))]).boxed_local())
+}
+
+/// The same, for a relay that may be restarting.
 pub async fn rejoin(remote: &Remote, task_id: &TaskId) -> Result<Events, RemoteError> {
-    let attempt = async || {
-        if let Ok(events) = open(remote, "SubscribeToTask", json!({ "id": task_id })).await {
-            return Ok(events);
-        }
-        let task: Task =
-            read(remote, call(remote, "GetTask", json!({ "id": task_id })).await?).await?;
-        Ok(stream::iter([Ok(StreamEvent::Task(task))]).boxed_local())
-    };
     for _ in 1..REJOIN_ATTEMPTS {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        if let Ok(events) = attempt().await {
+        if let Ok(events) = subscribe(remote, task_id).await {
             return Ok(events);
         }
     }
-    attempt().await
+    subscribe(remote, task_id).await
 }
 
 async fn open(remote: &Remote, method: &str, params: Value) -> Result<Events, RemoteError> {
@@ -59,15 +77,7 @@ async fn open(remote: &Remote, method: &str, params: Value) -> Result<Events, Re
 }
 
 async fn call(remote: &Remote, method: &str, params: Value) -> Result<Response, RemoteError> {
-    let body = json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params });
-    remote
-        .send(
-            remote
-                .request(Method::POST, &remote.a2a_path)
-                .header(Version::HEADER, "1.0")
-                .json(&body),
-        )
-        .await
+    remote.call(&json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params })).await
 }
 
 async fn read<T: DeserializeOwned>(remote: &Remote, response: Response) -> Result<T, RemoteError> {
