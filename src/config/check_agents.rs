@@ -149,7 +149,7 @@ mod tests {
     fn checked(file: &str) -> Result<Config, ConfigError> {
         let mut config = crate::config::load::parse(Path::new("c"), file.as_bytes(), [])?;
         config.normalize()?;
-        config.check().map(|()| config)
+        config.check_agents().map(|()| config)
     }
 
     #[test]

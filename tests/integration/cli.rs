@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use crate::support::*;
 
 /// The exit code, stdout and stderr.
-fn run(command: &mut Command, input: &str) -> (i32, String, String) {
+pub fn run(command: &mut Command, input: &str) -> (i32, String, String) {
     let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -23,7 +23,7 @@ fn run(command: &mut Command, input: &str) -> (i32, String, String) {
 }
 
 /// Returns once the answer has begun to arrive.
-fn streaming(relay: &Relay, prompt: &str) -> Running {
+pub fn streaming(relay: &Relay, prompt: &str) -> Running {
     let mut child = relay
         .command("send")
         .arg(prompt)

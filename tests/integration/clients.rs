@@ -1,14 +1,9 @@
 //! The official A2A clients. Their scenarios are in `tests/clients`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use crate::support::*;
-
-fn python(environment: &str) -> PathBuf {
-    let tools = std::env::var_os("RELAY_TEST_TOOLS").expect("run this through scripts/test-all");
-    Path::new(&tools).join(environment).join("bin/python")
-}
 
 fn assert_passes(interpreter: &Path, script: &str, binding: &str) {
     let (relay, inbox) =

@@ -357,3 +357,22 @@ async fn a_browser_and_a_push_config_reach_the_owner_through_any_node() {
     let adopted = bob.try_call("session/create", json!({"request": {"sessionId": far}})).await;
     assert_eq!(adopted["error"]["code"], "session/conflict");
 }
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+async fn a_forwarded_request_keeps_its_agent_and_its_defaults() {
+    let pair = Pair::start(Setup::with_second_agent);
+    let (a, b) = (pair.a.agent("second"), pair.b.agent("second"));
+    let asking = a.send(message(&colour_question())).await;
+    let events = b.stream(after(&asking, "greenish")).await.end().await;
+    assert_contains(events.answer(), "greenish");
+    assert_eq!(
+        (&events.seen[0]["task"]["id"], events.updates("tool-result").len()),
+        (&asking["id"], 0)
+    );
+    assert_eq!(answer(&pair.b.send(after(&asking, "@count")).await), "prompts seen: 1");
+    assert_eq!(pair.b.error("GetTask", json!({"id": asking["id"]})).await["code"], -32001);
+    a.published().await;
+    assert_eq!(b.listed(json!({})).await, (vec![asking["id"].clone()], 1));
+    assert_eq!(b.sessions().await, [text(&asking["contextId"])]);
+}

@@ -4,15 +4,19 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod agent_settings;
+mod agents;
 mod answers;
 mod archives;
 mod background;
 mod cli;
+mod cli_scripts;
 mod clients;
 mod cluster;
 mod console;
 mod faults;
 mod following;
+mod frameworks;
 mod gateway;
 mod gateway_access;
 mod gcs;
@@ -28,6 +32,7 @@ mod queueing;
 mod recovery;
 mod redis_store;
 mod release;
+mod replies;
 mod requests;
 mod rest;
 mod security;
@@ -37,3 +42,4 @@ mod support;
 mod task_stores;
 mod tracing;
 mod webhooks;
+mod whole_answers;

@@ -7,7 +7,7 @@ use crate::support::*;
 async fn assert_request_is_gone(client: &A2a, asking: &Value) {
     let failed = client.when(asking, has_ended).await;
     assert_interrupted(&failed);
-    assert_keeps(&failed["history"], &asking["history"]);
+    assert_keeps(&failed["history"], &with_reason(&asking["history"], &failed));
     assert_keeps(&failed["artifacts"], &asking["artifacts"]);
 }
 

@@ -125,3 +125,8 @@ pub fn assert_interrupted(task: &Value) {
 fn read_json(path: &Path) -> Value {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
+
+/// A stored history, as it is once its task has failed.
+pub fn with_reason(history: &Value, failed: &Value) -> Value {
+    items(history).iter().chain([&failed["status"]["message"]]).cloned().collect()
+}

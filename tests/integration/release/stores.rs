@@ -21,6 +21,9 @@ async fn assert_served(release: &Release, with_prefix: impl Fn(&str) -> Setup) {
                     // The relay that would have gone on with it is gone.
                     assert_interrupted(&found);
                     members.retain(|key, _| key != "status" && key != "metadata");
+                    members
+                        .entry("history")
+                        .and_modify(|history| *history = with_reason(history, &found));
                 }
                 assert_keeps(&found, &stored);
                 tasks.push(found);

@@ -12,15 +12,31 @@ pub struct A2a {
     http: reqwest::Client,
     pub token: Option<String>,
     version: Option<&'static str>,
+    /// Of JSON-RPC.
+    pub(super) path: String,
 }
 
 impl A2a {
     pub fn new(url: &str) -> Self {
-        Self { url: url.to_owned(), http: http(), token: None, version: Some("1.0") }
+        Self {
+            url: url.to_owned(),
+            http: http(),
+            token: None,
+            version: Some("1.0"),
+            path: "/a2a".into(),
+        }
     }
 
     pub fn caller(&self, name: &str) -> Self {
         Self { token: Some(format!("{name}-secret")), ..self.clone() }
+    }
+
+    pub fn agent(&self, id: &str) -> Self {
+        self.at(&format!("/agents/{id}"))
+    }
+
+    pub fn at(&self, path: &str) -> Self {
+        Self { path: path.to_owned(), ..self.clone() }
     }
 
     /// `None` sends no version header, as 0.3 clients do.
@@ -78,7 +94,7 @@ impl A2a {
 
     pub async fn post(&self, method: &str, params: Value) -> Response {
         let body = json!({"jsonrpc": "2.0", "id": 7, "method": method, "params": params});
-        self.request(Method::POST, "/a2a").json(&body).send().await.unwrap()
+        self.request(Method::POST, &self.path).json(&body).send().await.unwrap()
     }
 
     pub async fn result(&self, method: &str, params: Value) -> Value {
@@ -251,6 +267,11 @@ pub fn to(task: &Value, content: impl Into<Value>) -> Value {
     let mut message =
         with_parts(json!([{if content.is_string() { "text" } else { "data" }: content}]));
     message["taskId"] = task["id"].clone();
+    message
+}
+
+pub fn with_options(mut message: Value, options: Value) -> Value {
+    message["metadata"] = json!({"dshAgent": options});
     message
 }
 

@@ -37,6 +37,10 @@ static MODEL: LazyLock<(Running, String)> = LazyLock::new(|| {
     (model, url)
 });
 
+pub fn scripted_model_url() -> &'static str {
+    &MODEL.1
+}
+
 pub fn dsh_program() -> PathBuf {
     INSTALLATION.join("venv/bin/dsh")
 }

@@ -9,9 +9,17 @@ use tokio_tungstenite::{MaybeTlsStream, WebSocketStream};
 use super::*;
 
 impl A2a {
+    fn gateway(&self) -> String {
+        format!("{}/dsh", if self.path == "/a2a" { "" } else { &self.path })
+    }
+
     pub async fn post_call(&self, method: &str, args: Value) -> Response {
         let body = json!({"type": "client-request", "rpcId": "r1", "method": method, "payload": {"args": args}});
-        self.request(Method::POST, &format!("/dsh/api/{method}")).json(&body).send().await.unwrap()
+        self.request(Method::POST, &format!("{}/api/{method}", self.gateway()))
+            .json(&body)
+            .send()
+            .await
+            .unwrap()
     }
 
     /// The `result`, whether it is a value or a refusal.
@@ -68,7 +76,7 @@ impl A2a {
 
     /// An error is the status of the refusal.
     pub async fn dial(&self, query: &str, headers: &[(&'static str, &str)]) -> Result<Mux, u16> {
-        self.dial_path(&format!("/dsh/api/remote.mux{query}"), headers).await
+        self.dial_path(&format!("{}/api/remote.mux{query}", self.gateway()), headers).await
     }
 
     /// The first frame of one of the console's streams.

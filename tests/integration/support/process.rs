@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -30,6 +31,12 @@ pub fn isolate(command: &mut Command) -> &mut Command {
         }
     }
     command
+}
+
+/// That of a virtual environment that `scripts/test-all` has made.
+pub fn python(environment: &str) -> PathBuf {
+    let tools = std::env::var_os("RELAY_TEST_TOOLS").expect("run this through scripts/test-all");
+    Path::new(&tools).join(environment).join("bin/python")
 }
 
 pub struct Running(pub Child);

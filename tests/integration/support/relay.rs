@@ -94,6 +94,12 @@ impl Setup {
         self.set("auth.tokens", &format!("[{}]", tokens.join(",")))
     }
 
+    /// Adds the agent `second`, whose dsh the relay launches.
+    pub fn with_second_agent(self) -> Self {
+        let agents = "[{id = 'second', description = 'The other one', sandbox.enabled = false}]";
+        self.set("dsh.command", dsh_program().to_str().unwrap()).set("agents", agents)
+    }
+
     pub fn start(self) -> Relay {
         let (process, url) = self.spawn();
         let url = url.unwrap_or_else(|| panic!("the relay did not start:\n{}", self.log()));
