@@ -15,16 +15,16 @@ const WORTH_PRINTING = /^(mcp-client\(|patch: )/;
  * @typedef {{ name: string, order: number, text: string, interpolate: boolean }} Section
  * @typedef {object} Context
  * @property {{ exporter(exporter: { levels: { default: number }, export(message: LogMessage): void }): void }} logger
- * @property {{ section(section: Section): () => void }} systemPrompt
+ * @property {{ section(it: Section): () => void, context(it: Section & { required: boolean }): () => void }} systemPrompt
  * @property {(services: string[], use: (ctx: Context) => void) => void} inject
  * @property {(start: () => () => void) => void} effect
  */
 
 /**
  * @param {Context} ctx
- * @param {{ instructions: string, prefix: string }} config
+ * @param {{ instructions: string, minimal: boolean, prefix: string }} config
  */
-export function apply(ctx, { instructions, prefix }) {
+export function apply(ctx, { instructions, minimal, prefix }) {
   ctx.logger.exporter({
     levels: { default: WARNINGS },
     export({ type, args }) {
@@ -33,8 +33,12 @@ export function apply(ctx, { instructions, prefix }) {
     },
   });
   if (!instructions) return;
+  // Without `interpolate: false`, dsh would read {{name}} as one of its variables.
+  const section = { name, order: ORDER, text: instructions, interpolate: false };
   ctx.inject(['systemPrompt'], (inner) => {
-    // Without `interpolate: false`, dsh would read {{name}} as one of its variables.
-    inner.effect(() => inner.systemPrompt.section({ name, order: ORDER, text: instructions, interpolate: false }));
+    // The minimal preset drops every other section. A required context still reaches the model, as a message.
+    inner.effect(() =>
+      minimal ? inner.systemPrompt.context({ ...section, required: true }) : inner.systemPrompt.section(section),
+    );
   });
 }

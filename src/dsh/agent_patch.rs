@@ -17,7 +17,11 @@ const PRIVATE: u32 = 0o600;
 
 /// Writes the patch and its plugin into `folder`, and returns the path of the patch.
 pub fn write(folder: &Path, agent: &Agent, providers: &Providers) -> io::Result<PathBuf> {
-    let config = json!({ "instructions": agent.instructions, "prefix": PROBLEM_PREFIX });
+    let config = json!({
+        "instructions": agent.instructions,
+        "minimal": agent.preset == "minimal",
+        "prefix": PROBLEM_PREFIX,
+    });
     let name = write_module(folder, "agent.mjs", SOURCE)?;
     // First, so that it sees the problems of the others.
     let mut plugins = vec![json!({ "id": "dsh-relay-agent", "name": name, "config": config })];
