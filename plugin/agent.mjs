@@ -8,7 +8,8 @@ export const name = 'dsh-relay-agent';
 const ORDER = 9000;
 /** The level of dsh's logger. */
 const WARNINGS = 2;
-const WORTH_PRINTING = /^(mcp-client\(|patch: )/;
+/** Each retry of an MCP server follows a line that has the cause. */
+const WORTH_PRINTING = /^(mcp-client\((?!.*retrying in )|patch: )/;
 
 /**
  * @typedef {{ type: string, args: unknown[] }} LogMessage

@@ -103,6 +103,7 @@ fn a2a(
     let reader = TaskReader {
         agent: agent.clone(),
         tasks: tasks.clone(),
+        directory: directory.clone(),
         publisher: publisher.clone(),
         cluster: cluster.clone(),
     };

@@ -43,7 +43,13 @@ impl Console {
     pub fn show(&mut self, event: &StreamEvent) {
         match event {
             StreamEvent::Task(task) => {
-                task.artifacts.iter().for_each(|a| self.show_artifact(a, false))
+                task.artifacts.iter().for_each(|a| self.show_artifact(a, false));
+                // It names the task that this one queues behind.
+                if let (TaskState::Submitted, Some(notice)) =
+                    (task.status.state, &task.status.message)
+                {
+                    self.note(&notice.text());
+                }
             }
             StreamEvent::ArtifactUpdate(update) => {
                 self.show_artifact(&update.artifact, update.append)

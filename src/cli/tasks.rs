@@ -121,10 +121,11 @@ fn line(task: &Task) -> String {
 fn show(task: Task, console: &mut Console) {
     console.show(&StreamEvent::Task(task.clone()));
     console.finish(&task);
-    // Of a task that has failed or was canceled, `finish` has said so.
+    // The console has shown a failure, a cancel, and what a submitted task waits for.
     let state = task.status.state;
     if !state.is_terminal() || state == TaskState::Completed {
-        let message = task.status.message.as_ref().map(Message::text).unwrap_or_default();
+        let message = task.status.message.filter(|_| state != TaskState::Submitted);
+        let message = message.as_ref().map(Message::text).unwrap_or_default();
         console.note(format!("task {}: {message}", state.label()).trim_end_matches([':', ' ']));
     }
 }

@@ -117,7 +117,11 @@ fn check_server(place: &str, server: &McpServer) -> Result<(), ConfigError> {
         return require(!command.as_os_str().is_empty() && headers.is_empty(), place, rule);
     }
     require(command.as_os_str().is_empty() && args.is_empty() && env.is_empty(), place, rule)?;
-    web_url(&format!("{place}.url"), url.expose())?;
+    let key = format!("{place}.url");
+    let url = web_url(&key, url.expose())?;
+    // dsh refuses such a URL, and quotes it in the error.
+    let rule = "must not hold a user or a password; send those in headers";
+    require(url.username().is_empty() && url.password().is_none(), &key, rule)?;
     check_headers(&format!("{place}.headers"), headers)
 }
 
@@ -181,6 +185,7 @@ mod tests {
             (server("name = 'a'"), "needs either command"),
             (server("name = 'a', command = 'c', url = 'http://98765'"), "needs either command"),
             (server("name = 'a', url = '98765'"), "mcp_servers[0].url"),
+            (server("name = 'a', url = 'http://me:98765@a'"), "send those in headers"),
             ("[providers.a]\nbase_url = 'http://a'".into(), "providers.a.models"),
             (format!("{LOCAL}\napi_key_env = 'sk-98765'"), "not the key itself"),
             (LOCAL.replace("max_tokens", "tokens"), "context_window and max_tokens"),

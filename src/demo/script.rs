@@ -121,7 +121,9 @@ pub fn reply_to(request: &ModelRequest) -> ScriptedReply {
         let said = results.map(|result| result.texts().concat()).collect::<Vec<_>>().join(" | ");
         return ScriptedReply::text(format!("tool said: {}", crate::text::excerpt(&said, 2000)));
     };
-    let calls = prompt.lines().filter_map(|line| line.strip_prefix("@tool ")?.split_once(' '));
+    // LiteLLM puts the role before each message.
+    let lines = prompt.lines().map(|line| line.strip_prefix("user: ").unwrap_or(line));
+    let calls = lines.filter_map(|line| line.strip_prefix("@tool ")?.split_once(' '));
     let calls: Vec<_> = calls
         .map(|(name, arguments)| Block::Tool { name: name.into(), arguments: arguments.into() })
         .collect();

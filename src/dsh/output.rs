@@ -16,7 +16,7 @@ const ALWAYS_FAILING: [&str; 2] = ["workspace-controller", "office-to-pdf"];
 const KEPT_LINES: usize = 24;
 
 pub struct Output {
-    agent: AgentId,
+    pub agent: AgentId,
     /// Without stack frames, which would push the error itself out.
     recent: VecDeque<String>,
     /// The first few plugins and MCP servers that have failed.

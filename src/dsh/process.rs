@@ -10,7 +10,8 @@ use futures_util::stream::{self, LocalBoxStream, StreamExt};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::process::{Child, ChildStdin, Command};
-use tracing::info;
+use tokio::time::timeout;
+use tracing::{info, warn};
 
 use super::agent_patch::{self, PLACEHOLDER_KEY};
 use super::output::Output;
@@ -19,6 +20,10 @@ use crate::ids::AgentId;
 use crate::secret::Secret;
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long dsh holds up its start for an MCP server that does not answer. Then it names the server.
+const MCP_TIMEOUT: Duration = Duration::from_secs(130);
+/// dsh is silent meanwhile, so after this long the log says what it may be waiting for.
+const SLOW_START: Duration = Duration::from_secs(30);
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Becomes dsh, leaving behind a watcher in dsh's process group. The watcher's input is a pipe from
@@ -37,6 +42,7 @@ pub struct Launch {
     pub environment: Vec<(&'static str, String)>,
     /// A later one wins.
     pub patches: Vec<PathBuf>,
+    has_mcp_servers: bool,
 }
 
 impl Launch {
@@ -56,7 +62,8 @@ impl Launch {
         let own = agent_patch::write(folder, agent, &config.providers)?;
         let patches = [own].into_iter().chain(agent.patches.clone()).collect();
         let environment = vec![(PLACEHOLDER_KEY.0, PLACEHOLDER_KEY.1.to_owned())];
-        Ok(Self { agent: agent.id.clone(), program, home, environment, patches })
+        let has_mcp_servers = !agent.mcp_servers.is_empty();
+        Ok(Self { agent: agent.id.clone(), program, home, environment, patches, has_mcp_servers })
     }
 }
 
@@ -66,8 +73,8 @@ pub enum LaunchError {
     Spawn(#[from] io::Error),
     #[error("dsh ended ({status}). Its last output:\n{output}")]
     Exited { status: ExitStatus, output: String },
-    #[error("dsh printed no URL within {START_TIMEOUT:?}. Its last output:\n{0}")]
-    Silent(String),
+    #[error("dsh printed no URL within {waited:?}. Its last output:\n{output}")]
+    Silent { waited: Duration, output: String },
 }
 
 /// The variables that hold the relay's own secrets. An agent can print its environment.
@@ -84,6 +91,7 @@ pub struct Process {
     _tether: Option<ChildStdin>,
     lines: LocalBoxStream<'static, String>,
     output: Output,
+    has_mcp_servers: bool,
 }
 
 impl Process {
@@ -111,23 +119,33 @@ impl Process {
             child,
             lines,
             output: Output::new(launch.agent.clone()),
+            has_mcp_servers: launch.has_mcp_servers,
         })
     }
 
     /// Waits for the URL, token included, that dsh prints once it serves.
     pub async fn url(&mut self) -> Result<Secret, LaunchError> {
-        let announced = async {
-            loop {
-                let line = self.next_line().await?;
-                if let Some(url) =
-                    line.strip_prefix("dsh web: ").filter(|url| url.starts_with("http"))
-                {
-                    return Ok(Secret::new(url.split_whitespace().next().unwrap_or(url)));
-                }
+        if let Ok(announced) = timeout(SLOW_START, self.read_url()).await {
+            return announced;
+        }
+        let mut waited = START_TIMEOUT;
+        if self.has_mcp_servers {
+            warn!(agent = %self.output.agent, "dsh has not started yet; it waits two minutes for an MCP server that does not answer");
+            waited += MCP_TIMEOUT;
+        }
+        let announced = timeout(waited - SLOW_START, self.read_url()).await;
+        announced
+            .unwrap_or_else(|_| Err(LaunchError::Silent { waited, output: self.output.recent() }))
+    }
+
+    async fn read_url(&mut self) -> Result<Secret, LaunchError> {
+        loop {
+            let line = self.next_line().await?;
+            if let Some(url) = line.strip_prefix("dsh web: ").filter(|url| url.starts_with("http"))
+            {
+                return Ok(Secret::new(url.split_whitespace().next().unwrap_or(url)));
             }
-        };
-        let announced = tokio::time::timeout(START_TIMEOUT, announced).await;
-        announced.unwrap_or_else(|_| Err(LaunchError::Silent(self.output.recent())))
+        }
     }
 
     /// Waits for the end, reading meanwhile: dsh can crash on a pipe that nobody empties.
@@ -141,7 +159,7 @@ impl Process {
 
     /// The plugins and MCP servers that have failed, once dsh has had `wait` more to name any.
     pub async fn problems(&mut self, wait: Duration) -> &[String] {
-        let _ = tokio::time::timeout(wait, self.ended()).await;
+        let _ = timeout(wait, self.ended()).await;
         &self.output.problems
     }
 
@@ -149,7 +167,7 @@ impl Process {
         if let Some(pid) = self.child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
             let _ = kill_process(pid, Signal::TERM);
         }
-        if tokio::time::timeout(STOP_TIMEOUT, self.ended()).await.is_err() {
+        if timeout(STOP_TIMEOUT, self.ended()).await.is_err() {
             let _ = self.child.kill().await;
         }
     }

@@ -101,6 +101,19 @@ async fn the_gateway_finds_each_sessions_agent() {
 }
 
 #[tokio::test]
+async fn the_id_of_another_agents_subagent_is_a_new_context() {
+    let relay = Setup::attached().with_second_agent().start();
+    let (second, helper) = (relay.agent("second"), json!({"description": "d", "prompt": "@count"}));
+    let mut socket = second.socket().await.watch().await;
+    second.send(message(&tool("subagent", helper))).await;
+    let added = socket.until("events", |item| item["args"][0]["parentSessionId"].is_string()).await;
+    let child = text(&added["args"][0]["sessionId"]);
+    assert_eq!(answer(&relay.send(in_context(child, "@count")).await), "prompts seen: 1");
+    let sessions = relay.agent("default").sessions().await;
+    assert!(sessions.len() == 1 && sessions[0].starts_with("a2a."), "{sessions:?}");
+}
+
+#[tokio::test]
 async fn one_agent_goes_on_while_anothers_dsh_is_down() {
     let mut dsh = Dsh::start();
     let relay = Setup::attached_to(&dsh.url()).with_second_agent().start();

@@ -1,5 +1,6 @@
 //! Replies without a `taskId`, and callers who cannot reply at all.
 
+use crate::cli::run;
 use crate::support::*;
 
 fn in_context_of(task: &Value, mut message: Value) -> Value {
@@ -17,6 +18,11 @@ async fn at_an_agents_url_the_next_message_of_the_context_is_the_reply() {
     assert_eq!((&done["id"], state(&done)), (&asking["id"], "COMPLETED"));
     assert_contains(answer(&done), "something greenish");
     assert_eq!(agent.send(reply).await, done);
+    let late = with_parts(
+        json!([{"data": {"requestId": status_data(&asking)["requestId"], "answers": []}}]),
+    );
+    let refusal = agent.refused(in_context_of(&asking, late)).await;
+    assert_contains(&refusal["message"], "no request is waiting");
 
     for (word, is_written) in [("n", false), ("Y", true)] {
         let path = relay.folder().join("guarded");
@@ -62,6 +68,8 @@ async fn at_the_base_path_it_is_the_reply_only_if_that_is_unmistakable() {
     let queued = relay.submit(after(&asking, "something else")).await;
     assert_eq!(state(&queued), "SUBMITTED");
     assert_contains(status_text(&relay.get(&queued).await), text(&asking["id"]));
+    let in_context = ["more", "--context", text(&asking["contextId"]), "--timeout", "3s"];
+    assert_contains(run(relay.command("send").args(in_context), "").2, text(&asking["id"]));
     relay.send(to(&asking, "red")).await;
     let done = relay.settled(&queued).await;
     assert_eq!((answer(&done), status_text(&done)), ("echo: something else".into(), String::new()));

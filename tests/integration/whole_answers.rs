@@ -36,8 +36,15 @@ async fn the_answer_comes_once_after_the_files_and_nothing_withdrawn_leaks() {
     let files = agent.stream(message(&format!("{write}\n{present}"))).await.end().await;
     assert_eq!(outline(&files), ["task", "WORKING", "a.txt", "answer", "COMPLETED"]);
 
-    let task = agent.submit(message("@stream 60 30")).await;
+    let outside = tool("present", json!({"files": [{"path": relay.folder().join("outside")}]}));
+    std::fs::write(relay.folder().join("outside"), "beta").unwrap();
+    let refused = agent.stream(message(&outside)).await.end().await;
+    assert_contains(&refused.seen[3]["statusUpdate"]["metadata"]["notDelivered"][0], "outside");
+
+    let long = message("@stream 60 30");
+    let task = agent.submit(long.clone()).await;
     agent.when(&task, |task| !answer(task).is_empty()).await;
+    assert_eq!(answer(&agent.submit(long).await), "");
     let joined = agent.subscribe(&task).await.end().await;
     assert_eq!(outline(&joined), ["task", "answer", "COMPLETED"]);
     assert_eq!((answer(&joined.seen[0]["task"]), joined.answer()), (String::new(), numbered(60)));

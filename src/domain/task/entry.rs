@@ -16,6 +16,8 @@ use crate::config::Style;
 use crate::dsh::event::Usage;
 use crate::ids::TaskId;
 
+const NOT_DELIVERED: &str = "notDelivered";
+
 /// What a run produced, for its closing update.
 #[derive(Default)]
 pub struct RunOutput<'a> {
@@ -102,8 +104,12 @@ impl Entry {
         env: &mut Environment,
     ) {
         let ends_turn = details.ends_turn;
-        let metadata = Details { model: &env.agent.model, ..details }.into_metadata();
+        let mut metadata = Details { model: &env.agent.model, ..details }.into_metadata();
         self.record.task.metadata.extend(metadata.clone());
+        // A stream of whole answers has no other word of it.
+        let undelivered =
+            self.record.task.metadata.get(NOT_DELIVERED).filter(|_| state.is_terminal());
+        metadata.extend(undelivered.map(|list| (NOT_DELIVERED.to_owned(), list.clone())));
         // Some clients show the last entry of the history, which for a failure would be their own prompt.
         self.record.task.history.extend(message.clone());
         self.set_status(state, message, env);
@@ -154,7 +160,7 @@ impl Entry {
     /// Records something that did not reach the agent or the caller, where a blocking caller finds it.
     pub fn note_undelivered(&mut self, problem: &str) {
         let list =
-            self.record.task.metadata.entry("notDelivered").or_insert(Value::Array(Vec::new()));
+            self.record.task.metadata.entry(NOT_DELIVERED).or_insert(Value::Array(Vec::new()));
         if let Some(list) = list.as_array_mut().filter(|list| !list.contains(&problem.into())) {
             list.push(problem.into());
         }

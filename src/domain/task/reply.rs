@@ -98,6 +98,11 @@ pub fn has_reply_data(message: &Message) -> bool {
     data.any(|data| has(data, "requestId") && (has(data, "outcome") || has(data, "answers")))
 }
 
+/// The error for a reply that is late, or repeated.
+pub fn nothing_waits() -> A2aError {
+    A2aError::params("message.parts", "this looks like a reply, but no request is waiting for one")
+}
+
 /// Whether a message that names no task can only be meant as the reply to that task's `request`.
 pub fn is_unmistakable(task_id: &TaskId, request: &Request, message: &Message) -> bool {
     let mut data = message.parts.iter().filter_map(Part::as_data);

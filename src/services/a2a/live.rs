@@ -36,7 +36,7 @@ pub struct LiveTasks {
 /// How a caller wants to get a task.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Mode {
-    Now,
+    Now(Answers),
     Wait(Until, Answers),
     Stream(Until, Answers),
 }
@@ -44,9 +44,8 @@ pub(super) enum Mode {
 impl Mode {
     /// An answer that is not yet whole may still be withdrawn, and clients would show it in the place of a request.
     fn shown(self, mut task: Task, history: Option<usize>) -> Task {
-        if let Self::Wait(_, Answers::Whole) | Self::Stream(_, Answers::Whole) = self
-            && !task.status.state.is_terminal()
-        {
+        let (Self::Now(answers) | Self::Wait(_, answers) | Self::Stream(_, answers)) = self;
+        if answers == Answers::Whole && !task.status.state.is_terminal() {
             task.artifacts.retain(|artifact| artifact.artifact_id != ANSWER_ID);
         }
         task.with_history(history)
@@ -79,8 +78,10 @@ impl LiveTasks {
                 None => return Ok(Performed::Nothing),
             }
         }
-        let (record, updates) = self.watch(caller, &request.id, Mode::Now).await?;
-        Ok(self.respond(record, updates, Mode::Now, request.history_length))
+        // Whoever polls wants the answer so far.
+        let mode = Mode::Now(Answers::Deltas);
+        let (record, updates) = self.watch(caller, &request.id, mode).await?;
+        Ok(self.respond(record, updates, mode, request.history_length))
     }
 
     pub(super) async fn subscribe(
@@ -152,7 +153,7 @@ impl LiveTasks {
         mode: Mode,
     ) -> Result<(TaskRecord, Updates), Rejection> {
         let (delivery, updates, until) = match mode {
-            Mode::Now => (None, Updates::None, Until::Terminal),
+            Mode::Now(_) => (None, Updates::None, Until::Terminal),
             Mode::Wait(until, _) => {
                 let (waiter, ended) = oneshot::channel();
                 (Some(Delivery::Final(waiter)), Updates::Final(ended, self.slot()?), until)

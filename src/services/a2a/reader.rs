@@ -7,6 +7,7 @@ use tracing::warn;
 
 use crate::a2a::{A2aError, Cursor, ListRequest, Task, TaskList, TaskState};
 use crate::actors::cluster::{Cluster, Subject};
+use crate::actors::directory::Directory;
 use crate::actors::publisher::Publisher;
 use crate::actors::tasks::Tasks;
 use crate::config::Role;
@@ -26,6 +27,7 @@ const ADMISSION: Duration = Duration::from_mins(1);
 pub struct TaskReader {
     pub agent: Arc<AgentProfile>,
     pub tasks: Tasks,
+    pub directory: Directory,
     /// With a task store in Redis or GCS.
     pub publisher: Option<Publisher>,
     pub cluster: Option<Cluster>,
@@ -235,7 +237,7 @@ impl TaskReader {
         let mut session_id = if *namespace == Namespace::default()
             && is_plain_id(id)
             && store
-                .context_of(&id.as_str().into())
+                .context_of(&self.directory.root_of(&id.as_str().into()).await?)
                 .await?
                 .is_none_or(|known| known.namespace() == *namespace)
         {

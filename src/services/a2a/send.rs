@@ -67,7 +67,7 @@ impl Sender {
         let SendRequest { message, configuration, .. } = request;
         let mode = match (streaming, configuration.is_blocking()) {
             (true, _) => Mode::Stream(Until::Interrupted, answers),
-            (false, false) => Mode::Now,
+            (false, false) => Mode::Now(answers),
             (false, true) => Mode::Wait(Until::Interrupted, answers),
         };
         let key = MessageKey::of(&message);
@@ -116,6 +116,13 @@ impl Sender {
                 true => self.replied_to(namespace, &message, client).await?,
                 false => Some(self.named_task(caller, &message).await?),
             };
+            if target.is_none() && self.is_stray_reply(&message, client) {
+                // A twin of this message may just have answered the request.
+                match self.tasks.message(namespace, &key.message_id).await? {
+                    Some(_) => continue,
+                    None => return Err(reply::nothing_waits()),
+                }
+            }
             let pieces = match &pieces {
                 Some(pieces) => pieces,
                 None => pieces.insert(self.intake.prepare(caller, &message).await?),
@@ -191,6 +198,14 @@ impl Sender {
             .await?
             .into_iter()
             .find(is_replied_to))
+    }
+
+    /// Whether a message that answers no request was meant to. At `a2a.base_path` any data is a prompt.
+    fn is_stray_reply(&self, message: &Message, client: &Client) -> bool {
+        !client.endpoint.is_base
+            && self.agent.style == Style::Standard
+            && !message.context_id.is_empty()
+            && reply::has_reply_data(message)
     }
 
     async fn named_task(&self, caller: &Caller, message: &Message) -> Result<TaskRecord, A2aError> {

@@ -219,8 +219,7 @@ fn refuse_stray_reply(message: &Message, last_reply: Option<&str>) -> Result<(),
     let repeats =
         |last: &str| reply::decision_in(&text).is_some() || (!last.is_empty() && last == text);
     if reply::has_reply_data(message) || last_reply.is_some_and(repeats) {
-        let problem = "this looks like a reply, but no request is waiting for one";
-        return Err(A2aError::params("message.parts", problem));
+        return Err(reply::nothing_waits());
     }
     Ok(())
 }
