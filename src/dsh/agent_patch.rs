@@ -34,10 +34,11 @@ pub fn write(folder: &Path, agent: &Agent, providers: &Providers) -> io::Result<
             providers.iter().map(|(name, it)| (name.clone(), provider(it))).collect();
         rows.push(json!({ "id": "llm-pi-ai", "config": { "providers": providers } }));
     }
-    // A default from a patch is one that `session/selectModel` cannot save. A saved one would outlive its provider.
     if providers.contains_key(&agent.provider) {
         let config = json!({ "provider": agent.provider, "model": agent.model });
         rows.push(json!({ "id": "agent-default-model", "config": config }));
+        // Without the config editor, `session/selectModel` saves no default. One would outlive its provider.
+        rows.push(json!({ "id": "session-controller", "isolate": { "configEditor": true } }));
     }
     let path = folder.join(format!("agent-{}.yml", agent.id));
     replace(&path, &format!("{:#}\n", Value::Array(rows)), PRIVATE)?;
