@@ -48,7 +48,8 @@ for name, tensor in safetensors.deserialize(fetch("model.safetensors")):
     weights = bits.view(np.float32).reshape(tensor["shape"])
     if name.endswith(("q_proj.weight", "k_proj.weight")):
         # llama.cpp rotates neighbouring rows of a head, where these weights pair its two halves.
-        weights = weights.reshape(-1, 2, head_size // 2, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
+        halves = weights.reshape(-1, 2, head_size // 2, weights.shape[1])
+        weights = halves.swapaxes(1, 2).reshape(weights.shape)
     writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weights)
 
 writer.write_header_to_file()
