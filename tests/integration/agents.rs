@@ -102,7 +102,7 @@ async fn the_gateway_finds_each_sessions_agent() {
 
 #[tokio::test]
 async fn the_id_of_another_agents_subagent_is_a_new_context() {
-    let relay = Setup::attached().with_second_agent().start();
+    let relay = Setup::launching().with_second_agent().start();
     let (second, helper) = (relay.agent("second"), json!({"description": "d", "prompt": "@count"}));
     let mut socket = second.socket().await.watch().await;
     second.send(message(&tool("subagent", helper))).await;
