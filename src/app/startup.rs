@@ -49,7 +49,7 @@ pub enum StartError {
     Journal(#[from] JournalError),
     #[error(transparent)]
     Install(#[from] InstallError),
-    #[error("agent {agent}: {source}")]
+    #[error("{}{source}", agent.name().map(|id| format!("agent {id}: ")).unwrap_or_default())]
     Worker { agent: AgentId, source: WorkerError },
     #[error(transparent)]
     Actor(#[from] ActorFailure),
