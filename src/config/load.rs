@@ -130,10 +130,8 @@ mod tests {
         assert_eq!(with(shipped, &[]).unwrap(), Config::default());
         let defaults = toml::to_string(&Config::default()).unwrap();
         for (key, _) in defaults.lines().filter_map(|line| line.split_once(" = ")) {
-            assert!(
-                shipped.contains(&format!("{key} = ")) || shipped.contains(&format!("{key}]]")),
-                "{key}"
-            );
+            let forms = [format!("{key} = "), format!(".{key}]]"), format!("[[{key}]]")];
+            assert!(forms.iter().any(|form| shipped.contains(form)), "{key}");
         }
     }
 
