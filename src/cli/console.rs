@@ -127,6 +127,11 @@ impl Console {
         let _ = writeln!(io::stderr(), "{}", printable(text));
     }
 
+    pub fn note_state(&mut self, state: TaskState, message: Option<&Message>) {
+        let why = message.map(Message::text).unwrap_or_default();
+        self.note(format!("task {}: {why}", state.label()).trim_end_matches([':', ' ']));
+    }
+
     pub fn finish(&mut self, task: &Task) {
         match self.output {
             Output::Answer => self.print(&self.answer.clone()),
@@ -136,8 +141,7 @@ impl Console {
         self.end_line();
         let state = task.status.state;
         if state.is_terminal() && state != TaskState::Completed {
-            let why = task.status.message.as_ref().map(Message::text).unwrap_or_default();
-            self.note(format!("task {}: {why}", state.label()).trim_end_matches([':', ' ']));
+            self.note_state(state, task.status.message.as_ref());
         }
         if task.metadata.get(OPTIONS_KEY).is_some_and(|about| about["reason"] == "max-tokens") {
             self.note("the answer was cut off at the model's token limit");

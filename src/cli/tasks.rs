@@ -124,8 +124,9 @@ fn show(task: Task, console: &mut Console) {
     // The console has shown a failure, a cancel, and what a submitted task waits for.
     let state = task.status.state;
     if !state.is_terminal() || state == TaskState::Completed {
-        let message = task.status.message.filter(|_| state != TaskState::Submitted);
-        let message = message.as_ref().map(Message::text).unwrap_or_default();
-        console.note(format!("task {}: {message}", state.label()).trim_end_matches([':', ' ']));
+        console.note_state(
+            state,
+            task.status.message.as_ref().filter(|_| state != TaskState::Submitted),
+        );
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::check::{absolute, absolute_command, check_headers, require, web_url};
 use super::{Agent, Config, ConfigError, McpServer, Provider, Providers};
-use crate::domain::context::is_plain_id;
+use crate::domain::context::{PLAIN_ID_RULE, is_plain_id};
 
 /// dsh's limit.
 const MAX_SERVER_NAME: usize = 32;
@@ -39,11 +39,7 @@ impl Config {
             let (id, rule) =
                 (agent.id.as_str(), "must be set, and differ from \"default\" and every other id");
             require(seen.insert(id.to_lowercase()), &format!("{place}.id"), rule)?;
-            require(
-                is_plain_id(id),
-                &format!("{place}.id"),
-                "must be 1 to 100 of A-Z, a-z, 0-9, - and _",
-            )?;
+            require(is_plain_id(id), &format!("{place}.id"), PLAIN_ID_RULE)?;
             self.check_agent(&place, agent)?;
         }
         self.providers.iter().try_for_each(|(name, provider)| check_provider(name, provider))
@@ -127,7 +123,7 @@ fn check_server(place: &str, server: &McpServer) -> Result<(), ConfigError> {
 
 fn check_provider(name: &str, provider: &Provider) -> Result<(), ConfigError> {
     let key = |field| format!("providers.{name}.{field}");
-    require(is_plain_id(name), "providers", "a name must be 1 to 100 of A-Z, a-z, 0-9, - and _")?;
+    require(is_plain_id(name), "providers", &format!("a name {PLAIN_ID_RULE}"))?;
     web_url(&key("base_url"), &provider.base_url)?;
     let variable = &provider.api_key_env;
     require(

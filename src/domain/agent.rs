@@ -113,9 +113,7 @@ impl AgentProfile {
             _ => None,
         }
     }
-}
 
-impl AgentProfile {
     pub fn new(agent: &Agent, config: &Frozen) -> Self {
         let agent = agent.clone();
         Self {

@@ -52,6 +52,9 @@ impl Default for Namespace {
     }
 }
 
+/// What an error says of an id that fails [`is_plain_id`].
+pub const PLAIN_ID_RULE: &str = "must be 1 to 100 of A-Z, a-z, 0-9, - and _";
+
 /// Whether a caller may choose `id` as the id of a dsh session, and so as the name of a folder.
 pub fn is_plain_id(id: &str) -> bool {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';

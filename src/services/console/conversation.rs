@@ -91,11 +91,11 @@ impl Conversations {
         before: u64,
         is_stored: bool,
     ) -> Result<String, GatewayError> {
-        self.gateway.require(caller, &target.session_id).await?;
+        let audience = self.gateway.require(caller, &target.session_id).await?;
         let (entries, start) = if is_stored {
             self.stored_page(&target.session_id, before).await?
         } else {
-            let worker = self.gateway.worker_of(caller, &target.session_id).await?;
+            let worker = self.gateway.worker_for(&audience)?;
             let client = &worker.link.connection()?.client;
             let records =
                 client.page(&target.address(), before.saturating_sub(1), PAGE_MESSAGES).await?;

@@ -14,6 +14,7 @@ use crate::actors::cluster::Subject;
 use crate::actors::session::{Ask, Rejection, Until};
 use crate::config::Role;
 use crate::domain::caller::Caller;
+use crate::domain::context::PLAIN_ID_RULE;
 use crate::domain::task::{Context, is_plain_id};
 use crate::dsh::{Client, DshError, Outcome};
 use crate::ids::SessionId;
@@ -62,8 +63,8 @@ impl LocalGateway {
         let Self { cluster, directory, journal, tasks, .. } = self;
         let id = &context.session_id;
         if !is_plain_id(id) {
-            let rule = "args.request.sessionId must be 1 to 100 of A-Z, a-z, 0-9, - and _";
-            return Err(GatewayError::BadRequest(rule.to_owned()));
+            let rule = format!("args.request.sessionId {PLAIN_ID_RULE}");
+            return Err(GatewayError::BadRequest(rule));
         }
         // The rows and traces of another dsh's session would become the caller's.
         let mut is_free = journal.length(id).await?.is_none();
