@@ -166,8 +166,10 @@ async fn a_crowd_past_each_count_is_turned_away() {
 
     let (hook, header) =
         (relay.caller("hook"), "Authorization: Bearer hook-secret\r\nContent-Length: 33554432");
-    let stalled = join_all((0..100).map(|_| begin_post(&hook, "/webhooks/dsh", header))).await;
+    let mut stalled = join_all((0..100).map(|_| begin_post(&hook, "/webhooks/dsh", header))).await;
     eventually("the intake is full", async || {
+        // A probe that overtakes the crowd holds a slot, and leaves it free for the next probe.
+        stalled.push(begin_post(&hook, "/webhooks/dsh", header).await);
         post(&hook, "/webhooks/dsh", "[]").await.status() == 429
     })
     .await;
