@@ -115,10 +115,13 @@ pub struct ListRequest {
 }
 
 impl ListRequest {
+    /// A2A's limit.
+    pub const MAX_PAGE_SIZE: i64 = 100;
+
     pub fn page_size(&self) -> Result<usize, A2aError> {
         match self.page_size.unwrap_or(50) {
-            size @ 1..=100 => Ok(size as usize),
-            _ => Err(A2aError::params("pageSize", "must be 1 to 100")),
+            size @ 1..=Self::MAX_PAGE_SIZE => Ok(size as usize),
+            _ => Err(A2aError::params("pageSize", format!("must be 1 to {}", Self::MAX_PAGE_SIZE))),
         }
     }
 }

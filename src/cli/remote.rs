@@ -13,7 +13,7 @@ use crate::a2a::Version;
 use crate::config::{self, Config, ConfigError};
 use crate::domain::context::is_plain_id;
 use crate::ids::AgentId;
-use crate::services::a2a::AGENTS_PATH;
+use crate::services::a2a::{AGENTS_PATH, agent_path};
 use crate::text::root_cause;
 
 /// The relay sends something every two seconds, once it has fetched a message's file URLs.
@@ -81,7 +81,7 @@ impl Remote {
         let remote = Self::new(arguments.relay, config_file)?;
         Ok(match arguments.agent {
             Some(agent) => {
-                Self { a2a_path: format!("{AGENTS_PATH}/{agent}"), other_path: None, ..remote }
+                Self { a2a_path: agent_path(agent.as_str()), other_path: None, ..remote }
             }
             None => remote,
         })
@@ -124,7 +124,7 @@ impl Remote {
             self.request(Method::POST, self.a2a_path()).header(Version::HEADER, "1.0").json(body)
         };
         let response = post().send().await.map_err(|error| self.unreachable(&error))?;
-        let default_path = || format!("{AGENTS_PATH}/{}", AgentId::Default);
+        let default_path = || agent_path(AgentId::Default.as_str());
         if response.status() == StatusCode::NOT_FOUND
             && self.other_path.as_ref().is_some_and(|other| other.set(default_path()).is_ok())
         {
@@ -175,7 +175,7 @@ impl Remote {
 fn split_url(url: &Url, base_path: &str) -> (String, Option<String>) {
     let (whole, path) = (url.as_str().trim_end_matches('/'), url.path().trim_end_matches('/'));
     let of_agent = path.rsplit_once('/').filter(|(before, _)| before.ends_with(AGENTS_PATH));
-    let of_agent = of_agent.map(|(_, id)| format!("{AGENTS_PATH}/{id}"));
+    let of_agent = of_agent.map(|(_, id)| agent_path(id));
     let mut known = [base_path.to_owned(), config::A2a::default().base_path].into_iter();
     let named = of_agent.or_else(|| known.find(|known| path.ends_with(known)));
     (whole.strip_suffix(named.as_deref().unwrap_or_default()).unwrap_or(whole).to_owned(), named)

@@ -12,8 +12,6 @@ use crate::ids::TaskId;
 use crate::text::excerpt;
 
 const PROMPT_CHARS: usize = 60;
-/// A2A's limit.
-const LARGEST_PAGE: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -99,7 +97,8 @@ async fn list(remote: &Remote, filter: Filter) -> Result<Vec<Task>, RemoteError>
     };
     let mut tasks = Vec::new();
     while tasks.len() < filter.limit {
-        request.page_size = Some(LARGEST_PAGE.min(filter.limit - tasks.len()) as i64);
+        let wanted = i64::try_from(filter.limit - tasks.len()).unwrap_or(i64::MAX);
+        request.page_size = Some(wanted.min(ListRequest::MAX_PAGE_SIZE));
         let page = client::list(remote, &request).await?;
         tasks.extend(page.tasks);
         if page.next_page_token.is_empty() {

@@ -8,6 +8,10 @@ use crate::domain::agent::AgentProfile;
 /// What the path of each agent begins with.
 pub const AGENTS_PATH: &str = "/agents";
 
+pub fn agent_path(id: &str) -> String {
+    format!("{AGENTS_PATH}/{id}")
+}
+
 /// One URL at which one agent speaks A2A.
 pub struct Endpoint {
     pub agent: Arc<AgentProfile>,
@@ -19,7 +23,7 @@ pub struct Endpoint {
 impl Endpoint {
     /// `/agents/ID`
     pub fn of(agent: Arc<AgentProfile>) -> Arc<Self> {
-        Arc::new(Self { path: format!("{AGENTS_PATH}/{}", agent.id), agent, is_base: false })
+        Arc::new(Self { path: agent_path(agent.id.as_str()), agent, is_base: false })
     }
 
     pub fn base(agent: Arc<AgentProfile>, path: String) -> Arc<Self> {

@@ -22,7 +22,7 @@ use crate::a2a::{A2aError, Operation};
 use crate::actors::rpc::Operations;
 use crate::domain::task::Origin;
 use crate::ids::AgentId;
-pub use endpoint::{AGENTS_PATH, Client, Endpoint};
+pub use endpoint::{AGENTS_PATH, Client, Endpoint, agent_path};
 pub use forward::Forwarder;
 pub use intake::Intake;
 pub use live::LiveTasks;
