@@ -80,6 +80,7 @@ fn fold_task(bencher: Bencher) {
         let request_id = run["inputs"][0]["request_id"].as_str().unwrap();
         let (snapshot, items) = recorded(&RECORDING.replace("REQUEST", request_id));
         conversation.admitted(task_id, "m", true);
+        conversation.leased();
         conversation.caught_up(&CatchUp::new(snapshot, None));
         conversation.baseline_saved(task_id, Ok(()));
         conversation.prompted(request_id, Ok(()));

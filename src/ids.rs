@@ -141,6 +141,10 @@ impl fmt::Display for AgentId {
     }
 }
 
+/// One dsh process, or an attached dsh, among those of this run of the relay.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WorkerId(pub u64);
+
 /// Who owns a task or a session.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum CallerId {

@@ -39,11 +39,19 @@ type Label = [(&'static str, &'static str); 1];
 type Labels<const N: usize> = [(&'static str, String); N];
 
 metrics! {
-    dsh_up: Gauge = "1 while the link to every agent's dsh is up",
-    agent_up: Family<Labels<1>, Gauge> = "1 while the link to that agent's dsh is up",
+    dsh_up: Gauge = "1 unless the dsh of some agent is out of reach",
+    agent_up: Family<Labels<1>, Gauge> = "1 unless that agent's dsh is out of reach; having no worker is no outage",
     agent_tasks_ended: Family<Labels<2>, Counter> = "Tasks that ended, by agent and state",
     dsh_connects: Counter = "Times that the link to dsh came up",
-    dsh_restarts: Counter = "Times that a launched dsh exited unasked",
+    dsh_restarts: Counter = "Times that a launched dsh exited unasked, hung or failed to start",
+    workers: Family<Labels<2>, Gauge> = "Launched dsh processes, by agent and state",
+    worker_starts: Family<Labels<2>, Counter> = "Workers that were started, by agent and reason",
+    worker_stops: Family<Labels<2>, Counter> = "Workers that have stopped, by agent and reason",
+    worker_waiting: Family<Labels<1>, Gauge> = "Tasks and calls that wait for a worker of that agent",
+    worker_memory_bytes: Family<Labels<1>, Gauge> = "The resident memory of that agent's workers",
+    worker_sessions: Family<Labels<1>, Gauge> = "The sessions that its workers have loaded",
+    sessions_parked: Counter = "Sessions that were moved out of the folder that dsh searches",
+    sessions_brought_back: Counter = "Parked sessions that were needed again",
     dsh_frames: Counter = "Frames read from dsh",
     follow_overflows: Counter = "Follow streams reopened because their session fell behind",
     live_sessions: Gauge = "Session actors",

@@ -19,7 +19,7 @@ use crate::config::Role;
 use crate::domain::caller::{Audience, Caller};
 use crate::domain::task::prompt::session_references;
 use crate::dsh::frames::Summary;
-use crate::ids::{AgentId, CallerId, SessionId};
+use crate::ids::{CallerId, SessionId, WorkerId};
 use crate::retry;
 use crate::stores::{SessionStore, StoreError, Subagent};
 
@@ -186,18 +186,18 @@ impl Directory {
         ask(&self.actor, |reply| Command::CountTurns(caller.clone(), reply)).await
     }
 
-    pub fn set_running(&self, agent: &AgentId, session_id: &SessionId, is_running: bool) {
-        self.actor.do_send(Command::SetRunning(agent.clone(), session_id.clone(), is_running));
+    pub fn set_running(&self, worker: WorkerId, session_id: &SessionId, is_running: bool) {
+        self.actor.do_send(Command::SetRunning(worker, session_id.clone(), is_running));
     }
 
     /// Takes over one dsh's list of running sessions, except for those of which there is `newer` news.
     pub fn replace_running(
         &self,
-        agent: &AgentId,
+        worker: WorkerId,
         listed: HashSet<SessionId>,
         newer: HashSet<SessionId>,
     ) {
-        self.actor.do_send(Command::ReplaceRunning { agent: agent.clone(), listed, newer });
+        self.actor.do_send(Command::ReplaceRunning { worker, listed, newer });
     }
 
     pub fn begin_turn(&self, session_id: &SessionId, caller: &CallerId) {
@@ -214,7 +214,7 @@ impl Directory {
 type Parents = HashMap<SessionId, SessionId>;
 
 struct DirectoryActor {
-    running: HashMap<SessionId, AgentId>,
+    running: HashMap<SessionId, WorkerId>,
     /// The sessions with a turn that a browser began: by whom, and when.
     turns: HashMap<SessionId, (CallerId, Instant)>,
     changed: watch::Sender<()>,
@@ -256,8 +256,8 @@ enum Command {
     Activity(SessionId, oneshot::Sender<Activity>),
     Running(oneshot::Sender<HashSet<SessionId>>),
     CountTurns(CallerId, oneshot::Sender<usize>),
-    SetRunning(AgentId, SessionId, bool),
-    ReplaceRunning { agent: AgentId, listed: HashSet<SessionId>, newer: HashSet<SessionId> },
+    SetRunning(WorkerId, SessionId, bool),
+    ReplaceRunning { worker: WorkerId, listed: HashSet<SessionId>, newer: HashSet<SessionId> },
     BeginTurn(SessionId, CallerId),
     WithdrawTurn(SessionId),
     LearnParents(Parents),
@@ -283,18 +283,19 @@ impl Handler<Command> for DirectoryActor {
                 });
                 let _ = reply.send(turns.values().filter(|(by, _)| *by == caller).count());
             }
-            Command::SetRunning(agent, id, is_running) => {
+            Command::SetRunning(worker, id, is_running) => {
                 if is_running {
-                    running.insert(id, agent);
-                } else {
+                    running.insert(id, worker);
+                // A superseded worker also reports on a session that has gone on at another.
+                } else if running.get(&id).is_none_or(|at| *at == worker) {
                     running.remove(&id);
                     turns.remove(&id);
                 }
                 changed.send_replace(());
             }
-            Command::ReplaceRunning { agent, listed, newer } => {
-                running.retain(|id, of| *of != agent || newer.contains(id));
-                running.extend(listed.difference(&newer).map(|id| (id.clone(), agent.clone())));
+            Command::ReplaceRunning { worker, listed, newer } => {
+                running.retain(|id, of| *of != worker || newer.contains(id));
+                running.extend(listed.difference(&newer).map(|id| (id.clone(), worker)));
                 changed.send_replace(());
             }
             Command::BeginTurn(id, caller) => drop(turns.insert(id, (caller, Instant::now()))),
@@ -373,15 +374,15 @@ mod tests {
     }
 
     #[actix::test]
-    async fn a_list_undoes_neither_newer_news_nor_another_agents() {
+    async fn a_list_undoes_neither_newer_news_nor_another_workers() {
         let stores = Stores::open().await;
         let ids = |ids: &[&str]| ids.iter().map(|id| SessionId::from(*id)).collect::<HashSet<_>>();
         ids(&["stale", "just started"])
             .iter()
-            .for_each(|id| stores.directory.set_running(&AgentId::Default, id, true));
-        stores.directory.set_running(&AgentId::new("other"), &"others".into(), true);
+            .for_each(|id| stores.directory.set_running(WorkerId(1), id, true));
+        stores.directory.set_running(WorkerId(2), &"others".into(), true);
         stores.directory.replace_running(
-            &AgentId::Default,
+            WorkerId(1),
             ids(&["listed", "just ended"]),
             ids(&["just started", "just ended"]),
         );

@@ -74,8 +74,12 @@ impl ActorGroup {
 
     /// Returns once no actor of the group runs any more.
     pub async fn stop(&self) {
-        self.stopping.send_replace(true);
+        self.tell_to_stop();
         self.stopping.closed().await;
+    }
+
+    pub fn tell_to_stop(&self) {
+        self.stopping.send_replace(true);
     }
 
     async fn watch(

@@ -11,6 +11,7 @@ pub mod journal;
 pub mod mailbox;
 pub mod mirror;
 pub mod mux;
+pub mod pool;
 pub mod publisher;
 pub mod pusher;
 pub mod quota;

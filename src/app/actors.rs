@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use tracing::warn;
 
 use super::startup::StartError;
@@ -11,21 +10,21 @@ use crate::actors::exporter;
 use crate::actors::group::ActorGroup;
 use crate::actors::heartbeat::Heartbeat;
 use crate::actors::mirror::Mirror;
+use crate::actors::pool::{DshSource, Pool};
 use crate::actors::publisher::Publisher;
 use crate::actors::pusher::Pusher;
 use crate::actors::quota::Quota;
 use crate::actors::registry::Registry;
 use crate::actors::session::{SessionFactory, TaskStorage};
 use crate::actors::tasks::Tasks;
-use crate::actors::worker::{ActiveSessions, DshSource, Pool, WorkerFactory};
+use crate::actors::worker::{ActiveSessions, WorkerFactory};
 use crate::config::{Frozen, LiveSettings};
-use crate::domain::agent::AgentProfile;
 use crate::ids::{AgentId, SessionId};
 use crate::metrics::Metrics;
 use crate::net::Notifier;
 use crate::stores::files::PresentedFiles;
 use crate::stores::push::PushStore;
-use crate::stores::{NodeStore, StoreError, Write};
+use crate::stores::{NodeStore, StoreError, SummaryStore, Write};
 use crate::time::Timestamp;
 
 /// A running relay without its server. Only `app` sees this.
@@ -45,7 +44,7 @@ pub struct Actors {
 }
 
 impl Actors {
-    /// Waits for each dsh, and for no other service: one that is down is no reason not to start.
+    /// Waits for the first workers, and for no other service: one that is down is no reason not to start.
     /// `sources` are in the order of [`Frozen::all_agents`].
     pub async fn start(
         config: Arc<Frozen>,
@@ -66,8 +65,9 @@ impl Actors {
             active,
             follows_all: config.dsh.follow,
             metrics: metrics.clone(),
+            last_id: Arc::default(),
         };
-        let pool = start_pool(&workers, &config, sources).await?;
+        let pool = Pool::start(workers, SummaryStore(db.clone()), &config, sources).await?;
 
         let Uploads { publisher, archiver } = storage.start_uploads(&group, &config, &metrics)?;
         let notifier = Notifier::new(config.server.allow_private_urls)?;
@@ -140,28 +140,13 @@ impl Actors {
     }
 }
 
-async fn start_pool(
-    workers: &WorkerFactory,
-    config: &Frozen,
-    sources: Vec<DshSource>,
-) -> Result<Pool, StartError> {
-    let starting = config.all_agents().zip(sources).map(async |(agent, source)| {
-        let started = workers.start(Arc::new(AgentProfile::new(agent, config)), source).await;
-        started.map_err(|source| StartError::Worker { agent: agent.id.clone(), source })
-    });
-    // A dsh that starts keeps a core busy for seconds, and has a deadline.
-    let at_once = std::thread::available_parallelism().map_or(1, usize::from);
-    let mut started: Vec<_> = stream::iter(starting).buffered(at_once).try_collect().await?;
-    Ok(Pool::of(started.remove(0), started))
-}
-
 /// The unfinished tasks of an agent that is no longer in the settings are failed, since nothing would end them.
 async fn sessions_to_resume(
     tasks: &Tasks,
     pool: &Pool,
 ) -> Result<Vec<(AgentId, SessionId)>, StoreError> {
     let mut sessions = tasks.sessions_with_unfinished_tasks().await?;
-    for (agent, session_id) in sessions.extract_if(.., |(agent, _)| pool.lease(agent).is_none()) {
+    for (agent, session_id) in sessions.extract_if(.., |(agent, _)| pool.home(agent).is_none()) {
         warn!(%agent, session = session_id.as_str(), "failing the tasks of an agent that is gone");
         for record in tasks.unfinished(&session_id).await? {
             let reason = format!("The agent {agent} was removed before the task was done.");

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::actors::Actors;
 use super::storage::Storage;
-use crate::actors::worker::{Lease, Pool};
+use crate::actors::pool::{Home, Pool};
 use crate::http::Api;
 use crate::locks::KeyedLocks;
 use crate::net::Fetcher;
@@ -34,11 +34,11 @@ pub fn assemble(actors: &Actors, capture_token: Secret, is_demo: bool) -> reqwes
     let fetcher = Fetcher::new(config.server.allow_private_urls)?;
     let services = pool
         .all()
-        .map(|worker| (worker.agent.id.clone(), a2a(actors, worker, &peers, &streams, &fetcher)));
+        .map(|home| (home.agent.id.clone(), a2a(actors, home, &peers, &streams, &fetcher)));
     let a2a = A2aServices(Arc::new(services.collect()));
-    let agents = pool.all().map(|worker| {
-        let endpoint = Endpoint::of(worker.agent.clone());
-        let gateway = gateway(actors, Pool::only(worker), &endpoint.path, &peers);
+    let agents = pool.all().map(|home| {
+        let endpoint = Endpoint::of(home.agent.clone());
+        let gateway = gateway(actors, pool.only(home), &endpoint.path, &peers);
         (endpoint, gateway)
     });
     let (agents, gateway) = (agents.collect(), gateway(actors, pool.clone(), "", &peers));
@@ -87,12 +87,12 @@ pub fn assemble(actors: &Actors, capture_token: Secret, is_demo: bool) -> reqwes
 
 fn a2a(
     actors: &Actors,
-    worker: &Lease,
+    home: &Arc<Home>,
     peers: &Peers,
     streams: &Slots,
     fetcher: &Fetcher,
 ) -> A2aService {
-    let agent = &worker.agent;
+    let agent = &home.agent;
     let Actors {
         config,
         metrics,
@@ -132,7 +132,7 @@ fn a2a(
         tasks: tasks.clone(),
         directory: directory.clone(),
         quota: actors.quota.clone(),
-        worker: worker.clone(),
+        home: home.clone(),
         cluster: cluster.clone(),
         message_locks: publisher
             .as_ref()

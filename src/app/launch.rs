@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use tracing::warn;
 
 use super::startup::{self, StartError};
-use crate::actors::worker::DshSource;
+use crate::actors::pool::DshSource;
 use crate::config::{Agent, Config, Frozen};
 use crate::demo;
-use crate::dsh::process::Launch;
+use crate::dsh::launch::Launch;
 use crate::dsh::sign_in::Endpoint;
 use crate::dsh::{agent_patch, install, plugin};
 use crate::secret::Secret;
@@ -29,6 +29,8 @@ pub fn enter_demo(config: &mut Config) -> Result<(), StartError> {
     }
     config.data_dir.push("demo");
     config.dsh.home = PathBuf::new();
+    // The script ends with the relay.
+    config.workers.linger = Default::default();
     for agent in [&mut config.agent].into_iter().chain(&mut config.agents) {
         agent.description.push_str(" (demo: the model is scripted)");
         // The script stands in for DeepSeek alone.
@@ -62,8 +64,7 @@ pub fn dsh_sources(
     if launched.is_empty() {
         return Ok(sources);
     }
-    let (program, folder) =
-        (install::locate(&config.dsh, runtime)?, config.data_dir.join("plugin"));
+    let program = install::locate(&config.dsh, runtime)?;
     let mut environment = vec![(TOKEN_VARIABLE, token.expose().to_owned())];
     if is_demo {
         environment.extend(demo::environment(&demo::start_model()?));
@@ -74,15 +75,14 @@ pub fn dsh_sources(
         token_env: TOKEN_VARIABLE,
         events: false,
     };
-    let capture = plugin::write(&folder, &settings)?;
     for agent in launched {
         if !is_demo {
             warn_without_key(agent, config);
         }
-        let mut launch = Launch::new(program.clone(), agent, config, &folder)?;
-        launch.patches.insert(0, capture.clone());
+        let mut launch = Launch::new(program.clone(), agent, config);
+        launch.capture = Some(settings.clone());
         launch.environment.extend(environment.clone());
-        sources.push(DshSource::Launched(launch));
+        sources.push(DshSource::Launched(Box::new(launch)));
     }
     Ok(sources)
 }

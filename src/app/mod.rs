@@ -20,10 +20,9 @@ use actix_web::dev::Server;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tracing::info;
-use uuid::Uuid;
 
-use crate::secret::Secret;
 use crate::services::a2a::Endpoint;
+use crate::stores::workers::WorkerFolders;
 use crate::{config, http};
 use actors::Actors;
 use startup::StartError;
@@ -46,7 +45,8 @@ pub async fn run(file: Option<&Path>, is_demo: bool) -> Result<(), StartError> {
     let mut hangup = signal(SignalKind::hangup())?;
     let (reloaded, settings) = watch::channel(Arc::new(reloadable));
 
-    let capture_token = Secret::new(Uuid::new_v4().simple().to_string());
+    let capture_token =
+        WorkerFolders::of(&config.data_dir).capture_token(!config.workers.linger.is_zero())?;
     // The demo shares the installed dsh.
     let runtime = initial.data_dir.join("runtime");
     let sources = launch::dsh_sources(&config, &runtime, is_demo, address, &capture_token)?;
@@ -76,8 +76,8 @@ pub async fn run(file: Option<&Path>, is_demo: bool) -> Result<(), StartError> {
 fn announce_agents(Actors { config, pool, .. }: &Actors, address: SocketAddr) {
     let own = format!("http://{}", startup::reachable(address));
     let url = if config.server.public_url.is_empty() { &own } else { &config.server.public_url };
-    for worker in pool.all().filter(|_| config.dsh.enabled) {
-        let Endpoint { agent, path, .. } = &*Endpoint::of(worker.agent.clone());
+    for home in pool.all().filter(|_| config.dsh.enabled) {
+        let Endpoint { agent, path, .. } = &*Endpoint::of(home.agent.clone());
         info!("agent {}: give frameworks and A2A clients {url}{path}", agent.id);
     }
 }

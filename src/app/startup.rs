@@ -10,10 +10,9 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpSocket;
 
 use crate::actors::group::ActorFailure;
-use crate::actors::worker::WorkerError;
+use crate::actors::pool::PoolError;
 use crate::config::{Config, ConfigError};
 use crate::dsh::install::InstallError;
-use crate::ids::AgentId;
 use crate::stores::{JournalError, StoreError, Target};
 
 const ACCEPT_BACKLOG: u32 = 4096;
@@ -49,8 +48,8 @@ pub enum StartError {
     Journal(#[from] JournalError),
     #[error(transparent)]
     Install(#[from] InstallError),
-    #[error("{}{source}", agent.name().map(|id| format!("agent {id}: ")).unwrap_or_default())]
-    Worker { agent: AgentId, source: WorkerError },
+    #[error(transparent)]
+    Pool(#[from] PoolError),
     #[error(transparent)]
     Actor(#[from] ActorFailure),
     #[error(transparent)]

@@ -4,8 +4,9 @@ use std::net::TcpListener;
 
 use super::*;
 use crate::actors::group::ActorFailure;
-use crate::actors::worker::DshSource;
+use crate::actors::pool::DshSource;
 use crate::config::Config;
+use crate::secret::Secret;
 use crate::testing::soon;
 
 type Fault = fn(&Actors);
@@ -27,7 +28,7 @@ async fn serve_with(fault: Fault) -> Result<(), StartError> {
 #[actix::test]
 async fn a_panic_in_an_actor_that_the_relay_needs_stops_it_with_an_error() {
     let faults: [(Fault, &str); 3] = [
-        (|actors| actors.pool.first().link.panic(), "link to dsh"),
+        (|actors| actors.pool.first().workers()[0].link.panic(), "link to dsh"),
         (|actors| actors.registry.panic(), "registry"),
         (|actors| actors.storage.journal.panic(), "journal's writer"),
     ];

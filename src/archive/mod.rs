@@ -1,5 +1,6 @@
-//! A workspace as a gzipped tar. Everything here blocks.
+//! A workspace, and its conversation's history, as a gzipped tar. Everything here blocks.
 
+mod history;
 mod pack;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
+pub use history::{HISTORY_BYTES, read_history};
 pub use pack::pack;
 pub use unpack::unpack;
 
@@ -40,7 +42,8 @@ impl Limits {
 
     /// Leaves room for headers, and for what gzip adds to data that does not shrink.
     pub fn largest_archive(self) -> u64 {
-        self.bytes.saturating_add(self.bytes / 8).saturating_add(self.entries * 512)
+        let bytes = self.bytes.saturating_add(HISTORY_BYTES);
+        bytes.saturating_add(bytes / 8).saturating_add(self.entries * 512)
     }
 }
 

@@ -30,6 +30,7 @@ enum Content {
 
 pub fn pack(
     workspace: &Path,
+    history: Option<File>,
     excludes: &Excludes,
     limits: Limits,
     into: impl Write,
@@ -39,6 +40,7 @@ pub fn pack(
     }
     // The context waits meanwhile, so speed counts for more than size.
     let mut tar = Builder::new(BufWriter::new(GzEncoder::new(into, Compression::fast())));
+    history.map(|history| super::history::append(&mut tar, history)).transpose()?;
     let (mut tally, mut unreadable) = (Tally::new(limits), Unreadable::default());
     let relative = |path: &Path| path.strip_prefix(workspace).unwrap_or(path).to_owned();
     let walk = WalkDir::new(workspace).follow_links(false).into_iter();

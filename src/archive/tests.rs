@@ -16,7 +16,7 @@ const LIMITS: Limits = Limits { bytes: 4 << 20, entries: 100 };
 fn packed(workspace: &Path, patterns: &[&str], limits: Limits) -> Result<Vec<u8>, ArchiveError> {
     let patterns: Vec<_> = patterns.iter().map(ToString::to_string).collect();
     let mut archive = Vec::new();
-    pack(workspace, &Excludes::new(&patterns).unwrap(), limits, &mut archive)?;
+    pack(workspace, None, &Excludes::new(&patterns).unwrap(), limits, &mut archive)?;
     Ok(archive)
 }
 

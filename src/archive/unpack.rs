@@ -14,6 +14,7 @@ use std::time::{Duration, SystemTime};
 use flate2::read::MultiGzDecoder;
 use tar::{Archive, Entry, EntryType};
 
+use super::history::{HISTORY_BYTES, is_history};
 use super::{ArchiveError, Limits, Tally};
 
 /// For one entry's headers, which the tar crate holds in memory, and for the padding at the end.
@@ -25,11 +26,15 @@ pub fn unpack(archive: impl Read, root: &Path, limits: Limits) -> Result<(), Arc
     let mut tar = Archive::new(Metered { inner: MultiGzDecoder::new(archive), left: &allowance });
     let folders = BTreeMap::from([(PathBuf::new(), None)]);
     let mut tree = Tree { root, folders, tally: Tally::new(limits) };
-    for entry in tar.entries()? {
+    for (index, entry) in tar.entries()?.enumerate() {
         let mut entry = entry?;
-        tree.tally.add_entry(entry.size())?;
-        allowance.set(entry.size());
-        tree.add(&mut entry)?;
+        if index == 0 && is_history(&entry.path_bytes()) {
+            allowance.set(HISTORY_BYTES);
+        } else {
+            tree.tally.add_entry(entry.size())?;
+            allowance.set(entry.size());
+            tree.add(&mut entry)?;
+        }
         io::copy(&mut entry, &mut io::sink())?;
         allowance.set(HEADER_BYTES);
     }

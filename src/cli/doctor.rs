@@ -4,16 +4,18 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use crate::actors::{exporter, worker};
-use crate::config::{Agent, Cluster, Config, Frozen, StoreKind};
+use crate::config::{Agent, Cluster, Config, Frozen, StoreKind, Workers};
 use crate::domain::agent::AgentProfile;
 use crate::domain::trace::Destination;
 use crate::dsh::install::{self, InstallError};
-use crate::dsh::process::{Launch, Process};
+use crate::dsh::launch::Launch;
+use crate::dsh::process::Process;
 use crate::dsh::sign_in::{Endpoint, sign_in};
 use crate::dsh::{Client, DshError, SUPPORTED_VERSION, agent_patch};
 use crate::secret::Secret;
 use crate::stores::gcs::Bucket;
 use crate::stores::redis::{Claims, Redis};
+use crate::stores::workers::{WorkerFolders, WorkerRecord};
 use crate::stores::{MirrorDb, Target};
 
 const SERVICE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -49,6 +51,7 @@ pub async fn run(config: &Config) -> ExitCode {
             check_agent(agent, &frozen, &mut report).await;
         }
         report.add("sandbox", sandbox());
+        show_workers(&frozen, &mut report);
     }
     check_stores(config, &mut report).await;
     if config.mirror.enabled {
@@ -88,10 +91,10 @@ async fn check_agent(agent: &Agent, config: &Frozen, report: &mut Report) {
                 Err(InstallError::Disabled) if config.dsh.install => return Ok(None),
                 located => located?,
             };
-            // Not among the patches of a running relay, since its dsh would load the changed ones.
             let folder = tempfile::tempdir()?;
-            let launch = Launch::new(program, agent, config, folder.path())?;
-            let (process, _) = launched.insert((Process::spawn(&launch)?, folder));
+            let launch = Launch::new(program, agent, config);
+            let process = Process::spawn(&launch, folder.path(), false).await?;
+            let (process, _) = launched.insert((process, folder));
             endpoint = Endpoint { url: process.url().await?, cookie_file: None };
         }
         Ok::<_, Box<dyn std::error::Error>>(Some(sign_in(&endpoint).await?))
@@ -128,6 +131,20 @@ async fn check_agent(agent: &Agent, config: &Frozen, report: &mut Report) {
             add("plugins", Err(problem.clone()));
         }
         process.stop().await;
+    }
+}
+
+/// Those of a running relay, and those that linger.
+fn show_workers(config: &Frozen, report: &mut Report) {
+    let Workers { max, idle_timeout, linger, .. } = config.workers;
+    let [idle_timeout, linger] = [idle_timeout, linger].map(humantime::format_duration);
+    let limits =
+        format!("at most {max}; idle for {idle_timeout}, they stop; they linger for {linger}");
+    report.add("workers", Ok(limits));
+    let records = WorkerFolders::of(&config.data_dir).list().into_iter().filter_map(|it| it.1);
+    for WorkerRecord { agent, pid, started_at, reason, .. } in records.filter(WorkerRecord::runs) {
+        let found = format!("pid {pid} has run since {started_at} (reason: {reason})");
+        report.add(&format!("worker ({agent})"), Ok(found));
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use reqwest::header::{HeaderName, HeaderValue};
 use url::Url;
 
-use super::{Cluster, Config, ConfigError, Gcs, StoreKind, Tasks, Traces};
+use super::{Cluster, Config, ConfigError, Gcs, StoreKind, Tasks, Traces, Workers};
 use crate::secret::Secret;
 
 impl Config {
@@ -55,6 +55,8 @@ impl Config {
             require(!is_unused, "dsh.url", "cannot be set together with dsh.command")?;
         }
         for (key, limit) in [
+            ("workers.max", self.workers.max),
+            ("workers.replace_after_sessions", self.workers.replace_after_sessions),
             ("limits.body_bytes", self.limits.body_bytes),
             ("limits.open_streams", self.limits.open_streams),
             ("limits.open_webhooks", self.limits.open_webhooks),
@@ -66,6 +68,7 @@ impl Config {
         ] {
             require((1..=1 << 30).contains(&limit), key, "must be 1 to 1073741824")?;
         }
+        self.check_workers()?;
         self.check_agents()?;
         self.check_tracing()?;
         self.check_stores()?;
@@ -86,6 +89,16 @@ impl Config {
             require(seen.insert(token), &key("token"), "is the same as an earlier token")?;
         }
         Ok(())
+    }
+
+    fn check_workers(&self) -> Result<(), ConfigError> {
+        let Workers { max, hang_timeout, linger, .. } = self.workers;
+        let has_room = max > 1 || self.agents.is_empty() || !self.dsh.url.is_empty();
+        let rule = "must be at least 2 with [[agents]], since the default agent keeps one";
+        require(has_room, "workers.max", rule)?;
+        let rule = "must be at least 5s, since an idle dsh is heard from only every two seconds";
+        require(hang_timeout.as_secs() >= 5, "workers.hang_timeout", rule)?;
+        require(linger.as_secs() <= 30 * 86_400, "workers.linger", "must be at most 30d")
     }
 
     fn check_stores(&self) -> Result<(), ConfigError> {

@@ -27,6 +27,7 @@ pub struct Config {
     pub data_dir: PathBuf,
     pub server: Server,
     pub dsh: Dsh,
+    pub workers: Workers,
     pub agent: Agent,
     pub agents: Vec<Agent>,
     pub providers: Providers,
@@ -88,6 +89,35 @@ impl Default for Dsh {
             home: PathBuf::new(),
             url: Secret::default(),
             outage_timeout: Duration::from_mins(5),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Workers {
+    pub max: usize,
+    #[serde(with = "humantime_serde")]
+    pub idle_timeout: Duration,
+    #[serde(with = "humantime_serde")]
+    pub linger: Duration,
+    #[serde(with = "humantime_serde")]
+    pub hang_timeout: Duration,
+    pub recent_sessions: usize,
+    pub replace_after_sessions: usize,
+    pub replace_above_bytes: u64,
+}
+
+impl Default for Workers {
+    fn default() -> Self {
+        Self {
+            max: 8,
+            idle_timeout: Duration::from_mins(10),
+            linger: Duration::ZERO,
+            hang_timeout: Duration::from_secs(45),
+            recent_sessions: 64,
+            replace_after_sessions: 2000,
+            replace_above_bytes: 2 << 30,
         }
     }
 }

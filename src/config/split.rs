@@ -7,7 +7,7 @@ use tokio::sync::watch;
 
 use super::{
     A2a, Agent, Cluster, Config, Dsh, Journal, Langfuse, Limits, Log, Mirror, Otlp, Providers,
-    Server, Tasks, Token, Traces,
+    Server, Tasks, Token, Traces, Workers,
 };
 
 /// The settings that only a restart changes.
@@ -16,6 +16,7 @@ pub struct Frozen {
     pub data_dir: PathBuf,
     pub server: Server,
     pub dsh: Dsh,
+    pub workers: Workers,
     pub agent: Agent,
     pub agents: Vec<Agent>,
     pub providers: Providers,
@@ -47,6 +48,7 @@ impl Config {
             data_dir,
             server,
             dsh,
+            workers,
             agent,
             agents,
             providers,
@@ -68,6 +70,7 @@ impl Config {
                 data_dir,
                 server,
                 dsh,
+                workers,
                 agent,
                 agents,
                 providers,

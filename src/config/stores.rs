@@ -64,6 +64,7 @@ pub struct Gcs {
     pub application_default: bool,
     pub endpoint: String,
     pub archive_workspace: bool,
+    pub archive_history: bool,
     pub archive_max_bytes: u64,
     pub archive_exclude: Vec<String>,
 }
@@ -77,6 +78,7 @@ impl Default for Gcs {
             application_default: false,
             endpoint: String::new(),
             archive_workspace: false,
+            archive_history: true,
             archive_max_bytes: 1 << 30,
             archive_exclude: Vec::new(),
         }

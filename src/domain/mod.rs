@@ -5,6 +5,7 @@ pub mod caller;
 pub mod context;
 pub mod journal;
 pub mod mirror;
+pub mod pool;
 mod surface;
 pub mod task;
 pub mod trace;

@@ -5,30 +5,36 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
+use super::lean;
 use super::output::PROBLEM_PREFIX;
-use super::plugin::{replace, write_module};
+use super::plugin::{MODULES, replace, write_module};
 use crate::config::{Agent, McpServer, ModelEntry, Provider, Providers};
 
-const SOURCE: &str = include_str!("../../plugin/agent.mjs");
 /// dsh sends no request without a key, so a provider that wants none gets this variable and value.
 pub const PLACEHOLDER_KEY: (&str, &str) = ("DSH_PLACEHOLDER_KEY", "none");
 /// It holds the variables and headers of MCP servers.
 const PRIVATE: u32 = 0o600;
 
-/// Writes the patch and its plugin into `folder`, and returns the path of the patch.
+/// Writes the patch and its plugins into `folder`, and returns the path of the patch.
 pub fn write(folder: &Path, agent: &Agent, providers: &Providers) -> io::Result<PathBuf> {
     let config = json!({
         "instructions": agent.instructions,
         "minimal": agent.preset == "minimal",
         "prefix": PROBLEM_PREFIX,
     });
-    let name = write_module(folder, "agent.mjs", SOURCE)?;
-    // First, so that it sees the problems of the others.
-    let mut plugins = vec![json!({ "id": "dsh-relay-agent", "name": name, "config": config })];
+    let mut plugins = Vec::new();
+    let [_webhook, own @ ..] = &MODULES;
+    for module in own {
+        let (id, name) = (format!("dsh-relay-{}", module.name), write_module(folder, module)?);
+        plugins.push(json!({ "id": id, "name": name }));
+    }
+    // The agent's is first, so that it sees the problems of the others.
+    plugins[0]["config"] = config;
     for server in &agent.mcp_servers {
         plugins.push(mcp_client(server)?);
     }
     let mut rows = vec![json!({ "insert": plugins })];
+    rows.extend(lean::left_out(agent, providers).map(|id| json!({ "id": id, "disabled": true })));
     if !providers.is_empty() {
         let providers: Map<_, _> =
             providers.iter().map(|(name, it)| (name.clone(), provider(it))).collect();

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use bytes::Bytes;
 use reqwest::header::{CONTENT_TYPE, COOKIE, HeaderMap, HeaderValue, SET_COOKIE};
 use reqwest::{RequestBuilder, StatusCode};
@@ -12,7 +13,8 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::event::Goal;
-use super::frames::{LogEnd, Page, Record, Summary};
+use super::frames::{LogEnd, Page, Record};
+use super::listing::{Listed, SessionList};
 use super::request::Verdict;
 use super::socket::{self, Socket};
 use super::{Address, DshError, Outcome, Refusal, ServerResponse};
@@ -249,12 +251,13 @@ impl Client {
     }
 
     /// Most recently used first.
-    pub async fn sessions(&self) -> Result<Vec<Summary>, DshError> {
-        #[derive(Deserialize)]
-        struct List {
-            items: Vec<Summary>,
-        }
-        self.call("session/list", json!({ "_request": {} })).await.map(|list: List| list.items)
+    pub async fn sessions(&self) -> Result<Vec<Listed>, DshError> {
+        let list = || self.call::<SessionList>("session/list", json!({ "_request": {} }));
+        // dsh gives up on its list if a folder goes while it reads, as when sessions are being parked.
+        let is_torn = |error: &DshError| error.to_string().contains("ENOENT");
+        let attempts =
+            ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(40);
+        Ok(list.retry(attempts).when(is_torn).await?.read())
     }
 
     /// Does not wake the agent.
@@ -340,11 +343,11 @@ impl Client {
             .map(|response: ServerResponse| response.result)
     }
 
-    fn post(&self, method: &str) -> RequestBuilder {
+    pub(super) fn post(&self, method: &str) -> RequestBuilder {
         self.http.post(format!("{}/api/{method}", self.base)).header(COOKIE, &self.cookie)
     }
 
-    async fn read<T: DeserializeOwned>(
+    pub(super) async fn read<T: DeserializeOwned>(
         &self,
         method: &str,
         request: RequestBuilder,
@@ -358,7 +361,10 @@ impl Client {
         })
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<reqwest::Response, DshError> {
+    pub(super) async fn send(
+        &self,
+        request: RequestBuilder,
+    ) -> Result<reqwest::Response, DshError> {
         let response =
             request.send().await.map_err(|error| self.unreachable(&error.without_url()))?;
         match response.status().as_u16() {
@@ -373,7 +379,7 @@ impl Client {
         DshError::Unreachable { origin: self.base.clone(), cause: cause.into() }
     }
 
-    fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> DshError {
+    pub(super) fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> DshError {
         self.lost(root_cause(error))
     }
 }

@@ -2,9 +2,13 @@
 
 pub mod agent_patch;
 mod client;
+pub mod control;
 pub mod event;
 pub mod frames;
 pub mod install;
+pub mod launch;
+mod lean;
+pub mod listing;
 pub mod log;
 mod outcome;
 mod output;
@@ -13,6 +17,7 @@ pub mod process;
 pub mod request;
 pub mod sign_in;
 pub mod socket;
+mod tether;
 
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +33,10 @@ pub const SUPPORTED_VERSION: &str = "0.2.1-rc.2";
 pub enum DshError {
     #[error("dsh is starting")]
     NotRunning,
+    #[error("every worker is busy, and no other may be started (workers.max)")]
+    NoRoom,
+    #[error("a parked session cannot be brought back: {0}")]
+    Parked(String),
     #[error("this relay runs without dsh (dsh.enabled is false)")]
     Disabled,
     #[error("cannot reach dsh at {origin}: {cause}")]
@@ -50,7 +59,12 @@ pub enum DshError {
 impl DshError {
     /// Whether waiting may mend it.
     pub fn is_outage(&self) -> bool {
-        matches!(self, Self::NotRunning | Self::Unreachable { .. })
+        matches!(self, Self::NotRunning | Self::NoRoom | Self::Unreachable { .. })
+    }
+
+    /// Another dsh on the same home has the session loaded.
+    pub fn is_held_elsewhere(&self) -> bool {
+        matches!(self, Self::Refused(refusal) if refusal.code == "session/writer-held")
     }
 
     pub fn is_not_found(&self) -> bool {

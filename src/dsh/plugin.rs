@@ -1,4 +1,4 @@
-//! The webhook plugin, and the patch file that makes dsh load it.
+//! The relay's plugins for dsh, and the patch file that makes dsh load the one that sends webhooks.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -10,11 +10,25 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use url::Url;
 
-const SOURCE: &str = include_str!("../../plugin/webhook.mjs");
+/// A file of `plugin/`, whose name ends in `.mjs`.
+pub(super) struct Module {
+    pub name: &'static str,
+    pub source: &'static str,
+}
+
+macro_rules! module {
+    ($name:literal) => {
+        Module { name: $name, source: include_str!(concat!("../../plugin/", $name, ".mjs")) }
+    };
+}
+
+pub(super) const MODULES: [Module; 4] =
+    [module!("webhook"), module!("agent"), module!("worker"), module!("history")];
+
 /// The usual mode of a new file. A hooked dsh may run as another user.
 const READABLE: u32 = 0o666;
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Settings<'a> {
     pub url: String,
@@ -26,12 +40,13 @@ pub struct Settings<'a> {
 
 /// Writes both files into `folder`, and returns the path of the patch.
 pub fn write(folder: &Path, settings: &Settings) -> io::Result<PathBuf> {
-    let name = write_module(folder, "webhook.mjs", SOURCE)?;
+    let [webhook, ..] = &MODULES;
+    let name = write_module(folder, webhook)?;
     // JSON is YAML, and needs no thought about quoting.
     let patch =
         json!([{ "insert": [{ "id": "dsh-relay-webhook", "name": name, "config": settings }] }]);
     let patch = format!("{patch:#}\n");
-    // Each relay that is hooked gets a file of its own. A launched dsh's is new at every start.
+    // Each relay that is hooked gets a file of its own.
     let tag = if settings.events {
         hex::encode(&Sha256::digest(&patch)[..4])
     } else {
@@ -43,9 +58,9 @@ pub fn write(folder: &Path, settings: &Settings) -> io::Result<PathBuf> {
 }
 
 /// Returns the name by which a patch loads it.
-pub(super) fn write_module(folder: &Path, file: &str, source: &str) -> io::Result<Url> {
+pub(super) fn write_module(folder: &Path, Module { name, source }: &Module) -> io::Result<Url> {
     std::fs::create_dir_all(folder)?;
-    let module = std::path::absolute(folder.join(file))?;
+    let module = std::path::absolute(folder.join(format!("{name}.mjs")))?;
     replace(&module, source, READABLE)?;
     Url::from_file_path(&module).map_err(|()| io::ErrorKind::InvalidFilename.into())
 }

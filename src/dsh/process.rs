@@ -1,21 +1,21 @@
-//! One run of `dsh --profile web`, tied to the life of the relay.
+//! One run of `dsh --profile web`, from its start or its adoption.
 
 use std::ffi::OsString;
 use std::io;
-use std::path::{Path, PathBuf};
-use std::process::{ExitStatus, Stdio};
+use std::path::Path;
+use std::process::Stdio;
 use std::time::Duration;
 
-use futures_util::stream::{self, LocalBoxStream, StreamExt};
-use rustix::process::{Pid, Signal, kill_process};
-use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
-use tokio::process::{Child, ChildStdin, Command};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use tokio::io::{AsyncBufReadExt, BufReader, Split};
+use tokio::net::unix::pipe::Receiver;
+use tokio::process::{Child, Command};
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use super::agent_patch::{self, PLACEHOLDER_KEY};
+use super::launch::Launch;
 use super::output::Output;
-use crate::config::{Agent, Frozen};
+use super::tether::{self, Pipes, Tether};
 use crate::ids::AgentId;
 use crate::secret::Secret;
 
@@ -26,53 +26,12 @@ const MCP_TIMEOUT: Duration = Duration::from_secs(130);
 const SLOW_START: Duration = Duration::from_secs(30);
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Becomes dsh, leaving behind a watcher in dsh's process group. The watcher's input is a pipe from
-/// the relay, which the kernel closes however the relay dies. It then gives dsh two seconds to
-/// write out its log, and ends the whole group. dsh's two outputs are joined, so that its warnings
-/// are read before its URL.
-const TETHER: &str = r#"exec 3<&0
-(trap '' TERM; read -r _ <&3; kill -TERM 0; sleep 2; kill -KILL 0) >/dev/null 2>&1 &
-exec "$@" </dev/null 3<&- 2>&1"#;
-
-#[derive(Clone, Debug)]
-pub struct Launch {
-    pub agent: AgentId,
-    pub program: PathBuf,
-    pub home: PathBuf,
-    pub environment: Vec<(&'static str, String)>,
-    /// A later one wins.
-    pub patches: Vec<PathBuf>,
-    has_mcp_servers: bool,
-}
-
-impl Launch {
-    /// Writes the agent's patch into `folder`. Each agent has a home of its own, since dsh saves the
-    /// model of every session there as its default.
-    pub fn new(
-        program: PathBuf,
-        agent: &Agent,
-        config: &Frozen,
-        folder: &Path,
-    ) -> io::Result<Self> {
-        let home = match agent.id.name() {
-            Some(id) => config.data_dir.join("agents").join(id).join("dsh-home"),
-            None if config.dsh.home.as_os_str().is_empty() => config.data_dir.join("dsh-home"),
-            None => config.dsh.home.clone(),
-        };
-        let own = agent_patch::write(folder, agent, &config.providers)?;
-        let patches = [own].into_iter().chain(agent.patches.clone()).collect();
-        let environment = vec![(PLACEHOLDER_KEY.0, PLACEHOLDER_KEY.1.to_owned())];
-        let has_mcp_servers = !agent.mcp_servers.is_empty();
-        Ok(Self { agent: agent.id.clone(), program, home, environment, patches, has_mcp_servers })
-    }
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum LaunchError {
     #[error("cannot start dsh: {0}")]
     Spawn(#[from] io::Error),
     #[error("dsh ended ({status}). Its last output:\n{output}")]
-    Exited { status: ExitStatus, output: String },
+    Exited { status: String, output: String },
     #[error("dsh printed no URL within {waited:?}. Its last output:\n{output}")]
     Silent { waited: Duration, output: String },
 }
@@ -87,20 +46,23 @@ pub fn is_own_secret(variable: &str) -> bool {
 }
 
 pub struct Process {
-    child: Child,
-    _tether: Option<ChildStdin>,
-    lines: LocalBoxStream<'static, String>,
+    pid: Pid,
+    /// `None` for one that an earlier relay started.
+    child: Option<Child>,
+    tether: Tether,
+    lines: Split<BufReader<Receiver>>,
     output: Output,
     has_mcp_servers: bool,
 }
 
 impl Process {
-    pub fn spawn(launch: &Launch) -> Result<Self, LaunchError> {
+    /// `folder` gets its patches and, if it `may_linger`, the pipes by which it can be adopted.
+    pub async fn spawn(launch: &Launch, folder: &Path, may_linger: bool) -> io::Result<Self> {
         std::fs::create_dir_all(&launch.home)?;
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", TETHER, "dsh"]).arg(&launch.program);
+        command.args(["-c", tether::SCRIPT, "dsh"]).arg(&launch.program);
         command.args(["--profile", "web"]);
-        for patch in &launch.patches {
+        for patch in launch.write_patches(folder)? {
             command.arg("--patch").arg(patch);
         }
         command.args(["--no-open", "--port", "0"]);
@@ -109,18 +71,39 @@ impl Process {
         }
         command.envs(launch.environment.clone()).env("DSH_HOME", &launch.home);
         command.current_dir(&launch.home).process_group(0);
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        info!(agent = %launch.agent, pid = child.id(), "started dsh");
-        let output = [child.stdout.take().map(lines), child.stderr.take().map(lines)];
-        let lines = stream::select_all(output.into_iter().flatten()).boxed_local();
+        let (pipes, stdin, stdout) =
+            if may_linger { Pipes::named(folder).await? } else { Pipes::new()? };
+        let child = command.stdin(stdin).stdout(stdout).stderr(Stdio::null()).spawn()?;
+        let (agent, pid) = (launch.agent.id.clone(), child.id().unwrap_or_default());
+        info!(%agent, pid, "started dsh");
+        let has_mcp_servers = !launch.agent.mcp_servers.is_empty();
+        Ok(Self { child: Some(child), has_mcp_servers, ..Self::of(agent, pid, pipes)? })
+    }
+
+    /// Fails unless it still lingers. While it does, its watcher keeps `pid` from being used again.
+    pub fn adopt(agent: AgentId, pid: u32, folder: &Path) -> io::Result<Self> {
+        Self::of(agent, pid, Pipes::open(folder)?)
+    }
+
+    fn of(agent: AgentId, pid: u32, Pipes { tether, output }: Pipes) -> io::Result<Self> {
+        let pid = i32::try_from(pid).ok().filter(|pid| *pid > 1).and_then(Pid::from_raw);
         Ok(Self {
-            _tether: child.stdin.take(),
-            child,
-            lines,
-            output: Output::new(launch.agent.clone()),
-            has_mcp_servers: launch.has_mcp_servers,
+            pid: pid.ok_or(io::ErrorKind::InvalidData)?,
+            child: None,
+            tether,
+            lines: BufReader::new(output).split(b'\n'),
+            output: Output::new(agent),
+            has_mcp_servers: false,
         })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid.as_raw_pid().cast_unsigned()
+    }
+
+    /// Sets how long it runs on once this is dropped, or the relay has died.
+    pub async fn set_linger(&mut self, linger: Duration) -> io::Result<()> {
+        self.tether.set_linger(linger).await
     }
 
     /// Waits for the URL, token included, that dsh prints once it serves.
@@ -164,32 +147,39 @@ impl Process {
     }
 
     pub async fn stop(mut self) {
-        if let Some(pid) = self.child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
-            let _ = kill_process(pid, Signal::TERM);
+        if self.may_signal().await {
+            let _ = kill_process(self.pid, Signal::TERM);
+            if timeout(STOP_TIMEOUT, self.ended()).await.is_err() {
+                self.kill().await;
+            }
         }
-        if timeout(STOP_TIMEOUT, self.ended()).await.is_err() {
-            let _ = self.child.kill().await;
+    }
+
+    pub async fn kill(mut self) {
+        if self.may_signal().await {
+            let _ = kill_process_group(self.pid, Signal::KILL);
+            let _ = timeout(STOP_TIMEOUT, self.ended()).await;
         }
+    }
+
+    /// Also has the watcher end what is left of the process group, without lingering.
+    async fn may_signal(&mut self) -> bool {
+        let is_watched = self.set_linger(Duration::ZERO).await.is_ok();
+        self.child.as_ref().map_or(is_watched, |child| child.id().is_some())
     }
 
     async fn next_line(&mut self) -> Result<String, LaunchError> {
-        let line = tokio::select! {
+        let exited = async { Some(self.child.as_mut()?.wait().await) };
+        let status = tokio::select! {
             biased;
-            Some(line) = self.lines.next() => line,
-            status = self.child.wait() => {
-                return Err(LaunchError::Exited { status: status?, output: self.output.recent() });
+            Ok(Some(line)) = self.lines.next_segment() => {
+                let line = String::from_utf8_lossy(&line).into_owned();
+                self.output.take(&line);
+                return Ok(line);
             }
+            Some(status) = exited => status?.to_string(),
+            else => "its output has closed".to_owned(),
         };
-        self.output.take(&line);
-        Ok(line)
+        Err(LaunchError::Exited { status, output: self.output.recent() })
     }
-}
-
-fn lines(pipe: impl AsyncRead + Unpin + 'static) -> LocalBoxStream<'static, String> {
-    let mut lines = BufReader::new(pipe).split(b'\n');
-    Box::pin(async_stream::stream! {
-        while let Ok(Some(line)) = lines.next_segment().await {
-            yield String::from_utf8_lossy(&line).into_owned();
-        }
-    })
 }

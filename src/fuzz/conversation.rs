@@ -35,6 +35,7 @@ impl Session {
     /// Everything that the rules ask for succeeds.
     pub fn settle(&mut self) {
         for _ in 0..1000 {
+            self.conversation.leased();
             let effects = self.conversation.take_effects();
             if effects.is_empty() {
                 return;

@@ -1,5 +1,7 @@
 //! What an admin can do to the journal and the mirror.
 
+use std::collections::HashSet;
+
 use futures_util::Stream;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
@@ -11,15 +13,17 @@ use super::peers::{PeerError, Peers};
 use crate::actors::cluster::{Cluster, ClusterError, Peer};
 use crate::actors::journal::{AppendError, Journal};
 use crate::actors::mirror::Mirror;
-use crate::actors::worker::Pool;
+use crate::actors::pool::{Home, LeaseRequest, ListError, Pool, Purpose, Wanted};
 use crate::actors::worker::import::import;
 use crate::config::LiveSettings;
 use crate::domain::journal::{SetAside, Tracing};
 use crate::dsh::DshError;
-use crate::ids::SessionId;
+use crate::dsh::listing::Listed;
+use crate::ids::{CallerId, SessionId};
 use crate::stores::{JournalError, MirrorError};
 
 const SET_ASIDE_SHOWN: u32 = 1000;
+const BROUGHT_BACK_TOGETHER: usize = 64;
 
 #[derive(Clone)]
 pub struct Admin {
@@ -38,6 +42,8 @@ pub enum AdminError {
     NoExporter,
     #[error(transparent)]
     Dsh(#[from] DshError),
+    #[error(transparent)]
+    List(#[from] ListError),
     #[error(transparent)]
     Journal(#[from] JournalError),
     #[error(transparent)]
@@ -82,20 +88,23 @@ impl Admin {
             return Err(AdminError::NoExporter);
         }
         let (journal, mut sessions) = (self.journal.clone(), Vec::new());
-        for worker in self.pool.all() {
-            let listed = worker.link.connection()?.client.sessions().await?;
-            sessions.extend(listed.into_iter().map(|session| (worker.clone(), session)));
+        for home in self.pool.all() {
+            let listed = all_sessions(home).await?.into_iter();
+            sessions.extend(listed.map(|session| (home.clone(), session.root, session.summary)));
         }
         Ok(async_stream::stream! {
             let total = sessions.len();
-            for (index, (worker, session)) in sessions.into_iter().rev().enumerate() {
+            for (index, (home, root, session)) in sessions.into_iter().rev().enumerate() {
                 let tracing = match (traces, session.running) {
                     (true, _) => Tracing::All,
                     // Following would trace these, and must not lose them to a backfill that came first.
                     (false, true) => Tracing::Recent,
                     (false, false) => Tracing::Never,
                 };
-                let imported = import(&worker.link, &journal, &session, tracing).await;
+                let imported = async {
+                    import(&home.lease(reading(&root)).await?.link, &journal, &session, tracing).await
+                };
+                let imported = imported.await;
                 yield BackfillProgress {
                     done: index + 1,
                     total,
@@ -145,4 +154,28 @@ impl Admin {
     pub async fn set_aside(&self) -> Result<Vec<SetAside>, AdminError> {
         Ok(self.journal.list_set_aside(SET_ASIDE_SHOWN).await?)
     }
+}
+
+/// Parked sessions that `relay.db` does not know, as after its loss, are brought back to be listed.
+async fn all_sessions(home: &Home) -> Result<Vec<Listed>, AdminError> {
+    let everything = Wanted { roots: None, keep: &|_| true, limit: usize::MAX };
+    let mut sessions = home.sessions(&everything).await?;
+    let known: HashSet<_> = sessions.iter().map(|session| session.root.clone()).collect();
+    let mut unknown = home.parked_roots().await?;
+    unknown.retain(|root| !known.contains(root));
+    for roots in unknown.chunks(BROUGHT_BACK_TOGETHER) {
+        let mut leases = Vec::new();
+        for root in roots {
+            leases.push(home.lease(reading(root)).await?);
+        }
+        let keep = |session: &Listed| roots.contains(&session.root);
+        sessions.extend(
+            home.sessions(&Wanted { roots: Some(roots), keep: &keep, ..everything }).await?,
+        );
+    }
+    Ok(sessions)
+}
+
+fn reading(root: &SessionId) -> LeaseRequest {
+    LeaseRequest::new(Purpose::Call, &CallerId::Anonymous, root)
 }

@@ -6,9 +6,9 @@ use serde::Serialize;
 
 use crate::actors::cluster::Cluster;
 use crate::actors::journal::Journal;
+use crate::actors::pool::Pool;
 use crate::actors::publisher::Publisher;
 use crate::actors::tasks::Tasks;
-use crate::actors::worker::Pool;
 use crate::config::{Frozen, LiveSettings, Reloadable};
 use crate::domain::journal::Sink;
 use crate::domain::trace::Destination;
@@ -81,11 +81,11 @@ impl Health {
             self.metrics.measure_lag(sink, enabled, *self.journal.head().borrow());
         }
         self.metrics.dsh_up.set((self.is_dsh_up() == Some(true)).into());
-        for worker in self.pool.all() {
-            let is_up = worker.link.connection().is_ok();
+        for home in self.pool.all() {
+            let is_up = home.check().is_ok();
             self.metrics
                 .agent_up
-                .get_or_create(&[("agent", worker.agent.id.to_string())])
+                .get_or_create(&[("agent", home.agent.id.to_string())])
                 .set(is_up.into());
         }
         if let Some(publisher) = &self.publisher {
@@ -111,10 +111,7 @@ impl Health {
 
     /// `None` for a relay without dsh.
     fn is_dsh_up(&self) -> Option<bool> {
-        self.config
-            .dsh
-            .enabled
-            .then(|| self.pool.all().all(|worker| worker.link.connection().is_ok()))
+        self.config.dsh.enabled.then(|| self.pool.all().all(|home| home.check().is_ok()))
     }
 
     fn part(

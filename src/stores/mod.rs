@@ -7,14 +7,17 @@ mod journal;
 mod memory;
 mod mirror;
 mod node;
+pub mod parking;
 pub mod push;
 pub mod redis;
 mod relay_db;
 pub mod remote;
 mod sessions;
 mod sqlite;
+mod summaries;
 #[cfg(test)]
 mod tests;
+pub mod workers;
 
 use std::sync::Arc;
 
@@ -35,6 +38,7 @@ pub use node::NodeStore;
 pub use relay_db::RelayDb;
 pub use sessions::{SessionStore, Subagent};
 pub use sqlite::SqliteTasks;
+pub use summaries::SummaryStore;
 
 /// Holds only a description, since one failure is reported to every write of its batch.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -10,13 +10,18 @@ use tokio::sync::watch;
 use crate::actors::directory::Directory;
 use crate::actors::group::ActorGroup;
 use crate::actors::journal::Journal;
+use crate::actors::pool::{DshSource, Pool};
 use crate::actors::tasks::{SavedTasks, Tasks};
+use crate::actors::worker::{ActiveSessions, WorkerFactory};
+use crate::config::Config;
 use crate::domain::task::tests::{context, incoming, new_task};
 use crate::domain::task::{Context, Conversation, TaskRecord};
 use crate::dsh::frames::Summary;
 use crate::metrics::Metrics;
 use crate::stores::remote::TaskOutbox;
-use crate::stores::{JournalStore, RelayDb, SessionStore, SqliteTasks, TaskStore, Write};
+use crate::stores::{
+    JournalStore, RelayDb, SessionStore, SqliteTasks, SummaryStore, TaskStore, Write,
+};
 use crate::time::Timestamp;
 pub use dsh::MockDsh;
 
@@ -51,6 +56,23 @@ impl Stores {
         let journal = Journal::start(&group, journal, settings, metrics.clone()).await.unwrap();
         let directory = Directory::start(&group, SessionStore(db.clone()), tasks.clone());
         Self { group, metrics, db, outbox, tasks, saved: Some(saved), journal, directory, folder }
+    }
+
+    pub async fn pool_without_dsh(&self) -> Pool {
+        let factory = WorkerFactory {
+            group: self.group.clone(),
+            journal: self.journal.clone(),
+            tasks: self.tasks.clone(),
+            directory: self.directory.clone(),
+            cluster: None,
+            active: ActiveSessions::channel().0,
+            follows_all: false,
+            metrics: self.metrics.clone(),
+            last_id: Arc::default(),
+        };
+        let config = Config { data_dir: self.folder.path().to_owned(), ..Config::default() };
+        let (summaries, config) = (SummaryStore(self.db.clone()), config.split().0);
+        Pool::start(factory, summaries, &config, vec![DshSource::Disabled]).await.unwrap()
     }
 
     /// Gives the owner a session whose id is `OWNER.ID`.

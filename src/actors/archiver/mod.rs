@@ -1,20 +1,23 @@
-//! Keeps a copy of each context's workspace in GCS. A task's end packs it into a spool on disk, so
+//! Keeps a copy of each context's workspace and history in GCS. A task's end packs them into a spool on disk, so
 //! that no task waits for GCS, and the actor uploads from there.
 
 mod actor;
+mod history;
 mod restore;
 mod spool;
 #[cfg(test)]
 mod tests;
 mod upload;
 
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
 use actix::prelude::*;
+use backon::Retryable;
 use tokio::task::spawn_blocking;
-use tracing::error;
+use tracing::{error, warn};
 
 use super::group::ActorGroup;
 use super::journal::Journal;
@@ -23,9 +26,11 @@ use crate::archive::{self, ArchiveError, Excludes, Limits};
 use crate::config::Gcs;
 use crate::domain::journal::SetAside;
 use crate::domain::task;
+use crate::dsh::{Client, DshError};
 use crate::ids::TaskId;
 use crate::locks::KeyedLocks;
 use crate::metrics::Metrics;
+use crate::retry;
 use crate::stores::StoreError;
 use crate::stores::gcs::{ArchiveId, Archives, Bucket, ContextKey};
 use crate::stores::remote::Scope;
@@ -45,6 +50,8 @@ pub struct Archiver {
     locks: KeyedLocks<ContextKey>,
     excludes: Arc<Excludes>,
     limits: Limits,
+    /// `tasks.gcs.archive_history`
+    keeps_history: bool,
     journal: Journal,
     metrics: Arc<Metrics>,
 }
@@ -74,13 +81,28 @@ impl Archiver {
             locks: KeyedLocks::new(),
             excludes: Arc::new(excludes),
             limits: Limits::new(settings.archive_max_bytes),
+            keeps_history: settings.archive_history,
             journal,
             metrics,
         })
     }
 
     /// Returns once the archive is safe on disk. A problem is set aside, since it is not the task's.
-    pub async fn pack(&self, context: &task::Context, tenant: &str, task_id: &TaskId) {
+    /// `dsh` is the launched one that has the session.
+    pub async fn pack(
+        &self,
+        context: &task::Context,
+        tenant: &str,
+        task_id: &TaskId,
+        dsh: Option<Result<Client, DshError>>,
+    ) {
+        let mut history = None;
+        if let Some(dsh) = dsh.filter(|_| self.keeps_history) {
+            match history::export(self, dsh, &context.session_id).await {
+                Ok(file) => history = Some(file),
+                Err(error) => self.set_aside(context, "the history", task_id, Err(error)).await,
+            }
+        }
         let (archiver, key, workspace) =
             (self.clone(), ContextKey::of(context), context.workspace.clone());
         let id =
@@ -88,12 +110,24 @@ impl Archiver {
         let lock = self.locks.acquire(&key).await;
         let packed = spawn_blocking(move || {
             let _lock = lock;
-            archiver.pack_into_spool(key, id, &workspace)
+            archiver.pack_into_spool(key, id, &workspace, history)
         });
-        let problem = match packed.await.unwrap_or_else(|error| Err(io::Error::from(error).into()))
-        {
-            Ok(None) => return,
-            Ok(Some(omission)) => format!("was archived after task {task_id} without {omission}"),
+        let packed = packed.await.unwrap_or_else(|error| Err(io::Error::from(error).into()));
+        if let Some(problem) = packed.transpose() {
+            self.set_aside(context, "the workspace", task_id, problem).await;
+        }
+    }
+
+    /// `problem` is what was left out of the item, or why all of it was.
+    async fn set_aside(
+        &self,
+        context: &task::Context,
+        item: &str,
+        task_id: &TaskId,
+        problem: Result<String, impl std::fmt::Display>,
+    ) {
+        let problem = match problem {
+            Ok(omission) => format!("was archived after task {task_id} without {omission}"),
             Err(error) => format!("was not archived after task {task_id}: {error}"),
         };
         self.metrics.archive_errors.inc();
@@ -101,7 +135,7 @@ impl Archiver {
         let item = SetAside {
             source: "archive".to_owned(),
             session_id: context.session_id.clone(),
-            item: "the workspace".to_owned(),
+            item: item.to_owned(),
             problem,
             content: String::new(),
         };
@@ -114,6 +148,18 @@ impl Archiver {
     pub async fn restore(&self, context: &task::Context) -> Result<Option<TaskId>, RestoreError> {
         let restored = restore::restore(self, ContextKey::of(context), &context.workspace).await;
         restored.inspect_err(|_| _ = self.metrics.archive_errors.inc())
+    }
+
+    /// The history in the context's newest archive, if it has one. It waits for a bucket that is out of
+    /// reach, since a conversation that began again would replace that history.
+    pub async fn history(&self, context: &task::Context) -> Option<tokio::fs::File> {
+        let key = self.keeps_history.then(|| ContextKey::of(context))?;
+        let report = |error: &RestoreError| {
+            self.metrics.archive_errors.inc();
+            warn!(session = context.session_id.as_str(), "cannot get an archived history: {error}");
+        };
+        let fetch = async || history::fetch(self, &key).await.inspect_err(report);
+        Some(fetch.retry(retry::POLICY).when(RestoreError::is_outage).await.ok()??.into())
     }
 
     /// Drops what the context has in the spool, because another node has the context now.
@@ -129,12 +175,14 @@ impl Archiver {
         context: ContextKey,
         id: ArchiveId,
         workspace: &Path,
+        history: Option<File>,
     ) -> Result<Option<String>, ArchiveError> {
         if workspace.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
             return Ok(None);
         }
         let mut draft = self.spool.draft()?;
-        let unreadable = archive::pack(workspace, &self.excludes, self.limits, &mut draft)?;
+        let unreadable =
+            archive::pack(workspace, history, &self.excludes, self.limits, &mut draft)?;
         let spooled = self.spool.add(draft, context, id)?;
         self.metrics.archives_waiting.inc();
         self.actor.do_send(Command::Add(spooled));

@@ -66,7 +66,7 @@ async fn exists(workspace: &Path) -> io::Result<bool> {
 }
 
 /// The task's id and its archive.
-async fn newest(
+pub async fn newest(
     archiver: &Archiver,
     context: &ContextKey,
 ) -> Result<Option<(TaskId, File)>, RestoreError> {

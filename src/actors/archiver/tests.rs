@@ -55,7 +55,7 @@ impl Node {
         let context = self.context(context_id);
         fs::create_dir_all(&context.workspace).unwrap();
         fs::write(context.workspace.join("last"), task_id).unwrap();
-        self.archiver.pack(&context, "", &task_id.into()).await;
+        self.archiver.pack(&context, "", &task_id.into(), None).await;
     }
 
     async fn delete_and_restore(&self, context_id: &str) -> Option<String> {
@@ -147,7 +147,7 @@ async fn one_stuck_upload_holds_up_no_other() {
 async fn a_damaged_archive_is_no_outage_and_leaves_no_workspace() {
     let mock = MockGcs::start();
     let node = Node::start(&mock).await;
-    node.archiver.pack(&node.context("missing"), "", &"t0".into()).await;
+    node.archiver.pack(&node.context("missing"), "", &"t0".into(), None).await;
     node.end_task("c", "t").await;
     node.has_waiting(0).await;
     assert_eq!(node.archiver.metrics.archive_errors.get(), 0);

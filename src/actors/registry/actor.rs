@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::a2a::A2aError;
 use crate::actors::mailbox::{Stopped, into_stream};
 use crate::actors::session::{self, Idle, Rejection};
-use crate::dsh::Address;
+use crate::actors::worker::Observation;
 use crate::ids::{AgentId, SessionId};
 use crate::metrics::Metrics;
 
@@ -94,11 +94,11 @@ impl RegistryActor {
         }))
     }
 
-    fn observe(&mut self, agent: &AgentId, address: Address, ctx: &Context<Self>) {
-        let id = address.session_id().clone();
+    fn observe(&mut self, observation: Observation, ctx: &Context<Self>) {
+        let (agent, id) = (&observation.link.agent, observation.address.session_id().clone());
         if let Ok(live) = self.make_room_for(&id, false).and_then(|()| self.session(agent, id, ctx))
         {
-            live.send(session::Command::Observe(address));
+            live.send(session::Command::Observe(observation));
         }
     }
 
@@ -137,10 +137,10 @@ impl RegistryActor {
 pub enum Command {
     Resume {
         unfinished: Vec<(AgentId, SessionId)>,
-        active: mpsc::UnboundedReceiver<(AgentId, Address)>,
+        active: mpsc::UnboundedReceiver<Observation>,
     },
     Route(AgentId, SessionId, session::Command),
-    Observe(AgentId, Address),
+    Observe(Observation),
     Abandon(SessionId, oneshot::Sender<()>),
     /// Answered with a channel for each session, which ends when that one has halted.
     Halt(oneshot::Sender<Vec<oneshot::Receiver<()>>>),
@@ -165,7 +165,7 @@ impl Handler<Command> for RegistryActor {
                     Err(error) => command.reject(Rejection::Error(error)),
                 }
             }
-            Command::Observe(agent, address) => self.observe(&agent, address, ctx),
+            Command::Observe(observation) => self.observe(observation, ctx),
             Command::Abandon(session_id, done) => {
                 if let Some(live) = self.sessions.get_mut(&session_id) {
                     live.send(session::Command::Abandon(done));
@@ -184,9 +184,9 @@ impl Handler<Command> for RegistryActor {
     }
 }
 
-impl StreamHandler<(AgentId, Address)> for RegistryActor {
-    fn handle(&mut self, (agent, address): (AgentId, Address), ctx: &mut Context<Self>) {
-        self.observe(&agent, address, ctx);
+impl StreamHandler<Observation> for RegistryActor {
+    fn handle(&mut self, observation: Observation, ctx: &mut Context<Self>) {
+        self.observe(observation, ctx);
     }
 
     /// By default the end of a stream stops the actor.

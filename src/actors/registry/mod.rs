@@ -16,9 +16,9 @@ use tokio::sync::{mpsc, oneshot};
 use super::group::ActorGroup;
 use super::mailbox::ask;
 use super::session::{self, Ask, Delivery, Idle, Listener, Rejection, Until};
+use super::worker::Observation;
 use crate::a2a::A2aError;
 use crate::domain::task::TaskRecord;
-use crate::dsh::Address;
 use crate::ids::{AgentId, SessionId};
 use crate::metrics::Metrics;
 use actor::{Command, RegistryActor};
@@ -53,7 +53,7 @@ impl Registry {
     pub fn resume(
         &self,
         unfinished: Vec<(AgentId, SessionId)>,
-        active: mpsc::UnboundedReceiver<(AgentId, Address)>,
+        active: mpsc::UnboundedReceiver<Observation>,
     ) {
         self.actor.do_send(Command::Resume { unfinished, active });
     }
@@ -77,8 +77,8 @@ impl Registry {
     }
 
     /// Has the session followed. If there is no room for that, a later sweep reads it.
-    pub fn observe(&self, agent: AgentId, session: Address) {
-        self.actor.do_send(Command::Observe(agent, session));
+    pub fn observe(&self, observation: Observation) {
+        self.actor.do_send(Command::Observe(observation));
     }
 
     /// The session's context has gone to another node. Returns once the session will write no more.

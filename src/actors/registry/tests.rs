@@ -5,6 +5,8 @@ use std::rc::Rc;
 
 use super::*;
 use crate::actors::session::Command as SessionCommand;
+use crate::actors::worker::link::Link;
+use crate::dsh::{Address, DshError};
 use crate::ids::AgentId;
 use crate::testing::{soon, submitted};
 
@@ -91,11 +93,17 @@ async fn a_session_is_started_once_and_only_an_idle_one_makes_room() {
     assert_eq!(rig.started(), ["a", "b"]);
 }
 
+fn observation(id: &str) -> Observation {
+    let (group, metrics) = Default::default();
+    let link = Link::start(&group, Default::default(), DshError::Disabled, metrics);
+    Observation { link, address: Address::session(&id.into()) }
+}
+
 #[actix::test]
 async fn followed_sessions_have_a_limit_of_their_own() {
     let mut rig = Rig::new(1);
     for id in ["followed", "one too many"] {
-        rig.registry.observe(AgentId::Default, Address::session(&id.into()));
+        rig.registry.observe(observation(id));
     }
     assert_eq!(rig.ask("asked").await.0, None);
     assert_eq!(rig.started(), ["followed", "asked"]);
@@ -104,7 +112,7 @@ async fn followed_sessions_have_a_limit_of_their_own() {
 #[actix::test]
 async fn nothing_is_followed_before_the_unfinished_sessions_are_resumed() {
     let (mut rig, (active, reported)) = (Rig::new(5), mpsc::unbounded_channel());
-    active.send((AgentId::Default, Address::session(&"active".into()))).unwrap();
+    active.send(observation("active")).unwrap();
     rig.registry.resume(vec![(AgentId::Default, "unfinished".into())], reported);
     assert!(matches!(soon(rig.commands.recv()).await, Some((_, SessionCommand::Observe(_)))));
     assert_eq!(rig.started(), ["unfinished", "active"]);

@@ -1,24 +1,31 @@
 //! The conversation's prompts and calls, as requests to dsh.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use backon::Retryable;
 use tracing::debug;
 
-use crate::actors::worker::{Lease, Worker};
-use crate::domain::task::prompt::Piece;
+use crate::actors::pool::{Home, Lease, LeaseRequest, Purpose};
+use crate::domain::task::prompt::{Piece, session_references};
 use crate::domain::task::{Call, Prompt};
 use crate::dsh::{DshError, PromptBlock, PromptMode, Refusal};
-use crate::ids::SessionId;
+use crate::ids::{CallerId, SessionId};
 use crate::retry;
 
 pub async fn send_prompt(
-    worker: &Worker,
+    home: &Home,
+    worker: &Lease,
     session_id: &SessionId,
     prompt: &Prompt,
 ) -> Result<(), DshError> {
     let connection = worker.link.connection()?;
     let client = &connection.client;
+    let texts = prompt.pieces.iter().filter_map(Piece::as_text);
+    let references: Vec<_> = texts.flat_map(session_references).collect();
+    if !references.is_empty() {
+        home.lease(LeaseRequest { references, ..joining(session_id) }).await?;
+    }
     if prompt.mode == PromptMode::Queue {
         ensure_folder(&prompt.workspace).await;
         if let Some(model) = &worker.model {
@@ -68,13 +75,20 @@ fn blame(error: DshError, label: &str) -> DshError {
 }
 
 /// Cancels the session's turn as soon as dsh can be reached.
-pub async fn stop_turn(worker: Lease, session_id: SessionId) {
-    let cancel = || make_call(&worker, &session_id, &Call::CancelTurn);
+pub async fn stop_turn(home: Arc<Home>, session_id: SessionId) {
+    let cancel = async || {
+        make_call(&home.lease(joining(&session_id)).await?, &session_id, &Call::CancelTurn).await
+    };
     drop(cancel.retry(retry::POLICY).when(DshError::is_outage).await);
 }
 
+/// A session that is busy gets its worker at once, so it is nobody's turn.
+fn joining(session_id: &SessionId) -> LeaseRequest {
+    LeaseRequest::new(Purpose::Call, &CallerId::Anonymous, session_id)
+}
+
 pub async fn make_call(
-    worker: &Worker,
+    worker: &Lease,
     session_id: &SessionId,
     call: &Call,
 ) -> Result<(), DshError> {

@@ -9,8 +9,8 @@ use super::sequencer::Step;
 use super::subscribers::{Listener, Rejection};
 use super::{Input, Session};
 use crate::a2a::A2aError;
+use crate::actors::worker::Observation;
 use crate::domain::task::{self, Admission, Conversation, IncomingMessage, NewTask, TaskRecord};
-use crate::dsh::Address;
 
 #[derive(Message)]
 #[rtype("()")]
@@ -20,7 +20,7 @@ pub enum Command {
     /// The context has gone to another node.
     Abandon(oneshot::Sender<()>),
     /// The session is active in dsh, so follow it.
-    Observe(Address),
+    Observe(Observation),
     Retire,
     #[cfg(test)]
     Panic,
@@ -59,11 +59,11 @@ impl Session {
         match command {
             Command::Ask(ask, listener) => self.answer(*ask, listener, ctx),
             Command::Halt(done) => {
-                let dsh_stops_too = self.worker.owns_process();
+                let dsh_stops_too = self.home.stops_with_relay;
                 self.finish_with(|conversation| conversation.halt(dsh_stops_too), done, ctx)
             }
             Command::Abandon(done) => self.finish_with(Conversation::abandon, done, ctx),
-            Command::Observe(address) => self.observed = Some(address),
+            Command::Observe(observation) => self.observe(observation, ctx),
             Command::Retire => {
                 self.retired = true;
                 self.volatile.conversation = None;

@@ -13,6 +13,7 @@ use super::calls::{make_call, send_prompt, stop_turn};
 use super::sequencer::Step;
 use super::{Input, Session};
 use crate::actors::archiver::{Archiver, RestoreError};
+use crate::actors::pool::Lease;
 use crate::actors::worker::feed::{self, FeedItem, Follow};
 use crate::domain::task::{self, Effect, Presentation, Restored};
 use crate::dsh::DshError;
@@ -31,6 +32,10 @@ impl Session {
         for effect in effects.into_iter().flatten() {
             self.carry_out(effect, ctx);
         }
+    }
+
+    fn lease(&self) -> Result<Lease, DshError> {
+        self.volatile.lease.clone().ok_or(DshError::NotRunning)
     }
 
     fn carry_out(&mut self, effect: Effect, ctx: &mut Context<Self>) {
@@ -55,9 +60,9 @@ impl Session {
                 }
             }
             Effect::Prompt(prompt) => {
-                let (worker, id) = (self.worker.clone(), self.id.clone());
+                let (home, lease, id) = (self.home.clone(), self.lease(), self.id.clone());
                 let report = async move {
-                    let result = send_prompt(&worker, &id, &prompt).await;
+                    let result = async { send_prompt(&home, &lease?, &id, &prompt).await }.await;
                     Input::report(move |conversation| {
                         conversation.prompted(&prompt.request_id, result)
                     })
@@ -65,9 +70,9 @@ impl Session {
                 Self::await_input(report, ctx);
             }
             Effect::Call(call) => {
-                let (worker, id) = (self.worker.clone(), self.id.clone());
+                let (lease, id) = (self.lease(), self.id.clone());
                 let report = async move {
-                    let result = make_call(&worker, &id, &call).await;
+                    let result = async { make_call(&lease?, &id, &call).await }.await;
                     if let Err(error) = &result {
                         debug!(session = id.as_str(), %error, "a call to dsh failed");
                     }
@@ -78,10 +83,12 @@ impl Session {
             Effect::Present(presented) => {
                 Self::await_input(present(self.files.clone(), presented), ctx)
             }
-            Effect::Archive(record) => self.sequencer.push(Step::Archive(record)),
+            Effect::Archive(record) => self
+                .sequencer
+                .push(Step::Archive(record, self.home.is_launched().then(|| self.lease()))),
             Effect::Restore { task_id, context } => {
                 let (storage, packed) = (self.storage.clone(), self.sequencer.flushed());
-                let patience = self.worker.agent.outage_timeout;
+                let patience = self.home.agent.outage_timeout;
                 let report = async move {
                     let _ = packed.await;
                     let restored = restore(storage.archiver.as_ref(), &context, patience).await;
@@ -90,12 +97,13 @@ impl Session {
                 Self::await_input(report, ctx);
             }
             Effect::StopAbandonedTurn => {
-                drop(actix::spawn(stop_turn(self.worker.clone(), self.id.clone())))
+                drop(actix::spawn(stop_turn(self.home.clone(), self.id.clone())))
             }
             Effect::Refollow => self.close_feed(REFOLLOW_DELAY, ctx),
             Effect::FollowChild { child_id, address, start } => {
                 let follow = Follow { address, start, deltas: false, journal: None, create: None };
-                let items = feed::follow(self.worker.link.clone(), follow).map(Some);
+                let links = stream::iter(self.lease().map(|lease| (lease.link.clone(), follow)));
+                let items = links.flat_map(|(link, follow)| feed::follow(link, follow)).map(Some);
                 let id = child_id.clone();
                 let inputs = items
                     .chain(stream::iter([None]))

@@ -7,6 +7,7 @@
 mod calls;
 mod commands;
 mod effects;
+mod leasing;
 mod sequencer;
 mod subscribers;
 #[cfg(test)]
@@ -22,12 +23,12 @@ use futures_util::{Stream, StreamExt, stream};
 use tracing::{error, warn};
 
 use super::journal::Journal;
-use super::worker::feed::{self, FeedItem, Follow};
-use super::worker::link::RequestNotice;
-use super::worker::{Lease, Pool};
+use super::pool::{Home, Lease, Pool};
+use super::worker::Observation;
+use super::worker::feed::FeedItem;
 use crate::domain::task::{Conversation, TaskRecord};
-use crate::dsh::{Address, DshError};
-use crate::ids::{AgentId, SessionId};
+use crate::dsh::DshError;
+use crate::ids::{AgentId, SessionId, WorkerId};
 use crate::metrics::Metrics;
 use crate::retry::Backoff;
 use crate::stores::StoreError;
@@ -60,7 +61,7 @@ impl SessionFactory {
     ) -> Option<Recipient<Command>> {
         let session = Session {
             id,
-            worker: self.pool.lease(agent)?,
+            home: self.pool.home(agent)?.clone(),
             storage: self.storage.clone(),
             files: self.files.clone(),
             journal: self.journal.clone(),
@@ -88,7 +89,7 @@ pub struct Idle {
 
 struct Session {
     id: SessionId,
-    worker: Lease,
+    home: Arc<Home>,
     storage: Arc<TaskStorage>,
     files: Arc<PresentedFiles>,
     journal: Journal,
@@ -101,7 +102,7 @@ struct Session {
     panics: u32,
     retired: bool,
     /// Set while the session is followed for the journal, whether or not it has tasks.
-    observed: Option<Address>,
+    observed: Option<Observation>,
     volatile: Volatile,
 }
 
@@ -109,6 +110,13 @@ struct Session {
 #[derive(Default)]
 struct Volatile {
     conversation: Option<Conversation>,
+    /// Held while a task is first.
+    lease: Option<Lease>,
+    /// Waits for the lease, and then for its end.
+    leasing: Option<SpawnHandle>,
+    lease_number: u64,
+    /// The worker of the latest feed, and what listens to its requests.
+    followed_on: Option<(WorkerId, SpawnHandle)>,
     feed: Option<SpawnHandle>,
     /// Tells the current feed's items from those that a cancelled one still delivers.
     feed_number: u64,
@@ -122,6 +130,7 @@ struct Volatile {
 /// Something that has happened, other than a command.
 enum Input {
     Restored(Result<Vec<TaskRecord>, StoreError>),
+    Lease(u64, Option<Result<Lease, DshError>>),
     /// `None` is the end of the feed.
     Feed(u64, Option<Result<FeedItem, DshError>>),
     /// The result of an effect, or other news for the conversation.
@@ -179,21 +188,13 @@ impl Session {
 
     fn restored(&mut self, unfinished: Vec<TaskRecord>, ctx: &mut Context<Self>) {
         let mut conversation =
-            Conversation::new(self.worker.agent.clone(), unfinished, Timestamp::now());
+            Conversation::new(self.home.agent.clone(), unfinished, Timestamp::now());
         if self.panics >= MAX_PANICS {
             self.panics = 0;
             conversation
                 .give_up("The relay failed repeatedly on this task. Its log has the details.");
         }
         self.volatile.conversation = Some(conversation);
-        let notices = self.worker.link.watch_requests(&self.id).map(|notice| {
-            Input::report(move |conversation| match notice {
-                RequestNotice::Asked(request) => conversation.request(*request),
-                RequestNotice::Withdrawn(id) => conversation.request_withdrawn(&id),
-                RequestNotice::LinkDown => conversation.requests_unknown(),
-            })
-        });
-        Self::listen(notices, ctx);
         ctx.run_interval(TICK, |session, ctx| StreamHandler::handle(session, Input::Tick, ctx));
     }
 
@@ -218,6 +219,7 @@ impl Session {
                 self.execute(command, ctx);
                 self.carry_out_effects(ctx);
             }
+            self.lease_if_wanted(ctx);
             self.follow_if_wanted(ctx);
             self.report_if_idle();
         });
@@ -247,8 +249,10 @@ impl Session {
             }
             (Input::Report(report), Some(conversation)) => report(conversation),
             (Input::Tick, Some(conversation)) => {
-                conversation
-                    .tick(self.worker.link.connection().err().map(|cause| cause.to_string()));
+                conversation.tick(self.home.check().err().map(|cause| cause.to_string()));
+            }
+            (Input::Lease(number, lease), Some(_)) if number == self.volatile.lease_number => {
+                self.take_lease(lease, ctx);
             }
             (Input::Feed(number, item), Some(_)) if number == self.volatile.feed_number => {
                 self.take_feed_item(item, ctx);
@@ -269,14 +273,17 @@ impl Session {
             Some(Err(error)) => {
                 warn!(session = self.id.as_str(), %error, "cannot follow a session");
                 // A follow that only observed did not offer to make the session.
-                if self.observed.take().is_none() {
+                let has_only_observed = self.observed.take().is_some();
+                // It may have been handed over by a worker that has yet to let go.
+                let may_pass = self.home.is_launched() && error.is_held_elsewhere();
+                if !has_only_observed && !may_pass {
                     conversation.cannot_follow(&error);
                 }
                 self.close_feed(TICK, ctx);
             }
             None => {
                 // Following would wake the agent in a dsh that has restarted. A sweep catches up instead.
-                self.observed.take_if(|_| self.worker.link.connection().is_err());
+                self.observed.take_if(|observed| observed.link.connection().is_err());
                 self.close_feed(Duration::ZERO, ctx);
             }
         }
@@ -289,36 +296,6 @@ impl Session {
         if let Some(conversation) = &mut self.volatile.conversation {
             conversation.lost();
         }
-    }
-
-    fn follow_if_wanted(&mut self, ctx: &mut Context<Self>) {
-        let Some(conversation) =
-            self.volatile.conversation.as_ref().filter(|_| self.volatile.feed.is_none())
-        else {
-            return;
-        };
-        let context = conversation.context_to_follow();
-        let Some(address) = context.map(|_| Address::session(&self.id)).or(self.observed.clone())
-        else {
-            return;
-        };
-        let follow = Follow {
-            deltas: matches!(address, Address::Session { .. }),
-            address,
-            start: conversation.follow_from(),
-            journal: Some(self.journal.clone()),
-            create: context.map(|context| (context.clone(), self.worker.agent.preset.clone())),
-        };
-        let (number, delay) =
-            (self.volatile.feed_number, std::mem::take(&mut self.volatile.feed_delay));
-        let items =
-            feed::follow(self.worker.link.clone(), follow).map(Some).chain(stream::iter([None]));
-        let items = stream::once(async move {
-            pause(delay).await;
-            items
-        });
-        self.volatile.feed =
-            Some(Self::listen(items.flatten().map(move |item| Input::Feed(number, item)), ctx));
     }
 
     fn report_if_idle(&mut self) {

@@ -12,9 +12,11 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::subscribers::{Listener, Rejection, Subscribers};
 use crate::actors::archiver::Archiver;
+use crate::actors::pool::Lease;
 use crate::actors::publisher::Publisher;
 use crate::actors::tasks::Tasks;
 use crate::domain::task::{Admission, TaskRecord, Update};
+use crate::dsh::DshError;
 use crate::ids::TaskId;
 use crate::metrics::Metrics;
 use crate::stores::{StoreError, Write, Written};
@@ -27,7 +29,8 @@ pub enum Step {
     Reject(Listener, Rejection),
     Publish(TaskId, Update),
     /// Packs the task's workspace, so that its archive is on disk before anyone learns of its end.
-    Archive(Box<TaskRecord>),
+    /// A launched dsh is asked for the history.
+    Archive(Box<TaskRecord>, Option<Result<Lease, DshError>>),
     /// Says when everything before it is done.
     Flush(oneshot::Sender<()>),
     DropSubscribers,
@@ -114,10 +117,13 @@ impl Executor {
                 }
                 self.subscribers.publish(&task_id, &update);
             }
-            Step::Archive(record) => {
+            Step::Archive(record, lease) => {
                 self.subscribers.flush();
                 if let Some(archiver) = &self.storage.archiver {
-                    Box::pin(archiver.pack(&record.context, &record.tenant, &record.task.id)).await;
+                    let connection = lease.clone().map(|lease| lease?.link.connection());
+                    let client = connection.map(|connection| Ok(connection?.client.clone()));
+                    let TaskRecord { context, tenant, task, .. } = &*record;
+                    Box::pin(archiver.pack(context, tenant, &task.id, client)).await;
                 }
             }
             Step::Flush(done) => drop(done.send(())),

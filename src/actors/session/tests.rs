@@ -6,7 +6,6 @@ use tokio::sync::oneshot;
 
 use super::*;
 use crate::a2a::{A2aError, TaskState};
-use crate::actors::worker::{ActiveSessions, DshSource, WorkerFactory};
 use crate::domain::context::Namespace;
 use crate::domain::task::tests::{context, incoming, new_task};
 use crate::ids::{AgentId, CallerId, ContextId, TaskId};
@@ -37,22 +36,9 @@ struct Rig {
 impl Rig {
     async fn new(store: Arc<dyn TaskStore>) -> Self {
         let stores = Stores::with_tasks(Some(store)).await;
-        let Stores { group, journal, tasks, directory, metrics, folder, .. } = &stores;
-        let workers = WorkerFactory {
-            group: group.clone(),
-            journal: journal.clone(),
-            tasks: tasks.clone(),
-            directory: directory.clone(),
-            cluster: None,
-            active: ActiveSessions::channel().0,
-            follows_all: false,
-            metrics: metrics.clone(),
-        };
+        let Stores { journal, tasks, metrics, folder, .. } = &stores;
         let factory = SessionFactory {
-            pool: Pool::of(
-                workers.start(Arc::default(), DshSource::Disabled).await.unwrap(),
-                Vec::new(),
-            ),
+            pool: stores.pool_without_dsh().await,
             storage: Arc::new(TaskStorage {
                 tasks: tasks.clone(),
                 publisher: None,

@@ -5,6 +5,7 @@ use serde_json::json;
 use tracing::warn;
 
 use super::link::{Link, Subscription};
+use crate::actors::archiver::Archiver;
 use crate::actors::journal::Journal;
 use crate::domain::journal::{Batch, Tracing};
 use crate::domain::task::{Context, Start};
@@ -24,8 +25,15 @@ pub struct Follow {
     pub deltas: bool,
     /// Gets every event, from the first that it lacks.
     pub journal: Option<Journal>,
-    /// The context and preset to make the session with, if dsh does not have it.
-    pub create: Option<(Context, String)>,
+    /// What to make the session from, if dsh does not have it.
+    pub create: Option<NewSession>,
+}
+
+pub struct NewSession {
+    pub context: Context,
+    pub preset: String,
+    /// It may have the context's history.
+    pub archiver: Option<Archiver>,
 }
 
 pub enum FeedItem {
@@ -66,7 +74,7 @@ pub fn follow(link: Link, follow: Follow) -> impl Stream<Item = Result<FeedItem,
     }
 }
 
-/// Also says whether the session had to be made.
+/// Also says whether the session had to be made without a history.
 async fn begin(
     link: &Link,
     follow: &Follow,
@@ -74,14 +82,31 @@ async fn begin(
     let connection = link.connected(|_, _| false).await?;
     let client = &connection.client;
     let ((subscription, mut snapshot), created) = match (open(link, follow).await, &follow.create) {
-        (Err(error), Some((context, preset))) if error.is_not_found() => {
-            client.create_session(&context.session_id, &context.workspace, preset).await?;
-            (open(link, follow).await?, true)
+        (Err(error), Some(new)) if error.is_not_found() => {
+            let is_blank = create(client, new).await?;
+            (open(link, follow).await?, is_blank)
         }
         (opened, _) => (opened?, false),
     };
     fill_gap(client, follow, &mut snapshot).await?;
     Ok((subscription, snapshot, created))
+}
+
+/// Returns whether it is blank.
+async fn create(client: &Client, new: &NewSession) -> Result<bool, DshError> {
+    let NewSession { context: context @ Context { session_id, workspace, .. }, preset, archiver } =
+        new;
+    if let Some(archiver) = archiver
+        && let Some(history) = archiver.history(context).await
+    {
+        match client.import_history(session_id, workspace, history).await {
+            Err(DshError::Refused(refusal)) => {
+                warn!(session = session_id.as_str(), "cannot use an archived history: {refusal}");
+            }
+            imported => return imported.map(|()| false),
+        }
+    }
+    client.create_session(session_id, workspace, preset).await.map(|()| true)
 }
 
 pub async fn header(link: &Link, address: Address) -> Result<Header, DshError> {

@@ -7,7 +7,7 @@ use crate::domain::journal::{Batch, Tracing};
 use crate::dsh::event::{Body, Event};
 use crate::dsh::frames::{Header, Summary};
 use crate::dsh::{Client, DshError};
-use crate::stores::JournalError;
+use crate::stores::{JournalError, StoreError};
 
 const PAGE_MESSAGES: u32 = 200;
 const EVENTS_PER_APPEND: usize = 1000;
@@ -20,6 +20,8 @@ pub enum ImportError {
     Journal(#[from] JournalError),
     #[error(transparent)]
     Refused(#[from] AppendError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
 }
 
 /// Returns how many events were new.

@@ -1,59 +1,47 @@
-//! A worker is one dsh, for one agent: its process, the link to it, and the actors that watch that link.
+//! A worker is one dsh, for one agent: the link to it, and the actors that watch that link.
 
 pub mod feed;
 pub mod import;
-mod launcher;
 pub mod link;
-mod pool;
 pub mod switchboard;
 mod watcher;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::sync::Notify;
 
 use super::cluster::Cluster;
 use super::directory::Directory;
 use super::group::ActorGroup;
 use super::journal::Journal;
+use super::pool::{Home, Housekeeper};
 use super::tasks::Tasks;
 use crate::domain::agent::{AgentProfile, NotOffered};
-use crate::dsh::process::{Launch, LaunchError};
+use crate::dsh::process::LaunchError;
 use crate::dsh::sign_in::Endpoint;
 use crate::dsh::{Client, DshError, Model};
+use crate::ids::WorkerId;
 use crate::metrics::Metrics;
-use launcher::Launcher;
 use link::Link;
-pub use pool::{Lease, Pool};
 use switchboard::Switchboard;
-pub use watcher::ActiveSessions;
-use watcher::Watcher;
+pub use watcher::{ActiveSessions, Observation, Watcher};
 
 /// With the link's backoff, at least three seconds for a dsh that is started alongside the relay.
 const FIRST_LINK_ATTEMPTS: u32 = 3;
 
+/// Its actors stop when it is dropped.
 pub struct Worker {
     pub agent: Arc<AgentProfile>,
     /// The agent's provider and model, as found in this dsh's catalog.
     pub model: Option<Model>,
     pub link: Link,
     pub switchboard: Switchboard,
-    launcher: Option<Launcher>,
-    /// Its launcher, link, switchboard and watcher.
-    actors: ActorGroup,
-}
-
-impl Worker {
-    /// Whether its dsh ends with the relay, as one that is attached does not.
-    pub fn owns_process(&self) -> bool {
-        self.launcher.is_some()
-    }
-}
-
-/// Where a worker's dsh comes from.
-pub enum DshSource {
-    Launched(Launch),
-    Attached(Endpoint),
-    /// There is none, and the link stays down.
-    Disabled,
+    /// The relay launched it, so it has the relay's plugins.
+    pub is_launched: bool,
+    pub sweep_wanted: Arc<Notify>,
+    pub actors: ActorGroup,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -64,9 +52,35 @@ pub enum WorkerError {
     Dsh(#[from] DshError),
     #[error(transparent)]
     NotOffered(#[from] NotOffered),
+    #[error("dsh was silent for {0:?} (workers.hang_timeout), and has been killed")]
+    Hung(Duration),
+    #[error("the relay no longer launches this agent")]
+    Removed,
+    #[error("the relay's code for it has panicked; the log above has the cause")]
+    Panicked,
 }
 
-/// Starts workers, and holds what they report to.
+impl From<std::io::Error> for WorkerError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Launch(error.into())
+    }
+}
+
+impl Worker {
+    /// Returns once none of its actors runs.
+    pub async fn stop(&self) {
+        self.actors.stop().await;
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.actors.tell_to_stop();
+    }
+}
+
+/// Makes workers, and holds what they report to.
+#[derive(Clone)]
 pub struct WorkerFactory {
     pub group: ActorGroup,
     pub journal: Journal,
@@ -77,54 +91,65 @@ pub struct WorkerFactory {
     /// `dsh.follow`
     pub follows_all: bool,
     pub metrics: Arc<Metrics>,
+    pub last_id: Arc<AtomicU64>,
 }
 
 impl WorkerFactory {
-    /// Returns once the link is up, and dsh is known to have what the agent needs.
-    pub async fn start(
+    pub fn next_id(&self) -> WorkerId {
+        WorkerId(self.last_id.fetch_add(1, Ordering::Relaxed) + 1)
+    }
+
+    /// Returns once the link is up. Without an endpoint it stays down.
+    pub async fn connect(
         &self,
-        agent: Arc<AgentProfile>,
-        source: DshSource,
+        id: WorkerId,
+        home: &Home,
+        endpoint: Option<Endpoint>,
     ) -> Result<Worker, WorkerError> {
-        let actors = self.group.subgroup();
-        let is_enabled = !matches!(source, DshSource::Disabled);
-        let cause = if is_enabled { DshError::NotRunning } else { DshError::Disabled };
-        let link = Link::start(&actors, agent.id.clone(), cause, self.metrics.clone());
-        let launcher = match source {
-            DshSource::Launched(launch) => {
-                Some(Launcher::start(&actors, launch, link.clone(), self.metrics.clone()).await?)
-            }
-            DshSource::Attached(endpoint) => {
-                link.set_endpoint(Some(endpoint));
-                None
-            }
-            DshSource::Disabled => None,
+        let (agent, actors) = (home.agent.clone(), self.group.subgroup());
+        let cause = if endpoint.is_some() { DshError::NotRunning } else { DshError::Disabled };
+        let link = Link::start(&actors, (agent.id.clone(), id), cause, self.metrics.clone());
+        let lookup = switchboard::Lookup {
+            agent: agent.clone(),
+            directory: self.directory.clone(),
+            notices: home.notices.clone(),
+            unloads: home.is_launched(),
         };
-        let (directory, active) = (self.directory.clone(), self.active.clone());
-        let switchboard =
-            Switchboard::start(&actors, agent.clone(), link.clone(), directory, active);
-        let model =
-            if is_enabled { check_agent(&agent, &first_client(&link).await?).await? } else { None };
-        let watcher = Watcher {
-            link: link.clone(),
+        let switchboard = Switchboard::start(&actors, link.clone(), lookup, self.active.clone());
+        let (is_launched, sweep_wanted) = (home.is_launched(), Arc::default());
+        let worker =
+            Worker { agent, model: None, link, switchboard, is_launched, sweep_wanted, actors };
+        if let Some(endpoint) = endpoint {
+            worker.link.connect(endpoint);
+            // A dsh that is starting listens before it has its routes, and then looks like another protocol.
+            let may_pass = |it: &DshError| it.is_outage() || matches!(it, DshError::Protocol(_));
+            let is_final =
+                |failures, it: &DshError| !may_pass(it) || failures > FIRST_LINK_ATTEMPTS;
+            worker.link.connected(is_final).await?;
+        }
+        Ok(worker)
+    }
+
+    /// `is_swept` says that the journal has all that this dsh has.
+    pub fn watcher(
+        &self,
+        worker: &Worker,
+        housekeeper: Option<Housekeeper>,
+        is_swept: bool,
+    ) -> Watcher {
+        let swept_link = worker.link.connection().ok().filter(|_| is_swept);
+        Watcher {
+            link: worker.link.clone(),
             journal: self.journal.clone(),
             tasks: self.tasks.clone(),
             cluster: self.cluster.clone(),
             active: self.active.clone(),
             follows_all: self.follows_all,
-        };
-        watcher.start(&actors);
-        Ok(Worker { agent, model, link, switchboard, launcher, actors })
+            housekeeper,
+            sweep_wanted: worker.sweep_wanted.clone(),
+            swept_link: std::rc::Rc::new(swept_link.map(|it| it.client_id.clone()).into()),
+        }
     }
-}
-
-async fn first_client(link: &Link) -> Result<Client, DshError> {
-    // A dsh that is starting listens before it has its routes, and then looks like another protocol.
-    let may_pass = |cause: &DshError| cause.is_outage() || matches!(cause, DshError::Protocol(_));
-    let connection = link
-        .connected(|failures, cause| !may_pass(cause) || failures > FIRST_LINK_ATTEMPTS)
-        .await?;
-    Ok(connection.client.clone())
 }
 
 /// Checks that dsh has the agent's preset, and finds its model. `None` leaves the model to dsh.

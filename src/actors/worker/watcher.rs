@@ -2,9 +2,12 @@
 //!
 //! A session that becomes active is reported, and gets an actor that follows it. What happened out of sight,
 //! while the link was down or the journal took nothing, is found by a sweep of dsh's session list.
+//! A sweep of a launched dsh also saves that list, and parks the sessions that are not recent.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix::prelude::*;
@@ -16,12 +19,15 @@ use super::link::{Link, LinkEvent, LinkStatus};
 use crate::actors::cluster::{Cluster, Subject};
 use crate::actors::group::ActorGroup;
 use crate::actors::journal::Journal;
+use crate::actors::pool::Housekeeper;
 use crate::actors::tasks::Tasks;
 use crate::domain::journal::Tracing;
 use crate::dsh::Address;
 use crate::dsh::frames::Summary;
+use crate::dsh::listing::{Family, families};
 use crate::dsh::request::SessionNotice;
-use crate::ids::{AgentId, SessionId};
+use crate::ids::SessionId;
+use crate::time::Timestamp;
 
 /// For changes that dsh does not announce, such as a rename.
 const SWEEP_EVERY: Duration = Duration::from_mins(5);
@@ -29,19 +35,28 @@ const BETWEEN_SWEEPS: Duration = Duration::from_secs(2);
 /// dsh lists an unloaded session's length as of a checkpoint, which a crash leaves behind its log. So
 /// for each new link, the logs of this many of the newest sessions are read.
 const DOUBTED_SESSIONS: usize = 200;
+/// How many sessions are parked together.
+const BATCH: usize = 64;
+
+/// A session that is active in the dsh at that link.
+#[derive(Clone)]
+pub struct Observation {
+    pub link: Link,
+    pub address: Address,
+}
 
 /// Where a worker reports the sessions that should be followed. The reader never waits.
 #[derive(Clone)]
-pub struct ActiveSessions(mpsc::UnboundedSender<(AgentId, Address)>);
+pub struct ActiveSessions(mpsc::UnboundedSender<Observation>);
 
 impl ActiveSessions {
-    pub fn channel() -> (Self, mpsc::UnboundedReceiver<(AgentId, Address)>) {
+    pub fn channel() -> (Self, mpsc::UnboundedReceiver<Observation>) {
         let (sender, receiver) = mpsc::unbounded_channel();
         (Self(sender), receiver)
     }
 
-    pub fn report(&self, link: &Link, session: Address) {
-        let _ = self.0.send((link.agent.clone(), session));
+    pub fn report(&self, link: &Link, address: Address) {
+        let _ = self.0.send(Observation { link: link.clone(), address });
     }
 }
 
@@ -54,6 +69,11 @@ pub struct Watcher {
     pub active: ActiveSessions,
     /// Also the sessions that have no tasks.
     pub follows_all: bool,
+    /// `None` for an attached dsh.
+    pub housekeeper: Option<Housekeeper>,
+    pub sweep_wanted: Arc<Notify>,
+    /// The id of the link on which a sweep last succeeded.
+    pub swept_link: Rc<RefCell<Option<String>>>,
 }
 
 impl Watcher {
@@ -71,45 +91,79 @@ impl Watcher {
             if let Some(events) = events {
                 ctx.add_stream(events);
             }
-            let missed_events = Rc::new(Notify::new());
-            ctx.spawn(fut::wrap_future(self.clone().keep_sweeping(missed_events.clone())));
-            WatcherActor { watcher: self, children: HashMap::new(), missed_events }
+            ctx.spawn(fut::wrap_future(self.clone().keep_sweeping()));
+            WatcherActor { watcher: self, children: HashMap::new() }
         });
     }
 
-    async fn keep_sweeping(self, missed_events: Rc<Notify>) {
-        let (mut status, mut swept_link) = (self.link.status(), String::new());
+    async fn keep_sweeping(self) {
+        let (mut status, mut is_due) = (self.link.status(), self.swept_link.borrow().is_none());
         while status.wait_for(|status| matches!(status, LinkStatus::Up(_))).await.is_ok() {
-            let swept = self
-                .sweep(&mut swept_link)
-                .await
-                .inspect_err(|error| warn!(%error, "cannot catch up with dsh"));
+            let mut pause = SWEEP_EVERY;
+            if std::mem::replace(&mut is_due, true)
+                && let Err(error) = self.sweep().await
+            {
+                warn!(%error, "cannot catch up with dsh");
+                pause = BETWEEN_SWEEPS * 10;
+            }
             tokio::time::sleep(BETWEEN_SWEEPS).await;
             tokio::select! {
                 _ = status.changed() => {}
-                () = missed_events.notified() => {}
+                () = self.sweep_wanted.notified() => {}
                 () = self.journal.dropped_events() => {}
-                () = tokio::time::sleep(if swept.is_ok() { SWEEP_EVERY } else { BETWEEN_SWEEPS * 10 }) => {}
+                () = tokio::time::sleep(pause) => {}
             }
         }
     }
 
-    /// `swept_link` is the id of the link on which a sweep last succeeded.
-    async fn sweep(&self, swept_link: &mut String) -> Result<(), ImportError> {
-        let (connection, mut outcome) = (self.link.connection()?, Ok(()));
-        let doubted = if connection.client_id == *swept_link { 0 } else { DOUBTED_SESSIONS };
-        // Oldest first, so that parents tend to come before their children.
-        for (age, session) in connection.client.sessions().await?.iter().enumerate().rev() {
-            let listed_length =
-                session.length().filter(|_| session.agent_available || age >= doubted);
+    pub async fn sweep(&self) -> Result<(), ImportError> {
+        let (connection, listed_at) = (self.link.connection()?, Timestamp::now());
+        let is_swept = self.swept_link.borrow().as_ref() == Some(&connection.client_id);
+        let doubted = if is_swept { 0 } else { DOUBTED_SESSIONS };
+        let all = families(connection.client.sessions().await?);
+        let recent = self.housekeeper.as_ref().map_or(0, |housekeeper| housekeeper.recent);
+        // Oldest first, since dsh gets faster with each that is parked.
+        let (all, mut outcome) = (all.iter().enumerate().rev().collect::<Vec<_>>(), Ok(()));
+        for batch in all.chunks(BATCH) {
+            let (mut read, mut old) = (Vec::new(), Vec::new());
+            for (age, family) in batch {
+                match self.catch_up_family(family, *age < doubted).await {
+                    Ok(false) => continue,
+                    Ok(true) => old.extend((*age >= recent).then_some(*family)),
+                    Err(error) => outcome = outcome.and(Err(error)),
+                }
+                read.push(*family);
+            }
+            if let Some(housekeeper) = &self.housekeeper {
+                housekeeper.save(&read).await?;
+                outcome = outcome.and(housekeeper.park(&old, listed_at).await);
+            }
+        }
+        outcome.inspect(|()| _ = self.swept_link.replace(Some(connection.client_id.clone())))
+    }
+
+    /// False if it is another worker's to read.
+    async fn catch_up_family(
+        &self,
+        family: &Family,
+        is_doubted: bool,
+    ) -> Result<bool, ImportError> {
+        if let Some(housekeeper) = &self.housekeeper
+            && !housekeeper.may_read(&family.root).await
+        {
+            return Ok(false);
+        }
+        let mut outcome = Ok(true);
+        for session in family.members.iter().map(|member| &member.summary) {
+            let listed_length = session.length().filter(|_| session.agent_available || !is_doubted);
             match self.catch_up(session, listed_length).await {
                 Err(ImportError::Dsh(error)) if !error.is_outage() => {
                     warn!(session = session.session_id.as_str(), %error, "cannot read a session");
                 }
-                caught_up => outcome = outcome.and(caught_up),
+                caught_up => outcome = outcome.and(caught_up.map(|()| true)),
             }
         }
-        outcome.inspect(|()| swept_link.clone_from(&connection.client_id))
+        outcome
     }
 
     async fn catch_up(
@@ -139,8 +193,6 @@ struct WatcherActor {
     watcher: Watcher,
     /// The loaded subagents. A notice names a session only by its id, and a child is followed by address.
     children: HashMap<SessionId, Address>,
-    /// Asks for a sweep.
-    missed_events: Rc<Notify>,
 }
 
 impl Actor for WatcherActor {
@@ -153,7 +205,7 @@ impl StreamHandler<LinkEvent> for WatcherActor {
             LinkEvent::Session(notice, _) => notice,
             // The link is in fact up, so this reader has fallen behind.
             LinkEvent::Down if self.watcher.link.connection().is_ok() => {
-                return self.missed_events.notify_one();
+                return self.watcher.sweep_wanted.notify_one();
             }
             _ => return,
         };
@@ -197,6 +249,9 @@ mod tests {
             cluster: None,
             active: ActiveSessions::channel().0,
             follows_all: true,
+            housekeeper: None,
+            sweep_wanted: Arc::default(),
+            swept_link: Rc::default(),
         };
         let (events, received) = mpsc::unbounded_channel();
         watcher.start_with(&stores.group, Some(into_stream(received)));

@@ -33,6 +33,8 @@ pub struct Entry {
     record: TaskRecord,
     pub run: Run,
     pub workspace: Readiness,
+    /// Its run has been given a worker.
+    pub is_leased: bool,
 }
 
 /// Whether the workspace has been looked for, and restored if it was missing.
@@ -48,7 +50,13 @@ impl Entry {
         let mut run = record.run.take().unwrap_or_default();
         // The memory store hands back the very record that was on its way to it.
         run.inputs.iter_mut().chain(&mut run.later).for_each(|input| input.unsaved = false);
-        Self { id: record.task.id.clone(), record, run, workspace: Readiness::Unknown }
+        Self {
+            id: record.task.id.clone(),
+            record,
+            run,
+            workspace: Readiness::Unknown,
+            is_leased: false,
+        }
     }
 
     pub fn stored(&self) -> &TaskRecord {
@@ -201,7 +209,7 @@ impl Entry {
             later,
             ..Run::default()
         };
-        self.workspace = Readiness::Unknown;
+        (self.workspace, self.is_leased) = (Readiness::Unknown, false);
 
         let details = Details {
             usage: output.usage,

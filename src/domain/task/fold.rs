@@ -214,7 +214,17 @@ impl TaskFold {
         }
     }
 
-    pub fn withdraw_attempt(&mut self) {
+    /// What dsh never logged is not part of the conversation. But callers keep what they have seen of a
+    /// model call that was cut off with dsh, since no other takes its place.
+    pub fn close_attempt(&mut self, outcome: &Outcome) {
+        if outcome.is_interruption() {
+            self.answer.keep();
+            self.thoughts.keep();
+        }
+        self.withdraw_attempt();
+    }
+
+    fn withdraw_attempt(&mut self) {
         self.next_delta = None;
         self.answer.rewrite("");
         self.thoughts.rewrite("");
@@ -254,7 +264,7 @@ impl TaskFold {
     }
 
     fn end_turn(&mut self, outcome: Outcome) {
-        self.withdraw_attempt();
+        self.close_attempt(&outcome);
         self.approvals.clear();
         if self.failure().is_none() {
             self.outcome = Some(outcome);

@@ -61,6 +61,10 @@ impl Outcome {
         Self::new(TaskState::Canceled, "canceled", Some(text))
     }
 
+    pub fn is_interruption(&self) -> bool {
+        self.reason == "interrupted"
+    }
+
     pub fn succeeded(&self) -> bool {
         self.state == TaskState::Completed
     }

@@ -44,6 +44,10 @@ pub fn label(index: usize, part: &Part) -> String {
 }
 
 impl Piece {
+    pub fn as_text(&self) -> Option<&str> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+
     /// `None` for blank text, which dsh refuses, and for files.
     pub fn from_text_or_data(part: &Part) -> Option<Self> {
         match &part.content {

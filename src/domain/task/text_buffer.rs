@@ -50,6 +50,11 @@ impl TextBuffer {
 
     pub fn commit(&mut self, text: &str) {
         self.rewrite(text);
+        self.keep();
+    }
+
+    /// Ends the call under way with the text that it has.
+    pub fn keep(&mut self) {
         self.committed = self.text.len();
     }
 

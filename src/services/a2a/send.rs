@@ -16,11 +16,10 @@ use crate::a2a::push::PushConfig;
 use crate::a2a::{A2aError, Message, SendRequest};
 use crate::actors::cluster::{Cluster, Subject};
 use crate::actors::directory::Directory;
+use crate::actors::pool::Home;
 use crate::actors::quota::{Quota, Work};
 use crate::actors::session::{Ask, Rejection, Until};
 use crate::actors::tasks::Tasks;
-use crate::actors::worker::Lease;
-use crate::actors::worker::link::LinkStatus;
 use crate::config::Style;
 use crate::domain::agent::AgentProfile;
 use crate::domain::caller::Caller;
@@ -44,7 +43,7 @@ pub struct Sender {
     pub tasks: Tasks,
     pub directory: Directory,
     pub quota: Quota,
-    pub worker: Lease,
+    pub home: Arc<Home>,
     pub cluster: Option<Cluster>,
     /// Present with `tasks.keep_content`, by caller and `messageId`. A task is then written to the remote store
     /// before `relay.db` can refuse its message as a repeat, so twins take turns.
@@ -220,13 +219,8 @@ impl Sender {
     }
 
     async fn await_dsh(&self) -> Result<(), A2aError> {
-        let link = &self.worker.link;
-        let grace = match &*link.status().borrow() {
-            LinkStatus::Up(_) => return Ok(()),
-            LinkStatus::Down { since, .. } => RESTART_GRACE.saturating_sub(since.elapsed()),
-        };
-        let _ = tokio::time::timeout(grace, link.connected(|_, cause| !cause.is_outage())).await;
-        link.connection().map(drop).map_err(|cause| match cause {
+        let is_final = |lasted, cause: &DshError| lasted >= RESTART_GRACE || !cause.is_outage();
+        self.home.recovered(is_final).await.map_err(|cause| match cause {
             DshError::Disabled => A2aError::Unsupported(cause.to_string()),
             _ => A2aError::Unavailable(cause.to_string()),
         })

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt};
@@ -12,7 +13,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::views::encode;
 use crate::actors::journal::Journal;
 use crate::actors::mirror::Mirror;
-use crate::actors::worker::{Lease, feed};
+use crate::actors::pool::Home;
+use crate::actors::worker::feed;
 use crate::domain::caller::Caller;
 use crate::domain::transcript::{Change, Entry, LiveTranscript, PageInfo, ReadOnly};
 use crate::dsh::Address;
@@ -79,8 +81,8 @@ impl Conversations {
             Err(error) => return Err(error),
         };
         let audience = self.gateway.require(caller, &target.session_id).await?;
-        let worker = self.gateway.worker_for(&audience).ok();
-        Ok(Box::pin(self.clone().stored(target.session_id, why, worker)))
+        let home = self.gateway.home_for(&audience).ok().cloned();
+        Ok(Box::pin(self.clone().stored(target.session_id, why, home)))
     }
 
     /// The page that ends before that seq.
@@ -91,11 +93,11 @@ impl Conversations {
         before: u64,
         is_stored: bool,
     ) -> Result<String, GatewayError> {
-        let audience = self.gateway.require(caller, &target.session_id).await?;
+        self.gateway.require(caller, &target.session_id).await?;
         let (entries, start) = if is_stored {
             self.stored_page(&target.session_id, before).await?
         } else {
-            let worker = self.gateway.worker_for(&audience)?;
+            let worker = self.gateway.worker_of(caller, &target.session_id).await?;
             let client = &worker.link.connection()?.client;
             let records =
                 client.page(&target.address(), before.saturating_sub(1), PAGE_MESSAGES).await?;
@@ -147,7 +149,7 @@ impl Conversations {
         self,
         id: SessionId,
         why: ReadOnly,
-        worker: Option<Lease>,
+        home: Option<Arc<Home>>,
     ) -> impl Stream<Item = Result<String, GatewayError>> {
         async_stream::try_stream! {
             let journal = &self.journal;
@@ -161,7 +163,7 @@ impl Conversations {
             journal.events(&id, start..next, PAGE_EVENTS).await?.iter().for_each(|event| transcript.event(event));
             let opening = Some(PageInfo { start, read_only: Some(why) });
             yield encode(Change { opening, entries, ..transcript.take_change().unwrap_or_default() });
-            while why == ReadOnly::NotInDsh || worker.as_ref().is_none_or(|worker| worker.link.connection().is_err()) {
+            while why == ReadOnly::NotInDsh || home.as_ref().is_none_or(|home| !home.is_serving()) {
                 sleep(STORED_PAUSE).await;
                 let end = journal.length(&id).await?.unwrap_or(0).clamp(next, next + u64::from(PAGE_EVENTS));
                 for event in journal.events(&id, std::mem::replace(&mut next, end)..end, u32::MAX).await? {

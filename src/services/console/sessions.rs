@@ -10,10 +10,11 @@ use serde_json::Value;
 use super::views::{self, Pace, changes_of};
 use crate::actors::directory::{Directory, Visibility};
 use crate::actors::journal::Journal;
+use crate::actors::pool::Pool;
 use crate::actors::tasks::Tasks;
-use crate::actors::worker::Pool;
 use crate::domain::caller::Caller;
 use crate::domain::journal::digest::SessionState;
+use crate::dsh::frames::Summary;
 use crate::ids::{AgentId, CallerId, SessionId};
 use crate::services::gateway::{GatewayError, Items, LocalGateway};
 use crate::stores::{LoggedSession, SessionQuery};
@@ -79,23 +80,16 @@ impl SessionLists {
         let mut in_dsh = None;
         let mut changes =
             vec![changes_of(self.journal.head()), changes_of(self.directory.changes())];
-        for worker in self.pool.all() {
-            changes.extend([
-                changes_of(worker.switchboard.changes()),
-                changes_of(worker.link.status()),
-            ]);
-        }
+        changes.extend(self.pool.all().map(|home| changes_of(home.notices.changes())));
         views::paced(
             Pace { shortest: SHORTEST_PAUSE, longest: LONGEST_PAUSE, changes },
             async move || {
-                if in_dsh.is_none()
-                    && self.pool.all().any(|worker| worker.link.connection().is_ok())
-                {
+                if in_dsh.is_none() && self.pool.all().any(|home| home.check().is_ok()) {
                     in_dsh = Some(self.sessions_in_dsh(&caller, &wanted).await?);
                 }
                 let mut requests = BTreeMap::new();
-                for worker in self.pool.all() {
-                    let offered = worker.switchboard.offered().await.unwrap_or_default();
+                for home in self.pool.all() {
+                    let offered = home.offered().await;
                     for offered in
                         offered.into_iter().filter(|offered| offered.audience.includes(&caller))
                     {
@@ -114,8 +108,13 @@ impl SessionLists {
         wanted: &Filter,
     ) -> Result<Vec<LoggedSession>, GatewayError> {
         let search = wanted.search.to_lowercase();
-        let sessions = self.gateway.list(caller).await?.into_iter().map(|(session, _)| session);
-        let lines = sessions.filter(|session| !session.is_subagent()).map(|session| {
+        let fits = |session: &Summary| {
+            let title = session.projections.values.title.as_deref();
+            let mut texts = title.into_iter().chain([session.session_id.as_str()]);
+            !session.is_subagent() && texts.any(|text| text.to_lowercase().contains(&search))
+        };
+        let sessions = self.gateway.list(caller, &fits, wanted.limit as usize + 1).await?;
+        let lines = sessions.into_iter().map(|session| session.summary).map(|session| {
             let values = session.projections.values;
             let counts =
                 values.token_usage.as_object().into_iter().flat_map(|usage| usage.values());
@@ -128,14 +127,7 @@ impl SessionLists {
                 followed: true,
             }
         });
-        let matches = |line: &LoggedSession| {
-            line.title
-                .as_deref()
-                .into_iter()
-                .chain([line.session_id.as_str()])
-                .any(|text| text.to_lowercase().contains(&search))
-        };
-        Ok(lines.filter(matches).take(wanted.limit as usize + 1).collect())
+        Ok(lines.collect())
     }
 
     async fn list(

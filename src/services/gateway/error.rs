@@ -3,6 +3,7 @@
 use crate::a2a::{A2aError, TRY_AGAIN};
 use crate::actors::cluster::ClusterError;
 use crate::actors::mailbox::Stopped;
+use crate::actors::pool::ListError;
 use crate::actors::worker::switchboard::StreamCut;
 use crate::dsh::{DshError, Refusal};
 use crate::ids::SessionId;
@@ -64,6 +65,15 @@ impl From<DshError> for GatewayError {
             DshError::Refused(refusal) => Self::Dsh(refusal),
             DshError::Disabled => Self::Forbidden(error.to_string()),
             _ => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
+impl From<ListError> for GatewayError {
+    fn from(error: ListError) -> Self {
+        match error {
+            ListError::Dsh(error) => error.into(),
+            ListError::Store(error) => error.into(),
         }
     }
 }

@@ -11,6 +11,7 @@ use super::error::GatewayError;
 use super::local::LocalGateway;
 use crate::a2a::A2aError;
 use crate::actors::cluster::Subject;
+use crate::actors::pool::{LeaseRequest, Purpose};
 use crate::actors::session::{Ask, Rejection, Until};
 use crate::config::Role;
 use crate::domain::caller::Caller;
@@ -26,13 +27,16 @@ impl LocalGateway {
         caller: &Caller,
         new: NewSession,
     ) -> Result<Outcome, GatewayError> {
-        let worker = self.pool.first();
-        let client = &worker.link.connection()?.client;
+        let home = self.pool.first();
+        home.check()?;
         let id = new.session_id.unwrap_or_else(|| format!("session-{}", Uuid::new_v4()).into());
         let audience = self.directory.audience(&id).await?;
-        if audience.agent.as_ref().is_some_and(|agent| *agent != worker.agent.id) {
+        if audience.agent.as_ref().is_some_and(|agent| *agent != home.agent.id) {
             return Err(GatewayError::Taken(id));
         }
+        let root = self.directory.root_of(&id).await?;
+        let worker = home.lease(LeaseRequest::new(Purpose::Call, &caller.id, &root)).await?;
+        let client = &worker.link.connection()?.client;
         match (client.has_session(&id).await?, audience.includes(caller)) {
             (true, true) => return Ok(Outcome::of(json!({ "sessionId": id }))),
             (true, false) => return Err(GatewayError::Taken(id)),
@@ -106,7 +110,7 @@ impl LocalGateway {
         if self.directory.root_of(session_id).await? != *session_id {
             return Err(GatewayError::BadRequest("a subagent is deleted with its session".into()));
         }
-        let worker = self.worker_for(&audience)?;
+        let worker = self.worker_of(caller, session_id).await?;
         let client = &worker.link.connection()?.client;
         if audience.owner.is_none() && !client.has_session(session_id).await? {
             return Err(GatewayError::NotFound(session_id.clone()));
@@ -118,7 +122,7 @@ impl LocalGateway {
         self.directory
             .delete(&children.chain([session_id.clone()]).collect::<Vec<_>>(), &callers)
             .await?;
-        worker.switchboard.announce_removal(session_id, audience);
+        self.home_for(&audience)?.notices.announce_removal(session_id, audience);
         // For what began before it was hidden. The switchboard stops any turn that begins later.
         if let Err(error) = self.stop(client, session_id).await {
             warn!(session = session_id.as_str(), %error, "cannot stop a deleted session again");

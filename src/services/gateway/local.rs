@@ -1,13 +1,11 @@
 //! Carries out a browser's calls and streams on this node's workers.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::Items;
@@ -16,16 +14,19 @@ use super::error::GatewayError;
 use crate::actors::cluster::Cluster;
 use crate::actors::directory::Directory;
 use crate::actors::journal::Journal;
+use crate::actors::pool::{Home, Lease, LeaseRequest, Pool, Purpose, Wanted};
 use crate::actors::quota::{Quota, Work};
 use crate::actors::registry::Registry;
 use crate::actors::tasks::Tasks;
 use crate::actors::worker::switchboard::{OfferedRequest, StreamCut};
-use crate::actors::worker::{Lease, Pool};
+use crate::actors::worker::{Observation, Worker};
 use crate::config::{Approvals, Role};
 use crate::domain::caller::{Audience, Caller};
+use crate::domain::task::prompt::session_references;
 use crate::dsh::frames::Summary;
+use crate::dsh::listing::{Listed, SessionList};
 use crate::dsh::request::{Ask, Decision, Verdict};
-use crate::dsh::{Address, DshError, Outcome};
+use crate::dsh::{Address, Outcome};
 use crate::ids::SessionId;
 
 #[derive(Clone)]
@@ -39,12 +40,6 @@ pub struct LocalGateway {
     pub tasks: Tasks,
     pub journal: Journal,
     pub cluster: Option<Cluster>,
-}
-
-/// The value of `session/list`, with each session as dsh described it.
-#[derive(Default, Serialize, Deserialize)]
-pub struct SessionList {
-    pub items: Vec<Box<RawValue>>,
 }
 
 impl LocalGateway {
@@ -66,17 +61,18 @@ impl LocalGateway {
             Call::Create(new) => self.create(caller, new).await,
             Call::Delete(session_id) => self.delete(caller, session_id).await,
             Call::List => {
-                let items = self.list(caller).await?.into_iter().map(|(_, json)| json).collect();
-                Ok(Outcome::of(SessionList { items }))
+                let all = self.list(caller, &|_| true, usize::MAX).await?;
+                Ok(Outcome::of(SessionList { items: all.into_iter().map(|it| it.json).collect() }))
             }
             Call::Prompt(session_id) => self.prompt(caller, &session_id, args).await,
             Call::Answer(answer) => self.answer(caller, answer, &args["outcome"]).await,
             Call::About(session_id) => {
-                let worker = self.worker_of(caller, &session_id).await?;
+                let worker = self.lease(caller, &session_id, Purpose::Call, &args).await?;
                 let outcome = worker.link.connection()?.client.exchange(method, args).await?;
                 // dsh does not announce a new title, so the journal would get it only with the next sweep.
                 if outcome.ok && method == "session/rename" {
-                    self.registry.observe(worker.agent.id.clone(), Address::session(&session_id));
+                    let (link, address) = (worker.link.clone(), Address::session(&session_id));
+                    self.registry.observe(Observation { link, address });
                 }
                 Ok(outcome)
             }
@@ -95,11 +91,18 @@ impl LocalGateway {
     }
 
     pub async fn follow(&self, caller: &Caller, args: Value) -> Result<Items, GatewayError> {
-        let worker = self.worker_of(caller, &addressed_session(&args)?).await?;
-        worker.link.connection()?;
-        let mut subscription = worker.link.follow(args).await?;
+        let session_id = addressed_session(&args)?;
+        let worker = self.lease(caller, &session_id, Purpose::Watch, &Value::Null).await?;
+        let subscription = worker.link.follow(args).await?;
         let items = async_stream::try_stream! {
-            while let Some(item) = subscription.items.recv().await {
+            let (mut subscription, mut revoked) = (subscription, std::pin::pin!(worker.revoked()));
+            loop {
+                let item = tokio::select! {
+                    biased;
+                    item = subscription.items.recv() => item,
+                    () = &mut revoked => None,
+                };
+                let Some(item) = item else { break };
                 yield item.map_err(GatewayError::Dsh)?;
             }
             worker.link.connection()?;
@@ -121,39 +124,57 @@ impl LocalGateway {
             .ok_or_else(|| GatewayError::NotFound(session_id.clone()))
     }
 
-    /// The worker that has a session of the caller's.
+    /// The worker for a call about a session of the caller's.
     pub async fn worker_of(
         &self,
         caller: &Caller,
         session_id: &SessionId,
     ) -> Result<Lease, GatewayError> {
-        self.worker_for(&self.require(caller, session_id).await?)
+        self.lease(caller, session_id, Purpose::Call, &Value::Null).await
     }
 
-    pub fn worker_for(&self, audience: &Audience) -> Result<Lease, GatewayError> {
-        let Some(agent) = &audience.agent else { return Ok(self.pool.first().clone()) };
-        self.pool.lease(agent).ok_or_else(|| {
+    /// Also brings back the sessions that `args` refer to.
+    async fn lease(
+        &self,
+        caller: &Caller,
+        session_id: &SessionId,
+        purpose: Purpose,
+        args: &Value,
+    ) -> Result<Lease, GatewayError> {
+        let home = self.home_for(&self.require(caller, session_id).await?)?;
+        let root = self.directory.root_of(session_id).await?;
+        let references = strings_in(args).into_iter().flat_map(session_references).collect();
+        let request = LeaseRequest { references, ..LeaseRequest::new(purpose, &caller.id, &root) };
+        Ok(home.lease(request).await?)
+    }
+
+    pub fn home_for(&self, audience: &Audience) -> Result<&Arc<Home>, GatewayError> {
+        let Some(agent) = &audience.agent else { return Ok(self.pool.first()) };
+        self.pool.home(agent).ok_or_else(|| {
             GatewayError::Forbidden(format!(
                 "the session is of the agent {agent}, which this route does not serve"
             ))
         })
     }
 
-    /// The items of `$events` from every worker that is up. It is cut when one goes down or comes back.
+    /// The items of `$events` from every agent that is up. It is cut when one goes down or comes back.
     pub(super) async fn events(
         &self,
         caller: &Caller,
         client_id: &str,
     ) -> Result<Items, GatewayError> {
         let (mut streams, mut causes) = (Vec::new(), Vec::new());
-        for worker in self.pool.all() {
-            match worker.switchboard.subscribe(caller.clone(), client_id.to_owned()).await {
-                Ok(items) => streams.push(items.err_into().boxed_local()),
+        for home in self.pool.all() {
+            let items =
+                home.notices.subscribe(caller.clone(), client_id.to_owned(), home.offered());
+            let items = items.await;
+            match home.check() {
+                Ok(()) => streams.push(items.err_into().boxed_local()),
                 Err(cause) => {
                     causes.push(cause);
-                    let link = worker.link.clone();
+                    let home = home.clone();
                     let comes_back = async move {
-                        link.connected(|_, _| false).await?;
+                        home.recovered(|_, _| false).await?;
                         Err(StreamCut::FellBehind.into())
                     };
                     streams.push(stream::once(comes_back).boxed_local());
@@ -166,36 +187,27 @@ impl LocalGateway {
         }
     }
 
-    /// The sessions that the caller may see, each also as dsh described it, and the most recently used
-    /// first. A worker that is down is left out, unless all are.
+    /// The sessions that the caller may see and that fit, the most recently used first. An agent that is
+    /// down is left out, unless all are.
     pub async fn list(
         &self,
         caller: &Caller,
-    ) -> Result<Vec<(Summary, Box<RawValue>)>, GatewayError> {
-        let list_of = async |worker: &Lease| -> Result<SessionList, DshError> {
-            worker.link.connection()?.client.call("session/list", json!({ "_request": {} })).await
-        };
-        let mut lists = join_all(self.pool.all().map(list_of)).await;
+        fits: &dyn Fn(&Summary) -> bool,
+        limit: usize,
+    ) -> Result<Vec<Listed>, GatewayError> {
+        let visibility = self.directory.visibility(caller).await?;
+        let roots = visibility.own.as_ref().map(|own| Vec::from_iter(own.iter().cloned()));
+        let keep = |it: &Listed| visibility.includes(&it.root) && fits(&it.summary);
+        let wanted = Wanted { roots: roots.as_deref(), keep: &keep, limit };
+        let mut lists = join_all(self.pool.all().map(|home| home.sessions(&wanted))).await;
         if lists.iter().all(Result::is_err) {
             lists.swap_remove(0)?;
         }
-        let read =
-            |json: Box<RawValue>| Some((serde_json::from_str::<Summary>(json.get()).ok()?, json));
-        let mut sessions: Vec<_> =
-            lists.into_iter().flatten().flat_map(|list| list.items).filter_map(read).collect();
-        sessions.sort_by_key(|(session, _)| Reverse(session.updated_at));
-        let summaries = || sessions.iter().map(|(session, _)| session);
+        let mut sessions: Vec<_> = lists.into_iter().flatten().flatten().collect();
+        sessions.sort_by_key(|session| Reverse(session.summary.updated_at));
+        sessions.truncate(limit);
         // The caller may ask for a subagent of this list before the switchboard has learned of it.
-        self.directory.learn_parents(summaries());
-        let parents: HashMap<_, _> = summaries()
-            .filter_map(|s| Some((s.session_id.clone(), s.delegating_session()?.clone())))
-            .collect();
-        let visibility = self.directory.visibility(caller).await?;
-        sessions.retain(|(session, _)| {
-            // The limit ends a loop of parents.
-            let lineage = std::iter::successors(Some(&session.session_id), |id| parents.get(*id));
-            lineage.take(parents.len() + 1).last().is_some_and(|root| visibility.includes(root))
-        });
+        self.directory.learn_parents(sessions.iter().map(|session| &session.summary));
         Ok(sessions)
     }
 
@@ -205,7 +217,7 @@ impl LocalGateway {
         session_id: &SessionId,
         args: Value,
     ) -> Result<Outcome, GatewayError> {
-        let worker = self.worker_of(caller, session_id).await?;
+        let worker = self.lease(caller, session_id, Purpose::Call, &args).await?;
         let (connection, activity) =
             (worker.link.connection()?, self.directory.activity(session_id).await?);
         if !activity.is_running && !activity.has_browser_turn {
@@ -220,10 +232,11 @@ impl LocalGateway {
     }
 
     /// A worker that is down may be the one with the request.
-    async fn find_request(&self, id: &str) -> Result<(&Lease, OfferedRequest), GatewayError> {
-        let mut error = GatewayError::NoSuchRequest;
-        for worker in self.pool.all() {
-            let offered = worker.switchboard.offered().await.map_err(|cause| error = cause.into());
+    async fn find_request(&self, id: &str) -> Result<(Arc<Worker>, OfferedRequest), GatewayError> {
+        let outage = self.pool.all().find_map(|home| home.check().err());
+        let error = outage.map_or(GatewayError::NoSuchRequest, GatewayError::from);
+        for worker in self.pool.all().flat_map(|home| home.workers()) {
+            let offered = worker.switchboard.offered().await;
             if let Some(request) = offered
                 .into_iter()
                 .flatten()

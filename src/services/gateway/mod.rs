@@ -19,6 +19,7 @@ use uuid::Uuid;
 use super::access::Requester;
 use crate::dsh::Outcome;
 use crate::dsh::frames::Summary;
+use crate::dsh::listing::SessionList;
 use crate::ids::SessionId;
 #[cfg(test)]
 pub use call::strings_in;
@@ -26,7 +27,6 @@ pub use call::{Call, Envelope, typed};
 pub use error::GatewayError;
 use error::{NO_SUCH_REQUEST, UNAVAILABLE};
 pub use local::LocalGateway;
-use local::SessionList;
 pub use remote::RemoteGateways;
 
 /// What the gateway's routes begin with. At the root it serves every agent, and after `/agents/ID` that one.

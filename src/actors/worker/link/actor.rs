@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use actix::prelude::*;
@@ -29,6 +30,7 @@ const SILENCE: Duration = Duration::from_secs(20);
 
 pub struct LinkActor {
     status: watch::Sender<LinkStatus>,
+    heard: Arc<AtomicU64>,
     metrics: Arc<Metrics>,
     endpoint: Option<Endpoint>,
     backoff: Backoff,
@@ -53,10 +55,23 @@ impl Actor for LinkActor {
     }
 }
 
+/// Whoever still has the handle must not take the link for up.
+impl Drop for LinkActor {
+    fn drop(&mut self) {
+        let (since, cause) = (Instant::now(), DshError::NotRunning);
+        self.status.send_replace(LinkStatus::Down { since, failures: 0, cause });
+    }
+}
+
 impl LinkActor {
-    pub fn new(status: watch::Sender<LinkStatus>, metrics: Arc<Metrics>) -> Self {
+    pub fn new(
+        status: watch::Sender<LinkStatus>,
+        heard: Arc<AtomicU64>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         Self {
             status,
+            heard,
             metrics,
             endpoint: None,
             backoff: Backoff::default(),
@@ -226,6 +241,7 @@ impl StreamHandler<Result<WsMessage, tungstenite::Error>> for LinkActor {
     fn handle(&mut self, message: Result<WsMessage, tungstenite::Error>, ctx: &mut Context<Self>) {
         if let Some(socket) = &mut self.socket {
             socket.is_alive = true;
+            self.heard.fetch_add(1, Ordering::Relaxed);
         }
         match message {
             Ok(WsMessage::Text(text)) => {
@@ -247,7 +263,7 @@ impl StreamHandler<Result<WsMessage, tungstenite::Error>> for LinkActor {
 #[derive(Message)]
 #[rtype("()")]
 pub enum Command {
-    SetEndpoint(Option<Endpoint>),
+    Connect(Endpoint),
     /// Answered with `None` while the link is down.
     Follow(Value, oneshot::Sender<Option<Subscription>>),
     Close(u64),
@@ -262,9 +278,8 @@ impl Handler<Command> for LinkActor {
 
     fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
         match command {
-            Command::SetEndpoint(endpoint) => {
-                self.endpoint = endpoint;
-                self.backoff.reset();
+            Command::Connect(endpoint) => {
+                self.endpoint = Some(endpoint);
                 self.go_down(DshError::NotRunning, ctx);
                 self.connect(ctx);
             }

@@ -9,6 +9,7 @@ mod socket;
 mod tests;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use actix::prelude::*;
@@ -21,7 +22,7 @@ use crate::actors::mailbox::{ask, into_stream};
 use crate::dsh::request::{Request, SessionNotice, Verdict};
 use crate::dsh::sign_in::Endpoint;
 use crate::dsh::{Client, DshError, Refusal};
-use crate::ids::{AgentId, SessionId};
+use crate::ids::{AgentId, SessionId, WorkerId};
 use crate::metrics::Metrics;
 use actor::{Command, LinkActor};
 
@@ -84,6 +85,8 @@ pub enum LinkEvent {
 pub struct Link {
     /// Whose dsh it leads to.
     pub agent: AgentId,
+    pub worker: WorkerId,
+    heard: Arc<AtomicU64>,
     actor: Addr<LinkActor>,
     status: watch::Receiver<LinkStatus>,
 }
@@ -92,21 +95,24 @@ impl Link {
     /// It is down, with that cause, until it is given an endpoint.
     pub fn start(
         group: &ActorGroup,
-        agent: AgentId,
+        (agent, worker): (AgentId, WorkerId),
         cause: DshError,
         metrics: Arc<Metrics>,
     ) -> Self {
         let (sender, status) =
             watch::channel(LinkStatus::Down { since: Instant::now(), failures: 0, cause });
-        Self {
-            agent,
-            actor: group.start("link to dsh", |_| LinkActor::new(sender, metrics)),
-            status,
-        }
+        let heard = Arc::<AtomicU64>::default();
+        let actor = group.start("link to dsh", |_| LinkActor::new(sender, heard.clone(), metrics));
+        Self { agent, worker, heard, actor, status }
     }
 
-    pub fn set_endpoint(&self, endpoint: Option<Endpoint>) {
-        self.actor.do_send(Command::SetEndpoint(endpoint));
+    pub fn connect(&self, endpoint: Endpoint) {
+        self.actor.do_send(Command::Connect(endpoint));
+    }
+
+    /// Pings included, so it grows for as long as dsh is alive.
+    pub fn frames_heard(&self) -> u64 {
+        self.heard.load(Ordering::Relaxed)
     }
 
     pub fn status(&self) -> watch::Receiver<LinkStatus> {

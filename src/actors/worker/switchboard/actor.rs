@@ -1,20 +1,17 @@
 //! Holds the pending requests and their audiences. Each call to dsh runs by itself, and holds up nothing else.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use actix::prelude::*;
 use futures_util::StreamExt;
-use tokio::sync::{broadcast, oneshot, watch};
+use tokio::sync::oneshot;
 use tracing::warn;
 
+use super::OfferedRequest;
 use super::lookup::{Input, Lookup};
-use super::{Except, Notice, OfferedRequest};
-use crate::actors::directory::Directory;
+use super::notices::{Except, Notice};
 use crate::actors::worker::link::Link;
 use crate::actors::worker::watcher::ActiveSessions;
-use crate::domain::agent::AgentProfile;
-use crate::domain::caller::Audience;
 use crate::dsh::request::{Request, Verdict};
 use crate::dsh::{Address, DshError};
 use crate::ids::SessionId;
@@ -24,7 +21,6 @@ pub struct SwitchboardActor {
     link: Link,
     lookup: Lookup,
     active: ActiveSessions,
-    requests_changed: watch::Sender<()>,
     /// `None` while the link is down.
     requests: Option<Vec<Held>>,
     list_read: Option<ListRead>,
@@ -60,13 +56,13 @@ impl StreamHandler<Input> for SwitchboardActor {
         match input {
             Input::Up => {
                 self.requests = Some(Vec::new());
+                self.lookup.notices.signal_change();
                 self.read_list(Backoff::default(), ctx);
             }
             Input::Down => {
                 self.list_read.take().map(|read| ctx.cancel_future(read.task));
                 if self.requests.take().is_some() {
-                    self.send(Notice::LinkDown);
-                    self.requests_changed.send_replace(());
+                    self.lookup.notices.cut(self.link.down_cause());
                 }
             }
             Input::Session(notice, json, audience) => {
@@ -97,25 +93,18 @@ impl StreamHandler<Input> for SwitchboardActor {
 }
 
 impl SwitchboardActor {
-    pub(super) fn new(
-        agent: Arc<AgentProfile>,
-        link: Link,
-        directory: Directory,
-        active: ActiveSessions,
-        notices: broadcast::Sender<Arc<Notice>>,
-        requests_changed: watch::Sender<()>,
-    ) -> Self {
-        let lookup = Lookup { agent, directory, notices };
-        Self { link, lookup, active, requests_changed, requests: None, list_read: None }
+    pub(super) fn new(link: Link, lookup: Lookup, active: ActiveSessions) -> Self {
+        Self { link, lookup, active, requests: None, list_read: None }
     }
 
     fn read_list(&mut self, backoff: Backoff, ctx: &mut Context<Self>) {
         let (link, directory) = (self.link.clone(), self.lookup.directory.clone());
         let reading = async move {
             let sessions = link.connection()?.client.sessions().await?;
-            directory.learn_parents(&sessions);
+            directory.learn_parents(sessions.iter().map(|session| &session.summary));
             Ok(sessions
                 .into_iter()
+                .map(|session| session.summary)
                 .filter(|session| session.running)
                 .map(|session| session.session_id)
                 .collect())
@@ -137,7 +126,7 @@ impl SwitchboardActor {
         let Some(ListRead { mut backoff, newer, .. }) = self.list_read.take() else { return };
         match running {
             Ok(running) => {
-                self.lookup.directory.replace_running(&self.link.agent, running, newer);
+                self.lookup.directory.replace_running(self.link.worker, running, newer);
                 for request in self.offered().into_iter().flatten() {
                     self.look_up_if_ownerless(request, ctx);
                 }
@@ -172,7 +161,7 @@ impl SwitchboardActor {
             let except =
                 Except::Audience(std::mem::replace(&mut held.request.audience, audience.clone()));
             switchboard.send(Notice::Item { json: pending.json, audience, except });
-            switchboard.requests_changed.send_replace(());
+            switchboard.lookup.notices.signal_change();
             if let Some(verdict) = verdict {
                 switchboard.answer(pending.request.request_id, verdict, ctx);
             }
@@ -181,7 +170,7 @@ impl SwitchboardActor {
 
     fn set_running(&mut self, session_id: &SessionId, is_running: bool, ctx: &mut Context<Self>) {
         let (directory, id) = (self.lookup.directory.clone(), session_id.clone());
-        directory.set_running(&self.link.agent, &id, is_running);
+        directory.set_running(self.link.worker, &id, is_running);
         self.list_read.iter_mut().for_each(|read| _ = read.newer.insert(id.clone()));
         if !is_running {
             return;
@@ -217,7 +206,7 @@ impl SwitchboardActor {
         held.is_offered = true;
         let OfferedRequest { pending, audience } = held.request.clone();
         self.send(Notice::Item { json: pending.json, audience, except: Except::Nobody });
-        self.requests_changed.send_replace(());
+        self.lookup.notices.signal_change();
     }
 
     fn settle(&mut self, request_id: &str, except: Except) {
@@ -226,7 +215,7 @@ impl SwitchboardActor {
         if let Some(Held { request, is_offered: true }) = settled {
             let json = Request::cancel_item(request_id).into();
             self.send(Notice::Item { json, audience: request.audience, except });
-            self.requests_changed.send_replace(());
+            self.lookup.notices.signal_change();
         }
     }
 
@@ -243,21 +232,19 @@ impl SwitchboardActor {
     }
 
     fn send(&self, notice: Notice) {
-        let _ = self.lookup.notices.send(Arc::new(notice));
+        self.lookup.notices.send(notice);
     }
 }
 
-/// The requests on offer, and every notice from that moment on.
-type Subscribed = (Vec<OfferedRequest>, broadcast::Receiver<Arc<Notice>>);
-
-/// The questions are answered with `None` while the link is down.
 #[derive(Message)]
 #[rtype("()")]
 pub(super) enum Command {
-    Subscribe(oneshot::Sender<Option<Subscribed>>),
+    /// Answered with `None` while the link is down.
     Offered(oneshot::Sender<Option<Vec<OfferedRequest>>>),
-    Answered { request_id: String, client_id: String },
-    Announce(Arc<str>, Audience),
+    Answered {
+        request_id: String,
+        client_id: String,
+    },
 }
 
 impl Handler<Command> for SwitchboardActor {
@@ -265,17 +252,10 @@ impl Handler<Command> for SwitchboardActor {
 
     fn handle(&mut self, command: Command, _: &mut Context<Self>) {
         match command {
-            Command::Subscribe(reply) => {
-                let _ = reply
-                    .send(self.offered().map(|offered| (offered, self.lookup.notices.subscribe())));
-            }
             Command::Offered(reply) => drop(reply.send(self.offered())),
             Command::Answered { request_id, client_id } => {
                 self.settle(&request_id, Except::Stream(client_id));
                 self.link.withdraw_request(&request_id);
-            }
-            Command::Announce(json, audience) => {
-                self.send(Notice::Item { json, audience, except: Except::Nobody })
             }
         }
     }

@@ -3,10 +3,9 @@
 
 use std::sync::Arc;
 
-use tokio::sync::broadcast;
 use tracing::warn;
 
-use super::{Notice, OfferedRequest};
+use super::{Notices, OfferedRequest};
 use crate::actors::directory::Directory;
 use crate::actors::worker::link::{LinkEvent, PendingRequest};
 use crate::domain::agent::AgentProfile;
@@ -19,7 +18,7 @@ use crate::stores::StoreError;
 pub enum Input {
     Up,
     Down,
-    /// The audience is absent while no stream is open.
+    /// The audience is absent if no stream is to get it.
     Session(SessionNotice, Arc<str>, Option<Audience>),
     /// With the answer that the relay gives by itself, if it does.
     Asked(Box<OfferedRequest>, Option<Verdict>),
@@ -27,10 +26,12 @@ pub enum Input {
 }
 
 #[derive(Clone)]
-pub(super) struct Lookup {
+pub struct Lookup {
     pub agent: Arc<AgentProfile>,
     pub directory: Directory,
-    pub notices: broadcast::Sender<Arc<Notice>>,
+    pub notices: Notices,
+    /// The relay unloads sessions from this dsh.
+    pub unloads: bool,
 }
 
 impl Lookup {
@@ -43,9 +44,9 @@ impl Lookup {
                 if let SessionNotice::Added(session) = &notice {
                     self.directory.learn_parents([&**session]);
                 }
-                let audience = match self.notices.receiver_count() {
-                    0 => None,
-                    _ => Some(self.audience(notice.session_id()).await),
+                let audience = match self.notices.has_streams() && !self.is_unload(&notice).await {
+                    false => None,
+                    true => Some(self.audience(notice.session_id()).await),
                 };
                 Input::Session(notice, json, audience)
             }
@@ -60,6 +61,12 @@ impl Lookup {
             verdict.is_some() && self.is_browsers(&pending.session_id).await.unwrap_or(false);
         let audience = self.audience(&pending.session_id).await;
         Input::Asked(Box::new(OfferedRequest { pending, audience }), verdict.filter(|_| applies))
+    }
+
+    /// dsh announces an unloaded session as removed, and a browser would drop it from its list.
+    async fn is_unload(&self, notice: &SessionNotice) -> bool {
+        let SessionNotice::Removed(id) = notice else { return false };
+        self.unloads && self.directory.root_of(id).await.is_ok_and(|root| root == *id)
     }
 
     async fn is_browsers(&self, session_id: &SessionId) -> Result<bool, StoreError> {

@@ -1,18 +1,23 @@
 //! The switchboard with a link and a directory, against a stand-in for dsh.
 
+use std::sync::Arc;
+
 use futures_util::StreamExt;
 use futures_util::stream::LocalBoxStream;
 use serde_json::{Value, json};
 
 use super::*;
 use crate::config::{Approvals, Role};
-use crate::ids::CallerId;
+use crate::domain::agent::AgentProfile;
+use crate::domain::caller::Caller;
+use crate::ids::{CallerId, SessionId};
 use crate::testing::{MockDsh, Stores, soon, until};
 
 struct Rig {
     dsh: MockDsh,
     stores: Stores,
     switchboard: Switchboard,
+    notices: Notices,
 }
 
 impl Rig {
@@ -26,17 +31,17 @@ impl Rig {
             Arc::new(AgentProfile { approvals, ..AgentProfile::default() }),
             ActiveSessions::channel().0,
         );
-        let switchboard =
-            Switchboard::start(&stores.group, agent, link, stores.directory.clone(), active);
+        let (directory, notices) = (stores.directory.clone(), Notices::default());
+        let lookup = Lookup { agent, directory, notices: notices.clone(), unloads: false };
+        let switchboard = Switchboard::start(&stores.group, link, lookup, active);
         until("it is up", async || switchboard.offered().await.is_ok()).await;
-        Self { dsh, stores, switchboard }
+        Self { dsh, stores, switchboard, notices }
     }
 
     async fn browser(&self, name: &str, client_id: &str) -> Browser {
         let caller = Caller::new(CallerId::Named(name.into()), Role::Client);
-        Browser(
-            self.switchboard.subscribe(caller, client_id.to_owned()).await.unwrap().boxed_local(),
-        )
+        let offered = async { self.switchboard.offered().await.unwrap() };
+        Browser(self.notices.subscribe(caller, client_id.to_owned(), offered).await)
     }
 }
 

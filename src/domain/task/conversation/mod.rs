@@ -78,6 +78,29 @@ impl Conversation {
             .map(|entry| &entry.stored().context)
     }
 
+    /// Each run waits for a worker of its own, so that the pool can come between two tasks.
+    pub fn awaits_lease(&self) -> bool {
+        self.context_to_follow().is_some() && !self.entries[0].is_leased
+    }
+
+    pub fn leased(&mut self) {
+        if self.awaits_lease() {
+            self.entries[0].is_leased = true;
+            self.advance();
+        }
+    }
+
+    /// The worker has ended, and its requests with it.
+    pub fn lease_revoked(&mut self) {
+        self.entries.iter_mut().for_each(|entry| entry.is_leased = false);
+        self.requests_unknown();
+    }
+
+    /// Whether the context has had tasks before the one that is first.
+    pub fn continues(&self) -> bool {
+        self.entries.front().is_some_and(|first| first.run.continues)
+    }
+
     pub fn follow_from(&self) -> Start {
         let position = self.runner.as_ref().and_then(|runner| runner.fold.log.position.clone());
         position.map_or(Start::Now, Start::After)
@@ -209,11 +232,14 @@ impl Conversation {
         self.drive(|runner, _, _| runner.child_lost(child_id, refused));
     }
 
-    /// Call about once a second. `outage_cause` says why the link is down, if it is.
+    /// Call about once a second. `outage_cause` says why dsh is out of reach, if it is.
     pub fn tick(&mut self, outage_cause: Option<String>) {
         self.env.allow_repeats();
-        if let Some(outage_cause) = outage_cause {
-            self.env.outage_cause = outage_cause;
+        match outage_cause {
+            Some(outage_cause) => self.env.outage_cause = outage_cause,
+            // Waiting for room in the pool is no outage.
+            None if self.awaits_lease() => self.lost_since = self.env.now,
+            None => {}
         }
         let patience = self.env.agent.outage_timeout;
         let is_lost = !self.env.synced && !self.awaits_workspace();
@@ -267,6 +293,7 @@ impl Conversation {
                 None if entry.run.inputs.first().is_none_or(|input| input.pieces.is_empty()) => {
                     Some(Outcome::failed("The message has no text, data or file."))
                 }
+                None if !entry.is_leased => None,
                 // A cancel that is still on its way would hit the next task's turn.
                 None if !self.env.synced || self.env.has_calls_in_flight() => None,
                 None => {

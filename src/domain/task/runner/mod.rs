@@ -214,8 +214,7 @@ impl Runner {
                 entry.note_unread(input);
             }
         }
-        // What dsh never logged is not part of the conversation.
-        self.fold.withdraw_attempt();
+        self.fold.close_attempt(outcome);
         self.publish_text(entry, env);
         let running_jobs = if outcome.succeeded() { &self.fold.activity.jobs[..] } else { &[] };
         let output =

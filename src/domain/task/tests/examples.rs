@@ -380,7 +380,8 @@ impl Player {
 
     /// Carries out the effects, and what follows from them. Returns each in words.
     fn take_effects(&mut self) -> Vec<String> {
-        while let effects = self.conversation.take_effects()
+        while let () = self.conversation.leased()
+            && let effects = self.conversation.take_effects()
             && !effects.is_empty()
         {
             for effect in effects {

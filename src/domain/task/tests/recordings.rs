@@ -139,6 +139,7 @@ impl Rig {
     }
 
     fn carry_out_effects(&mut self) {
+        self.conversation.leased();
         let effects = self.conversation.take_effects();
         let any = !effects.is_empty();
         for effect in effects {

@@ -1,0 +1,317 @@
+//! Takes requests and reports, and after each carries out the plan for how things then stand.
+//!
+//! Workers run in tasks of their own and the state outlives a restart, so a panic here costs one message.
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use actix::prelude::*;
+use tokio::sync::oneshot;
+use tracing::{error, info};
+
+use super::PoolError;
+use super::agent::{AgentState, Waiter};
+use super::home::Home;
+use super::lease::{Lease, LeaseRequest, Purpose};
+use super::lifecycle::{Ending, Failure, Launcher, Origin, Report, Running};
+use super::slot::Slot;
+use crate::actors::worker::Worker;
+use crate::domain::pool::{self, Load, Phase, Plan, Reason};
+use crate::dsh::DshError;
+use crate::ids::{AgentId, CallerId, SessionId, WorkerId};
+
+const TICK: Duration = Duration::from_millis(250);
+
+pub struct PoolActor {
+    launcher: Launcher,
+    agents: Vec<AgentState>,
+    /// When a worker was last started for each caller, for as long as anyone waits.
+    served_at: HashMap<CallerId, Instant>,
+    draining: Vec<WorkerId>,
+    /// Waits for the first workers.
+    opening: Option<oneshot::Sender<Result<(), PoolError>>>,
+    is_closed: bool,
+    /// Waits for the last.
+    closing: Option<oneshot::Sender<()>>,
+}
+
+#[derive(Message)]
+#[rtype("()")]
+pub enum Command {
+    Open {
+        homes: Vec<Arc<Home>>,
+        adopted: Vec<Running>,
+        done: oneshot::Sender<Result<(), PoolError>>,
+    },
+    Close(oneshot::Sender<()>),
+    Lease(AgentId, LeaseRequest, oneshot::Sender<Result<Lease, DshError>>),
+    Release {
+        worker: WorkerId,
+        session_id: SessionId,
+        purpose: Purpose,
+    },
+    Ready(Arc<Worker>, Option<Report>),
+    Report(WorkerId, Report),
+    Ended(WorkerId, Result<Reason, Failure>),
+    MayRead(WorkerId, SessionId, oneshot::Sender<bool>),
+    Reserve(WorkerId, Vec<SessionId>, oneshot::Sender<Vec<SessionId>>),
+    Moved {
+        agent: AgentId,
+        worker: WorkerId,
+        sessions: Vec<SessionId>,
+        kept: Vec<SessionId>,
+    },
+}
+
+impl Actor for PoolActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.run_interval(TICK, |pool, ctx| pool.guarded(ctx, |pool| pool.measure()));
+    }
+}
+
+impl Supervised for PoolActor {}
+
+impl Handler<Command> for PoolActor {
+    type Result = ();
+
+    fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
+        self.guarded(ctx, |pool| pool.take(command));
+    }
+}
+
+impl PoolActor {
+    pub fn new(launcher: Launcher) -> Self {
+        let (agents, served_at, draining) = Default::default();
+        let (opening, closing) = (None, None);
+        Self { launcher, agents, served_at, draining, opening, is_closed: false, closing }
+    }
+
+    pub fn guarded(&mut self, ctx: &mut Context<Self>, step: impl FnOnce(&mut Self)) {
+        let work = AssertUnwindSafe(|| {
+            step(self);
+            self.balance();
+        });
+        if catch_unwind(work).is_err() {
+            error!("restarting the pool after a panic; its workers run on");
+            ctx.stop();
+        }
+    }
+
+    fn take(&mut self, command: Command) {
+        match command {
+            Command::Open { homes, adopted, done } => self.open(homes, adopted, done),
+            Command::Close(done) => self.close(done),
+            Command::Lease(agent, request, reply) => {
+                let waiter = Waiter { request, since: Instant::now(), reply, kept_by: None };
+                self.agent(&agent).map(|agent| agent.waiting.push(waiter));
+            }
+            Command::Release { worker, session_id, purpose } => {
+                self.slot(worker).map(|slot| slot.release(&session_id, purpose));
+            }
+            Command::Ready(worker, report) => {
+                let Some(agent) = self.agent_of(worker.link.worker) else { return };
+                agent.ready(worker, report, false);
+                agent.publish();
+            }
+            Command::Report(id, report) => self.take_report(id, report),
+            Command::Ended(id, how) => self.ended(id, how),
+            Command::MayRead(id, session_id, reply) => {
+                let _ =
+                    reply.send(self.agent_of(id).is_some_and(|it| it.may_read(id, &session_id)));
+            }
+            Command::Reserve(id, sessions, reply) => {
+                let Some(agent) = self.agent_of(id) else { return };
+                let unsent = reply.send(agent.reserve(id, sessions)).err();
+                unsent.iter().flatten().for_each(|id| _ = agent.moving.remove(id));
+            }
+            Command::Moved { agent, worker, sessions, kept } => {
+                self.agent(&agent).map(|agent| agent.moved(worker, &sessions, &kept));
+            }
+        }
+    }
+
+    fn open(
+        &mut self,
+        homes: Vec<Arc<Home>>,
+        adopted: Vec<Running>,
+        done: oneshot::Sender<Result<(), PoolError>>,
+    ) {
+        for home in homes {
+            let pending_start = match home.agent.id.is_default() {
+                true => Some(Reason::Warm),
+                false => (!super::lifecycle::is_settled(&home)).then_some(Reason::Check),
+            };
+            self.agents.push(AgentState::new(home, pending_start));
+        }
+        for mut running in adopted.into_iter().rev() {
+            let (worker, report, is_outdated) =
+                (running.worker.clone(), running.report.take(), running.is_outdated);
+            let id = worker.link.worker;
+            self.launch(&worker.agent.id, id, Reason::Adopted, Origin::Adopted(Box::new(running)));
+            self.agent_of(id).map(|agent| agent.ready(worker, report, is_outdated));
+        }
+        self.agents.iter().for_each(AgentState::publish);
+        self.opening = Some(done);
+    }
+
+    fn close(&mut self, done: oneshot::Sender<()>) {
+        (self.is_closed, self.closing) = (true, Some(done));
+        let lingers = super::lingers(&self.launcher.settings);
+        for agent in &mut self.agents {
+            let is_last = !agent.is_warm() && agent.slots.len() == 1;
+            for slot in &mut agent.slots {
+                let is_idle = is_last && !slot.has_schedules() && slot.load() <= Load::Watched;
+                let ending = match (lingers, is_idle) {
+                    (true, _) => Ending::Linger,
+                    (_, true) => Ending::Sweep(Reason::Shutdown, true),
+                    (_, false) => Ending::Now,
+                };
+                slot.end.take().map(|end| end.send(ending));
+                slot.phase = Phase::Stopping;
+            }
+        }
+    }
+
+    fn take_report(&mut self, id: WorkerId, report: Report) {
+        let settings = self.launcher.settings.clone();
+        let Some(slot) = self.slot(id) else { return };
+        slot.take_report(report, &settings);
+        // A sweep lists every session that is not parked, so it waits until it has several to park.
+        if slot.used_since_sweep > settings.recent_sessions / 2 && slot.phase == Phase::Serving {
+            slot.used_since_sweep = 0;
+            slot.worker.iter().for_each(|worker| worker.sweep_wanted.notify_one());
+        }
+    }
+
+    fn ended(&mut self, id: WorkerId, how: Result<Reason, Failure>) {
+        let (metrics, is_closed) = (self.launcher.factory.metrics.clone(), self.is_closed);
+        let Some(agent) = self.agent_of(id) else { return };
+        let reason = how.as_ref().map_or_else(|failure| failure.reason, |reason| *reason);
+        let restart_in = agent.ended(id, reason, how.is_ok());
+        agent.publish();
+        let agent = agent.home.agent.id.clone();
+        let labels = [("agent", agent.to_string()), ("reason", reason.to_string())];
+        metrics.worker_stops.get_or_create(&labels).inc();
+        let Err(Failure { cause, .. }) = how else {
+            return info!(%agent, worker = id.0, %reason, "a worker has stopped");
+        };
+        match self.opening.take_if(|_| reason == Reason::Failed) {
+            Some(opening) => drop(opening.send(Err(PoolError { agent, source: cause }))),
+            None if is_closed => {}
+            None => {
+                metrics.dsh_restarts.inc();
+                metrics.last_errors.record("dsh", &cause);
+                error!(%agent, worker = id.0, %reason, ?restart_in, "a worker has stopped: {cause}");
+            }
+        }
+    }
+
+    fn balance(&mut self) {
+        if self.is_closed {
+            self.agents.iter_mut().for_each(|agent| agent.waiting.clear());
+            let is_empty = self.agents.iter().all(|agent| agent.slots.is_empty());
+            return drop(self.closing.take_if(|_| is_empty));
+        }
+        self.agents.iter_mut().for_each(|agent| agent.serve_waiting(&self.draining));
+        let Plan { start, stop, drain } = self.plan();
+        for (id, reason) in stop {
+            self.stop(id, reason);
+        }
+        // A dsh that starts keeps a core busy for seconds, and has a deadline.
+        let at_once = self.launcher.cores.saturating_sub(self.count(Phase::Starting));
+        for (agent, reason) in start.into_iter().take(at_once) {
+            self.launch(&agent, self.launcher.factory.next_id(), reason, Origin::New(reason));
+        }
+        self.draining = drain;
+        if self.agents.iter().all(|agent| agent.waiting.is_empty()) {
+            self.served_at.clear();
+        }
+        let is_changing = self.count(Phase::Starting) + self.count(Phase::Stopping) > 0;
+        self.opening.take_if(|_| !is_changing).map(|opening| opening.send(Ok(())));
+    }
+
+    fn plan(&self) -> Plan {
+        let settings = &self.launcher.settings;
+        let (mut workers, mut needs, mut max) = (Vec::new(), Vec::new(), settings.max);
+        for agent in &self.agents {
+            let idle_timeout = (!agent.is_warm()).then_some(settings.idle_timeout);
+            let states = agent.slots.iter().map(|it| it.state(&agent.home.agent.id, idle_timeout));
+            workers.extend(states);
+            let Some(need) = agent.need() else {
+                // Its place is kept while it waits to try again.
+                max -= usize::from(agent.is_warm() && agent.slots.is_empty());
+                continue;
+            };
+            // First those that must run. Then the caller who has had no worker started for the longest.
+            let turns = agent.waiting.iter().map(|it| self.served_at.get(&it.request.caller));
+            let is_optional = agent.pending_start.is_none();
+            let rank = (is_optional, turns.min().flatten(), std::cmp::Reverse(need.waited));
+            needs.push(((!agent.is_warm() || is_optional, rank), need));
+        }
+        needs.sort_by_key(|(rank, _)| *rank);
+        pool::plan(&workers, &needs.into_iter().map(|(_, need)| need).collect::<Vec<_>>(), max)
+    }
+
+    fn launch(&mut self, agent: &AgentId, id: WorkerId, reason: Reason, origin: Origin) {
+        info!(%agent, worker = id.0, %reason, "starting a worker");
+        let labels = [("agent", agent.to_string()), ("reason", reason.to_string())];
+        self.launcher.factory.metrics.worker_starts.get_or_create(&labels).inc();
+        let Some(agent) = self.agents.iter_mut().find(|it| it.home.agent.id == *agent) else {
+            return;
+        };
+        let callers = agent.waiting.iter().map(|waiter| waiter.request.caller.clone());
+        self.served_at.extend(callers.map(|caller| (caller, Instant::now())));
+        let (end, ending) = oneshot::channel();
+        agent.slots.push(Slot::new(id, reason, end));
+        actix::spawn(self.launcher.clone().run(agent.home.clone(), id, origin, ending));
+    }
+
+    fn stop(&mut self, id: WorkerId, reason: Reason) {
+        let Some(agent) = self.agent_of(id) else { return };
+        let is_last = !agent.is_warm() && agent.slots.len() == 1;
+        if let Some(slot) = agent.slot(id) {
+            let settles = is_last && !slot.has_schedules();
+            slot.end.take().map(|end| end.send(Ending::Sweep(reason, settles)));
+            slot.phase = Phase::Stopping;
+        }
+        agent.publish();
+    }
+
+    fn measure(&self) {
+        let metrics = &self.launcher.factory.metrics;
+        for AgentState { home, slots, waiting, .. } in &self.agents {
+            let agent = || ("agent", home.agent.id.to_string());
+            for phase in Phase::ALL {
+                let count = slots.iter().filter(|slot| slot.phase == phase).count();
+                let labels = [agent(), ("state", phase.label())];
+                metrics.workers.get_or_create(&labels).set(count as i64);
+            }
+            let reports = || slots.iter().flat_map(|slot| &slot.report).map(|it| &it.status);
+            let memory: u64 = reports().map(|status| status.memory_bytes).sum();
+            let sessions: usize = reports().map(|status| status.sessions.len()).sum();
+            metrics.worker_memory_bytes.get_or_create(&[agent()]).set(memory.cast_signed());
+            metrics.worker_sessions.get_or_create(&[agent()]).set(sessions as i64);
+            metrics.worker_waiting.get_or_create(&[agent()]).set(waiting.len() as i64);
+        }
+    }
+
+    fn count(&self, phase: Phase) -> usize {
+        self.agents.iter().flat_map(|agent| &agent.slots).filter(|it| it.phase == phase).count()
+    }
+
+    fn agent(&mut self, id: &AgentId) -> Option<&mut AgentState> {
+        self.agents.iter_mut().find(|agent| agent.home.agent.id == *id)
+    }
+
+    fn agent_of(&mut self, id: WorkerId) -> Option<&mut AgentState> {
+        self.agents.iter_mut().find(|agent| agent.slots.iter().any(|slot| slot.id == id))
+    }
+
+    fn slot(&mut self, id: WorkerId) -> Option<&mut Slot> {
+        self.agent_of(id)?.slot(id)
+    }
+}

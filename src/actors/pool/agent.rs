@@ -1,0 +1,250 @@
+//! The pool's state for one launched agent: its workers, who waits for one, and which gets each session.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::oneshot;
+
+use super::home::Home;
+use super::housekeeping;
+use super::lease::{Lease, LeaseRequest, Purpose};
+use super::lifecycle::Report;
+use super::slot::Slot;
+use crate::actors::worker::Worker;
+use crate::domain::pool::{Need, Phase, Reason};
+use crate::dsh::DshError;
+use crate::ids::{SessionId, WorkerId};
+use crate::retry::Backoff;
+
+/// A dsh that ran this long was not in a crash loop.
+const STEADY: Duration = Duration::from_secs(30);
+
+pub struct AgentState {
+    pub home: Arc<Home>,
+    pub slots: Vec<Slot>,
+    /// Oldest first.
+    pub waiting: Vec<Waiter>,
+    /// Why it wants a worker even if nobody waits.
+    pub pending_start: Option<(Reason, Instant)>,
+    /// The sessions that are being unloaded or parked. Their leases wait.
+    pub moving: HashSet<SessionId>,
+    /// Each session with one that its prompt refers to.
+    references: HashSet<(SessionId, SessionId)>,
+    retry_at: Instant,
+    backoff: Backoff,
+}
+
+pub struct Waiter {
+    pub request: LeaseRequest,
+    pub since: Instant,
+    pub reply: oneshot::Sender<Result<Lease, DshError>>,
+    /// This superseded worker would not unload the session.
+    pub kept_by: Option<WorkerId>,
+}
+
+enum Route {
+    Lend(usize),
+    /// Ask that superseded worker to unload it first.
+    Unload(usize),
+    Wait,
+}
+
+impl AgentState {
+    pub fn new(home: Arc<Home>, pending_start: Option<Reason>) -> Self {
+        Self {
+            home,
+            slots: Vec::new(),
+            waiting: Vec::new(),
+            pending_start: pending_start.map(|reason| (reason, Instant::now())),
+            moving: HashSet::new(),
+            references: HashSet::new(),
+            retry_at: Instant::now(),
+            backoff: Backoff::default(),
+        }
+    }
+
+    pub fn is_warm(&self) -> bool {
+        self.home.agent.id.is_default()
+    }
+
+    pub fn serving(&mut self) -> Option<&mut Slot> {
+        self.slots.iter_mut().find(|slot| slot.phase == Phase::Serving)
+    }
+
+    pub fn slot(&mut self, id: WorkerId) -> Option<&mut Slot> {
+        self.slots.iter_mut().find(|slot| slot.id == id)
+    }
+
+    /// A worker has become ready. Unless it is outdated, it takes over.
+    pub fn ready(&mut self, worker: Arc<Worker>, report: Option<Report>, is_outdated: bool) {
+        let Some(index) = self.slots.iter().position(|it| it.id == worker.link.worker) else {
+            return;
+        };
+        if !is_outdated {
+            for old in self.slots.iter_mut().filter(|slot| slot.phase == Phase::Serving) {
+                (old.phase, old.has_successor) = (Phase::Superseded, true);
+            }
+            (self.pending_start, self.home.roster().down_since) = (None, None);
+        }
+        let slot = &mut self.slots[index];
+        if slot.phase == Phase::Starting {
+            slot.phase = if is_outdated { Phase::Superseded } else { Phase::Serving };
+        }
+        (slot.worker, slot.report, slot.has_successor) = (Some(worker), report, is_outdated);
+        slot.ready_at = Instant::now();
+    }
+
+    /// Returns how long it waits before it starts another, if the worker ended unasked.
+    pub fn ended(&mut self, id: WorkerId, reason: Reason, is_asked: bool) -> Option<Duration> {
+        let slot = self.slots.extract_if(.., |slot| slot.id == id).next()?;
+        let (now, is_warm) = (Instant::now(), self.is_warm());
+        match self.serving() {
+            // A schedule that was made on the superseded worker is unknown to this one until it restarts.
+            Some(serving) if slot.has_schedules() => {
+                _ = serving.due.get_or_insert(Reason::Outdated)
+            }
+            Some(_) => {}
+            None if !is_asked => {
+                self.pending_start.get_or_insert((Reason::Restart, now));
+                self.home.roster().down_since.get_or_insert(now);
+                let calls = self.waiting.extract_if(.., |it| it.request.purpose != Purpose::Task);
+                calls.for_each(|call| drop(call.reply.send(Err(DshError::NotRunning))));
+            }
+            None if is_warm || slot.has_schedules() => {
+                self.pending_start.get_or_insert((reason, now));
+            }
+            None => {}
+        }
+        if slot.worker.is_some() && (is_asked || slot.ready_at.elapsed() >= STEADY) {
+            self.backoff.reset();
+        }
+        let wait = (!is_asked).then(|| self.backoff.next_wait())?;
+        self.retry_at = now + wait;
+        Some(wait)
+    }
+
+    pub fn need(&self) -> Option<Need> {
+        let serving = self.slots.iter().find(|slot| slot.phase == Phase::Serving);
+        let waiter = self.waiting.iter().min_by_key(|it| it.request.purpose == Purpose::Watch);
+        let (reason, since) = match (serving, self.pending_start, waiter) {
+            _ if Instant::now() < self.retry_at => return None,
+            (Some(serving), ..) => (serving.due?, Instant::now()),
+            (None, Some(pending), _) => pending,
+            (None, None, waiter) => waiter.map(|it| (it.reason(), it.since))?,
+        };
+        Some(Need { agent: self.home.agent.id.clone(), reason, waited: since.elapsed() })
+    }
+
+    /// Grants what can be granted. The `draining` workers get only the sessions that they are busy with.
+    pub fn serve_waiting(&mut self, draining: &[WorkerId]) {
+        for waiter in std::mem::take(&mut self.waiting) {
+            let session_id = &waiter.request.session_id;
+            match self.route(&waiter, draining) {
+                _ if waiter.reply.is_closed() => {}
+                Route::Lend(index) => self.lend(index, waiter),
+                Route::Unload(index) => {
+                    if let Some(worker) = &self.slots[index].worker {
+                        self.moving.insert(session_id.clone());
+                        let (home, link) = (self.home.clone(), worker.link.clone());
+                        actix::spawn(housekeeping::hand_over(home, link, session_id.clone()));
+                    }
+                    self.waiting.push(waiter);
+                }
+                Route::Wait => self.waiting.push(waiter),
+            }
+        }
+    }
+
+    fn route(&self, Waiter { request, kept_by, .. }: &Waiter, draining: &[WorkerId]) -> Route {
+        let id = &request.session_id;
+        if request.references.iter().chain([id]).any(|id| self.moving.contains(id)) {
+            return Route::Wait;
+        }
+        let find = |is_it: &dyn Fn(&Slot) -> bool| self.slots.iter().position(is_it);
+        let holder = find(&|slot| slot.is_leased(id) && !id.is_empty())
+            .or_else(|| {
+                find(&|slot| slot.phase != Phase::Serving && slot.holds(id) && !id.is_empty())
+            })
+            .or_else(|| find(&|slot| slot.phase == Phase::Serving));
+        let Some((index, slot)) = holder.map(|index| (index, &self.slots[index])) else {
+            return Route::Wait;
+        };
+        let is_engaged = slot.is_leased(id) || slot.is_busy_with(id) || *kept_by == Some(slot.id);
+        match slot.phase {
+            Phase::Serving | Phase::Superseded if is_engaged => Route::Lend(index),
+            Phase::Serving if !draining.contains(&slot.id) => Route::Lend(index),
+            Phase::Superseded => Route::Unload(index),
+            _ => Route::Wait,
+        }
+    }
+
+    fn lend(&mut self, index: usize, Waiter { request, reply, .. }: Waiter) {
+        let LeaseRequest { purpose, session_id, references, .. } = request;
+        let slot = &mut self.slots[index];
+        let Some(worker) = slot.worker.clone() else { return };
+        let revoked = slot.lend(&session_id, purpose);
+        self.references.extend(references.into_iter().map(|id| (session_id.clone(), id)));
+        let lender = Some((self.home.pool.clone(), session_id, purpose));
+        drop(reply.send(Ok(Lease::new(worker, revoked, lender))));
+    }
+
+    /// Whether the worker's view of the session can be trusted. dsh shows one that another process has
+    /// loaded as if its turn had been interrupted.
+    pub fn may_read(&self, worker: WorkerId, session_id: &SessionId) -> bool {
+        self.slots.iter().all(|slot| match slot.id == worker {
+            true => !slot.has_successor || slot.holds(session_id),
+            false => !slot.holds(session_id),
+        })
+    }
+
+    /// Takes those of the sessions that nothing needs, to be parked by that worker.
+    pub fn reserve(&mut self, worker: WorkerId, mut sessions: Vec<SessionId>) -> Vec<SessionId> {
+        let slots = &self.slots;
+        let is_in_use = |id: &SessionId| slots.iter().any(|slot| slot.is_using(id));
+        self.references.retain(|(referrer, _)| is_in_use(referrer));
+        sessions.retain(|id| {
+            self.may_read(worker, id)
+                && !is_in_use(id)
+                && !self.moving.contains(id)
+                && !self.references.iter().any(|(_, referred)| referred == id)
+        });
+        self.moving.extend(sessions.iter().cloned());
+        sessions
+    }
+
+    /// The sessions may be lent again. That worker has let go of all but the `kept`.
+    pub fn moved(&mut self, worker: WorkerId, sessions: &[SessionId], kept: &[SessionId]) {
+        for id in sessions {
+            self.moving.remove(id);
+            if let Some(slot) = self.slot(worker).filter(|_| !kept.contains(id)) {
+                slot.forget(id);
+            }
+        }
+        for waiter in self.waiting.iter_mut().filter(|it| kept.contains(&it.request.session_id)) {
+            waiter.kept_by = Some(worker);
+        }
+    }
+
+    /// Shows its workers to those who have no lease.
+    pub fn publish(&self) {
+        let workers = |is_serving: bool| {
+            let slots =
+                self.slots.iter().filter(move |it| (it.phase == Phase::Serving) == is_serving);
+            slots.filter_map(|slot| slot.worker.clone())
+        };
+        let mut roster = self.home.roster();
+        (roster.serving, roster.others) = (workers(true).next(), workers(false).collect());
+        self.home.notices.signal_change();
+    }
+}
+
+impl Waiter {
+    fn reason(&self) -> Reason {
+        match self.request.purpose {
+            Purpose::Task => Reason::Task,
+            Purpose::Call => Reason::Call,
+            Purpose::Watch => Reason::Watch,
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Gets each task a worker, and follows the session on that one, or else on the one that it is active in.
+
+use std::time::Duration;
+
+use actix::prelude::*;
+use futures_util::{StreamExt, stream};
+
+use super::{Input, Session, pause};
+use crate::actors::pool::{Lease, LeaseRequest, Purpose};
+use crate::actors::worker::Observation;
+use crate::actors::worker::feed::{self, Follow, NewSession};
+use crate::actors::worker::link::{Link, RequestNotice};
+use crate::dsh::{Address, DshError};
+
+impl Session {
+    pub(super) fn lease_if_wanted(&mut self, ctx: &mut Context<Self>) {
+        let Some(conversation) = &self.volatile.conversation else { return };
+        let owner = conversation.context_to_follow().map(|context| context.owner.clone());
+        if owner.is_none() || (conversation.awaits_lease() && self.volatile.lease.is_some()) {
+            self.give_back(ctx);
+        }
+        let Some(owner) = owner.filter(|_| self.volatile.leasing.is_none()) else { return };
+        let (home, request) =
+            (self.home.clone(), LeaseRequest::new(Purpose::Task, &owner, &self.id));
+        let number = self.volatile.lease_number;
+        let inputs = async_stream::stream! {
+            let lease = home.lease(request).await;
+            let revoked = lease.as_ref().ok().map(Lease::revoked);
+            yield Input::Lease(number, Some(lease));
+            if let Some(revoked) = revoked {
+                revoked.await;
+                yield Input::Lease(number, None);
+            }
+        };
+        self.volatile.leasing = Some(Self::listen(inputs, ctx));
+    }
+
+    /// `None` says that the lease's worker has ended.
+    pub(super) fn take_lease(
+        &mut self,
+        lease: Option<Result<Lease, DshError>>,
+        ctx: &mut Context<Self>,
+    ) {
+        match lease {
+            Some(Ok(lease)) => {
+                self.leave_other_worker(&lease.link, ctx);
+                self.volatile.lease = Some(lease);
+                self.volatile.conversation.as_mut().map(|conversation| conversation.leased());
+            }
+            // The pool has closed, so the task is left for the next start.
+            Some(Err(error)) if error.is_outage() => {}
+            Some(Err(error)) => {
+                self.give_back(ctx);
+                self.volatile.conversation.as_mut().map(|it| it.give_up(&error.to_string()));
+            }
+            None => {
+                self.give_back(ctx);
+                self.observed = None;
+                self.close_feed(Duration::ZERO, ctx);
+                self.volatile.conversation.as_mut().map(|it| it.lease_revoked());
+            }
+        }
+    }
+
+    pub(super) fn observe(&mut self, observation: Observation, ctx: &mut Context<Self>) {
+        if self.volatile.lease.is_none() {
+            self.leave_other_worker(&observation.link, ctx);
+        }
+        self.observed = Some(observation);
+    }
+
+    pub(super) fn follow_if_wanted(&mut self, ctx: &mut Context<Self>) {
+        let Some(conversation) =
+            self.volatile.conversation.as_ref().filter(|_| self.volatile.feed.is_none())
+        else {
+            return;
+        };
+        let (link, address, create) = match (conversation.context_to_follow(), &self.observed) {
+            (Some(context), _) => {
+                let Some(lease) = &self.volatile.lease else { return };
+                let archiver = self.storage.archiver.clone();
+                let create = NewSession {
+                    context: context.clone(),
+                    preset: self.home.agent.preset.clone(),
+                    archiver: archiver.filter(|_| lease.is_launched && conversation.continues()),
+                };
+                (lease.link.clone(), Address::session(&self.id), Some(create))
+            }
+            (None, Some(Observation { link, address })) => (link.clone(), address.clone(), None),
+            (None, None) => return,
+        };
+        let follow = Follow {
+            deltas: matches!(address, Address::Session { .. }),
+            address,
+            start: conversation.follow_from(),
+            journal: Some(self.journal.clone()),
+            create,
+        };
+        self.watch_requests(&link, ctx);
+        let (number, delay) =
+            (self.volatile.feed_number, std::mem::take(&mut self.volatile.feed_delay));
+        let items = feed::follow(link, follow).map(Some).chain(stream::iter([None]));
+        let items = stream::once(async move {
+            pause(delay).await;
+            items
+        });
+        self.volatile.feed =
+            Some(Self::listen(items.flatten().map(move |item| Input::Feed(number, item)), ctx));
+    }
+
+    fn give_back(&mut self, ctx: &mut Context<Self>) {
+        self.volatile.lease = None;
+        if let Some(leasing) = self.volatile.leasing.take() {
+            ctx.cancel_future(leasing);
+            self.volatile.lease_number += 1;
+        }
+    }
+
+    /// A stream from a worker that has let go of the session stays open, and silent.
+    fn leave_other_worker(&mut self, link: &Link, ctx: &mut Context<Self>) {
+        self.observed.take_if(|observed| observed.link.worker != link.worker);
+        if self.volatile.followed_on.is_some_and(|(worker, _)| worker != link.worker) {
+            self.close_feed(Duration::ZERO, ctx);
+        }
+    }
+
+    fn watch_requests(&mut self, link: &Link, ctx: &mut Context<Self>) {
+        let worker = link.worker;
+        match self.volatile.followed_on {
+            Some((followed, _)) if followed == worker => return,
+            Some((_, watching)) => _ = ctx.cancel_future(watching),
+            None => {}
+        }
+        self.volatile.conversation.as_mut().map(|conversation| conversation.requests_unknown());
+        let notices = link.watch_requests(&self.id).map(|notice| {
+            Input::report(move |conversation| match notice {
+                RequestNotice::Asked(request) => conversation.request(*request),
+                RequestNotice::Withdrawn(id) => conversation.request_withdrawn(&id),
+                RequestNotice::LinkDown => conversation.requests_unknown(),
+            })
+        });
+        self.volatile.followed_on = Some((worker, Self::listen(notices, ctx)));
+    }
+}
