@@ -15,6 +15,7 @@ mod streams;
 mod support;
 mod table;
 mod webhooks;
+mod workers;
 
 use rustix::process::{Resource, getrlimit, setrlimit};
 
@@ -34,6 +35,12 @@ async fn main() {
     }
     if wants("dsh") {
         real_dsh::run().await;
+    }
+    if wants("starts") {
+        workers::starts().await;
+    }
+    if wants("contexts") {
+        workers::flat_cost().await;
     }
     if wants("webhooks") {
         webhooks::run().await;

@@ -89,22 +89,24 @@ pub async fn settle(relay: &Relay) {
 
 /// User and system time of all of the process's threads, in µs.
 pub fn cpu(pid: u32) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"))
-        .expect("the load benchmarks need Linux");
-    let ticks = stat
-        .rsplit_once(')')
-        .unwrap()
-        .1
-        .split(' ')
-        .skip(12)
-        .take(2)
-        .map(|ticks| ticks.parse::<f64>().unwrap());
-    ticks.sum::<f64>() * 1e6 / rustix::param::clock_ticks_per_second() as f64
+    times(pid, 2).expect("the load benchmarks need Linux")
 }
 
-/// The resident set, in KiB.
+/// The same with the children that it has waited for. Nothing for a process that has just gone.
+pub fn cpu_with_ended_children(pid: u32) -> f64 {
+    times(pid, 4).unwrap_or(0.0)
+}
+
+fn times(pid: u32, fields: usize) -> Option<f64> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let ticks = stat.rsplit_once(')')?.1.split(' ').skip(12).take(fields);
+    let ticks: f64 = ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum();
+    Some(ticks * 1e6 / rustix::param::clock_ticks_per_second() as f64)
+}
+
+/// The resident set, in KiB. Nothing for a process that has just gone.
 pub fn memory(pid: u32) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-    line.trim_end_matches("kB").trim().parse().unwrap()
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    line.map_or(0.0, |line| line.trim_end_matches("kB").trim().parse().unwrap())
 }

@@ -20,6 +20,24 @@ fn packed(workspace: &Path, patterns: &[&str], limits: Limits) -> Result<Vec<u8>
     Ok(archive)
 }
 
+#[test]
+fn a_history_is_read_back_and_is_no_file_of_the_workspace() {
+    let (workspace, restored) = (tempdir().unwrap(), tempdir().unwrap());
+    fs::write(workspace.path().join(".dsh-relay-history.jsonl"), "the agent's").unwrap();
+    let mut read = Vec::new();
+    assert!(!read_history(&*packed(workspace.path(), &[], LIMITS).unwrap(), &mut read).unwrap());
+
+    let (mut history, mut archive) = (tempfile::tempfile().unwrap(), Vec::new());
+    let text = vec![b'x'; LIMITS.bytes as usize + 1];
+    history.write_all(&text).unwrap();
+    pack(workspace.path(), Some(history), &Excludes::new(&[]).unwrap(), LIMITS, &mut archive)
+        .unwrap();
+    assert!(read_history(&*archive, &mut read).unwrap() && read == text);
+    assert!(read_history(&archive[..archive.len() / 2], &mut Vec::new()).is_err());
+    unpack(&*archive, restored.path(), LIMITS).unwrap();
+    assert_eq!(describe(restored.path()), describe(workspace.path()));
+}
+
 fn names(archive: &[u8]) -> Vec<String> {
     let mut tar = tar::Archive::new(flate2::read::GzDecoder::new(archive));
     let name = |entry: tar::Entry<_>| String::from_utf8_lossy(&entry.path_bytes()).into_owned();

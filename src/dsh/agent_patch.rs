@@ -34,7 +34,7 @@ pub fn write(folder: &Path, agent: &Agent, providers: &Providers) -> io::Result<
         plugins.push(mcp_client(server)?);
     }
     let mut rows = vec![json!({ "insert": plugins })];
-    rows.extend(lean::left_out(agent, providers).map(|id| json!({ "id": id, "disabled": true })));
+    rows.extend(lean::left_out(agent).map(|id| json!({ "id": id, "disabled": true })));
     if !providers.is_empty() {
         let providers: Map<_, _> =
             providers.iter().map(|(name, it)| (name.clone(), provider(it))).collect();

@@ -71,7 +71,7 @@ impl Launch {
             .filter(|(name, _)| is_read_by_dsh(&name.to_string_lossy()))
             .collect();
         let patches = self.agent.patches.iter().map(|patch| std::fs::read(patch).ok());
-        let settings = json!([self.capture, self.environment, patches.collect::<Vec<_>>()]);
+        let settings = json!([self.capture, patches.collect::<Vec<_>>()]);
         let mut hash = Sha256::new();
         hash.update(format!("{:?}{settings}", (&self.program, &self.home, inherited)));
         hash.update(serde_json::to_vec(&(&self.agent, &self.providers)).unwrap_or_default());

@@ -1,6 +1,6 @@
 //! The entries of dsh's `web` profile that a worker of `[[agents]]` starts without. Nobody can open its UI.
 
-use crate::config::{Agent, Providers};
+use crate::config::Agent;
 
 const UI: &str = "
     ui-open-in-app ui-settings-account ui-theme ui-shortcuts ui-layout ui-renderer
@@ -23,7 +23,7 @@ const SERVICES: &str = "
     settings";
 
 /// The preset `cordis` works on dsh's plugins, the UI's among them, so it keeps everything.
-pub fn left_out(agent: &Agent, _: &Providers) -> impl Iterator<Item = &'static str> {
+pub fn left_out(agent: &Agent) -> impl Iterator<Item = &'static str> {
     let is_lean = !agent.id.is_default() && agent.preset != "cordis";
     [UI, SERVICES].into_iter().flat_map(str::split_whitespace).filter(move |_| is_lean)
 }

@@ -22,8 +22,13 @@ macro_rules! module {
     };
 }
 
-pub(super) const MODULES: [Module; 4] =
-    [module!("webhook"), module!("agent"), module!("worker"), module!("history")];
+pub(super) const MODULES: [Module; 5] = [
+    module!("webhook"),
+    module!("agent"),
+    module!("modules"),
+    module!("worker"),
+    module!("history"),
+];
 
 /// The usual mode of a new file. A hooked dsh may run as another user.
 const READABLE: u32 = 0o666;

@@ -64,7 +64,10 @@ impl Pipes {
     /// Fails if the watcher has ended.
     pub fn open(folder: &Path) -> io::Result<Self> {
         let tether = Tether(OpenOptions::new().open_sender(folder.join(INPUT))?);
-        Ok(Self { tether, output: OpenOptions::new().open_receiver(folder.join(OUTPUT))? })
+        let output = OpenOptions::new().open_receiver(folder.join(OUTPUT))?;
+        // Linux reports a pipe's end only once a writer has left, and dsh may be gone already.
+        drop(OpenOptions::new().open_sender(folder.join(OUTPUT))?);
+        Ok(Self { tether, output })
     }
 }
 

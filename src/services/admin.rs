@@ -90,11 +90,11 @@ impl Admin {
         let (journal, mut sessions) = (self.journal.clone(), Vec::new());
         for home in self.pool.all() {
             let listed = all_sessions(home).await?.into_iter();
-            sessions.extend(listed.map(|session| (home.clone(), session.root, session.summary)));
+            sessions.extend(listed.map(|session| (home.clone(), session.summary)));
         }
         Ok(async_stream::stream! {
             let total = sessions.len();
-            for (index, (home, root, session)) in sessions.into_iter().rev().enumerate() {
+            for (index, (home, session)) in sessions.into_iter().rev().enumerate() {
                 let tracing = match (traces, session.running) {
                     (true, _) => Tracing::All,
                     // Following would trace these, and must not lose them to a backfill that came first.
@@ -102,7 +102,8 @@ impl Admin {
                     (false, false) => Tracing::Never,
                 };
                 let imported = async {
-                    import(&home.lease(reading(&root)).await?.link, &journal, &session, tracing).await
+                    let worker = home.lease(reading(&session.session_id)).await?;
+                    import(&worker.link, &journal, &session, tracing).await
                 };
                 let imported = imported.await;
                 yield BackfillProgress {
@@ -176,6 +177,6 @@ async fn all_sessions(home: &Home) -> Result<Vec<Listed>, AdminError> {
     Ok(sessions)
 }
 
-fn reading(root: &SessionId) -> LeaseRequest {
-    LeaseRequest::new(Purpose::Call, &CallerId::Anonymous, root)
+fn reading(session_id: &SessionId) -> LeaseRequest {
+    LeaseRequest::new(Purpose::Call, &CallerId::Anonymous, session_id)
 }

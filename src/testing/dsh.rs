@@ -16,7 +16,7 @@ use crate::metrics::Metrics;
 use crate::secret::Secret;
 
 pub struct MockDsh {
-    url: String,
+    pub url: String,
     state: Data<Mutex<State>>,
 }
 

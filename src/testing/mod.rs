@@ -13,7 +13,7 @@ use crate::actors::journal::Journal;
 use crate::actors::pool::{DshSource, Pool};
 use crate::actors::tasks::{SavedTasks, Tasks};
 use crate::actors::worker::{ActiveSessions, WorkerFactory};
-use crate::config::Config;
+use crate::config::{Config, Frozen};
 use crate::domain::task::tests::{context, incoming, new_task};
 use crate::domain::task::{Context, Conversation, TaskRecord};
 use crate::dsh::frames::Summary;
@@ -58,7 +58,7 @@ impl Stores {
         Self { group, metrics, db, outbox, tasks, saved: Some(saved), journal, directory, folder }
     }
 
-    pub async fn pool_without_dsh(&self) -> Pool {
+    pub async fn pool(&self, source: impl FnOnce(&Frozen) -> DshSource) -> Pool {
         let factory = WorkerFactory {
             group: self.group.clone(),
             journal: self.journal.clone(),
@@ -72,7 +72,7 @@ impl Stores {
         };
         let config = Config { data_dir: self.folder.path().to_owned(), ..Config::default() };
         let (summaries, config) = (SummaryStore(self.db.clone()), config.split().0);
-        Pool::start(factory, summaries, &config, vec![DshSource::Disabled]).await.unwrap()
+        Pool::start(factory, summaries, &config, vec![source(&config)]).await.unwrap()
     }
 
     /// Gives the owner a session whose id is `OWNER.ID`.

@@ -4,6 +4,9 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
 use crate::support::*;
 use crate::task_stores::USUAL;
 
@@ -91,6 +94,39 @@ async fn on_a_new_host_the_files_come_back_and_the_conversation_starts_fresh() {
     assert_eq!(task["metadata"]["conversationRestarted"], true);
     let names: Vec<_> = contents(&new.workspace(&task)).into_iter().map(|entry| entry.0).collect();
     assert_eq!(names, [Path::new("a.txt")]);
+}
+
+#[tokio::test]
+async fn a_launched_dsh_gets_the_history_and_its_uploads_back() {
+    let gcs = MockGcs::start();
+    let mut relay = archiving(gcs.serve(Setup::launching())).start();
+    let image = STANDARD.encode(include_bytes!("../fixtures/images/dot.png"));
+    let file = json!({"raw": STANDARD.encode([0, 1, 2]), "filename": "a.bin"});
+    let parts = json!([{"text": "@count"}, {"raw": image, "mediaType": "image/png"}, file]);
+    let first = relay.send(with_parts(parts)).await;
+    // A file of the history's name is only a file.
+    let forged = json!({"file_path": ".dsh-relay-history.jsonl", "content": "forged"});
+    relay.send(after(&first, &tool("write", forged))).await;
+    uploaded(&relay).await;
+    let (home, workspace) = (relay.folder().join("data/dsh-home"), relay.workspace(&first));
+    let uploads = || {
+        let all = contents(&home.join("attachments/v1")).into_iter();
+        let named =
+            all.filter(|(path, ..)| path.starts_with("objects") || path.starts_with("files"));
+        named.map(|(path, _, bytes)| (path, bytes)).collect::<Vec<_>>()
+    };
+    let before = (uploads(), contents(&workspace));
+    assert_eq!(before.0.iter().filter(|(_, bytes)| !bytes.is_empty()).count(), 2);
+
+    for (count, lost) in [(2, &[&home, &workspace][..]), (3, &[&home])] {
+        assert!(relay.terminate().success());
+        lost.iter().for_each(|folder| fs::remove_dir_all(folder).unwrap());
+        relay.start_again();
+        let next = relay.send(after(&first, "@count")).await;
+        assert_eq!(answer(&next), format!("prompts seen: {count}"));
+        assert_eq!(next["metadata"].get("conversationRestarted"), None);
+        assert_eq!((uploads(), contents(&workspace)), before);
+    }
 }
 
 #[tokio::test]

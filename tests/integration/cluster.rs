@@ -293,6 +293,40 @@ async fn a_released_nodes_context_moves_with_its_workspace_and_the_node_stops_wr
 }
 
 #[tokio::test]
+#[ignore = "needs Redis and the GCS emulator; scripts/test-all runs it"]
+async fn a_conversation_goes_on_after_its_node_is_killed_and_released() {
+    let (redis, folder) = (Redis::start(), scratch());
+    let mirror = format!("sqlite:{}", folder.path().join("shared.db").display());
+    let setup = gcs_emulator(Setup::launching()).set("tasks.gcs.archive_workspace", "true");
+    let setup = setup.set("mirror.url", &mirror);
+    let (mut a, b) = (node(&redis, setup.on_a_blank_disk()), node(&redis, setup));
+    let first = a.send(message("@count")).await;
+    let last = b.send(after(&first, "@count")).await;
+    assert_eq!(answer(&last), "prompts seen: 2");
+    a.published().await;
+    a.caught_up("mirror").await;
+    eventually("the archives are up", async || a.metric("archives_waiting").await == 0.0).await;
+
+    let id = members(&a).await["thisNode"].clone();
+    a.kill();
+    eventually("it can be released", async || release(&b, &id).await == 200).await;
+    let moved = insist(&b, after(&first, "@count")).await;
+    assert_eq!(answer(&moved), "prompts seen: 3");
+    assert_eq!(moved["metadata"]["workspaceRestoredFrom"], last["id"]);
+    assert_eq!(moved["metadata"].get("conversationRestarted"), None);
+    assert_eq!(answer(&b.send(after(&first, "@count")).await), "prompts seen: 4");
+
+    // The turns that came with the archive are in the mirror once.
+    let count = "SELECT count(*) FROM ai_messages WHERE content LIKE '%prompts seen%'";
+    let mut db = Database::connect(&mirror).await;
+    eventually("the mirror has four answers", async || {
+        b.caught_up("mirror").await;
+        db.run(count).await == [[Some("4".to_owned())]]
+    })
+    .await;
+}
+
+#[tokio::test]
 #[ignore = "needs Redis; scripts/test-all runs it"]
 async fn a_sessions_webhooks_reach_one_journal_through_any_node() {
     let (redis, folder) = (Redis::start(), scratch());

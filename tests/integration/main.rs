@@ -1,6 +1,6 @@
 //! The built `dsh-relay` against the real dsh and the scripted model, all on loopback.
 //!
-//! Tests that need more than Rust and Python are ignored here, and `scripts/test-all` runs them.
+//! Tests that need more than Rust and Python, or much time, are ignored here, and `scripts/test-all` runs them.
 
 #![allow(clippy::unwrap_used)]
 
@@ -43,3 +43,4 @@ mod task_stores;
 mod tracing;
 mod webhooks;
 mod whole_answers;
+mod workers;

@@ -166,13 +166,21 @@ async fn assert_recovered(relay: &A2a, running: &Value, queued: &Value) {
     assert_eq!(answer(&relay.settled(queued).await), "prompts seen: 2");
 }
 
+/// The stream of a [`busy_context`] was never told to take its text back, and the task still has it.
+async fn assert_text_is_kept(relay: &A2a, events: &Events) {
+    let (seen, stored) = (events.answer(), answer(&relay.get(&events.seen[0]["task"]).await));
+    assert!(seen.starts_with(&numbered(31)) && stored.starts_with(&seen), "{seen:?} {stored:?}");
+}
+
 #[tokio::test]
 async fn a_launched_dsh_that_is_killed_comes_back_and_the_context_goes_on() {
     let relay = Setup::launching().start();
     let (mut events, queued) = busy_context(&relay).await;
     kill_by_id(relay.dsh_pid());
     assert_recovered(&relay, &events.task().await, &queued).await;
-    assert_eq!(events.end().await.states(), ["WORKING", "FAILED"]);
+    let events = events.end().await;
+    assert_eq!(events.states(), ["WORKING", "FAILED"]);
+    assert_text_is_kept(&relay, &events).await;
     assert_eq!(relay.metric("dsh_restarts_total").await, 1.0);
 }
 
@@ -182,14 +190,17 @@ async fn a_dsh_that_stops_with_its_relay_fails_only_the_running_task() {
     let (mut events, queued) = busy_context(&relay).await;
     let (running, dsh) = (events.task().await, relay.dsh_pid());
     assert!(relay.terminate().success() && !is_alive(dsh));
-    assert_eq!(events.end().await.states(), ["WORKING", "FAILED"]);
+    let events = events.end().await;
+    assert_eq!(events.states(), ["WORKING", "FAILED"]);
     relay.start_again();
     assert_recovered(&relay, &running, &queued).await;
+    assert_text_is_kept(&relay, &events).await;
 
     let (mut events, queued) = busy_context(&relay).await;
     relay.kill();
     relay.start_again();
     assert_recovered(&relay, &events.task().await, &queued).await;
+    assert_text_is_kept(&relay, &events).await;
 }
 
 #[tokio::test]

@@ -18,7 +18,7 @@ use super::lease::{Lease, LeaseRequest, Purpose};
 use super::lifecycle::{Ending, Failure, Launcher, Origin, Report, Running};
 use super::slot::Slot;
 use crate::actors::worker::Worker;
-use crate::domain::pool::{self, Load, Phase, Plan, Reason};
+use crate::domain::pool::{self, Phase, Plan, Reason};
 use crate::dsh::DshError;
 use crate::ids::{AgentId, CallerId, SessionId, WorkerId};
 
@@ -63,6 +63,8 @@ pub enum Command {
         sessions: Vec<SessionId>,
         kept: Vec<SessionId>,
     },
+    #[cfg(test)]
+    Panic,
 }
 
 impl Actor for PoolActor {
@@ -90,7 +92,7 @@ impl PoolActor {
         Self { launcher, agents, served_at, draining, opening, is_closed: false, closing }
     }
 
-    pub fn guarded(&mut self, ctx: &mut Context<Self>, step: impl FnOnce(&mut Self)) {
+    fn guarded(&mut self, ctx: &mut Context<Self>, step: impl FnOnce(&mut Self)) {
         let work = AssertUnwindSafe(|| {
             step(self);
             self.balance();
@@ -105,12 +107,18 @@ impl PoolActor {
         match command {
             Command::Open { homes, adopted, done } => self.open(homes, adopted, done),
             Command::Close(done) => self.close(done),
+            #[cfg(test)]
+            Command::Panic => panic!("a test asked for it"),
             Command::Lease(agent, request, reply) => {
                 let waiter = Waiter { request, since: Instant::now(), reply, kept_by: None };
-                self.agent(&agent).map(|agent| agent.waiting.push(waiter));
+                if let Some(agent) = self.agent(&agent) {
+                    agent.waiting.push(waiter);
+                }
             }
             Command::Release { worker, session_id, purpose } => {
-                self.slot(worker).map(|slot| slot.release(&session_id, purpose));
+                if let Some(slot) = self.slot(worker) {
+                    slot.release(&session_id, purpose);
+                }
             }
             Command::Ready(worker, report) => {
                 let Some(agent) = self.agent_of(worker.link.worker) else { return };
@@ -129,7 +137,9 @@ impl PoolActor {
                 unsent.iter().flatten().for_each(|id| _ = agent.moving.remove(id));
             }
             Command::Moved { agent, worker, sessions, kept } => {
-                self.agent(&agent).map(|agent| agent.moved(worker, &sessions, &kept));
+                if let Some(agent) = self.agent(&agent) {
+                    agent.moved(worker, &sessions, &kept);
+                }
             }
         }
     }
@@ -152,7 +162,9 @@ impl PoolActor {
                 (running.worker.clone(), running.report.take(), running.is_outdated);
             let id = worker.link.worker;
             self.launch(&worker.agent.id, id, Reason::Adopted, Origin::Adopted(Box::new(running)));
-            self.agent_of(id).map(|agent| agent.ready(worker, report, is_outdated));
+            if let Some(agent) = self.agent_of(id) {
+                agent.ready(worker, report, is_outdated);
+            }
         }
         self.agents.iter().for_each(AgentState::publish);
         self.opening = Some(done);
@@ -164,11 +176,10 @@ impl PoolActor {
         for agent in &mut self.agents {
             let is_last = !agent.is_warm() && agent.slots.len() == 1;
             for slot in &mut agent.slots {
-                let is_idle = is_last && !slot.has_schedules() && slot.load() <= Load::Watched;
-                let ending = match (lingers, is_idle) {
-                    (true, _) => Ending::Linger,
-                    (_, true) => Ending::Sweep(Reason::Shutdown, true),
-                    (_, false) => Ending::Now,
+                let ending = match lingers {
+                    true => Ending::Linger,
+                    false if is_last => Ending::Sweep { reason: Reason::Shutdown, is_last },
+                    false => Ending::Now,
                 };
                 slot.end.take().map(|end| end.send(ending));
                 slot.phase = Phase::Stopping;
@@ -205,7 +216,7 @@ impl PoolActor {
             None => {
                 metrics.dsh_restarts.inc();
                 metrics.last_errors.record("dsh", &cause);
-                error!(%agent, worker = id.0, %reason, ?restart_in, "a worker has stopped: {cause}");
+                error!(%agent, worker = id.0, %reason, ?restart_in, %cause, "a worker has stopped");
             }
         }
     }
@@ -274,8 +285,7 @@ impl PoolActor {
         let Some(agent) = self.agent_of(id) else { return };
         let is_last = !agent.is_warm() && agent.slots.len() == 1;
         if let Some(slot) = agent.slot(id) {
-            let settles = is_last && !slot.has_schedules();
-            slot.end.take().map(|end| end.send(Ending::Sweep(reason, settles)));
+            slot.end.take().map(|end| end.send(Ending::Sweep { reason, is_last }));
             slot.phase = Phase::Stopping;
         }
         agent.publish();

@@ -162,10 +162,8 @@ impl AgentState {
             return Route::Wait;
         }
         let find = |is_it: &dyn Fn(&Slot) -> bool| self.slots.iter().position(is_it);
-        let holder = find(&|slot| slot.is_leased(id) && !id.is_empty())
-            .or_else(|| {
-                find(&|slot| slot.phase != Phase::Serving && slot.holds(id) && !id.is_empty())
-            })
+        let holder = find(&|slot| slot.is_leased(id))
+            .or_else(|| find(&|slot| slot.phase != Phase::Serving && slot.holds(id)))
             .or_else(|| find(&|slot| slot.phase == Phase::Serving));
         let Some((index, slot)) = holder.map(|index| (index, &self.slots[index])) else {
             return Route::Wait;

@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::actor::{Command, PoolActor};
 use super::lease::{Lease, LeaseRequest, Purpose};
 use super::lifecycle::Launcher;
+use crate::actors::directory::Directory;
 use crate::actors::mailbox::ask;
 use crate::actors::worker::Worker;
 use crate::actors::worker::link::LinkStatus;
@@ -45,6 +46,7 @@ pub struct Home {
     pub(super) moves: KeyedLocks<SessionId>,
     pub(super) pool: Addr<PoolActor>,
     pub(super) metrics: Arc<Metrics>,
+    directory: Directory,
     roster: Mutex<Roster>,
 }
 
@@ -91,12 +93,13 @@ impl Home {
             moves: KeyedLocks::new(),
             pool,
             metrics: launcher.factory.metrics.clone(),
+            directory: launcher.factory.directory.clone(),
             roster: Mutex::default(),
         })
     }
 
     /// Starts a worker if need be, and brings back what is parked.
-    pub async fn lease(&self, request: LeaseRequest) -> Result<Lease, DshError> {
+    pub async fn lease(&self, mut request: LeaseRequest) -> Result<Lease, DshError> {
         if request.purpose != Purpose::Task {
             self.check()?;
         }
@@ -104,8 +107,12 @@ impl Home {
             let worker = self.roster().serving.clone().ok_or(DshError::NotRunning)?;
             return Ok(Lease::new(worker, Default::default(), None));
         }
-        let mut needed = request.references.clone();
-        needed.push(request.session_id.clone());
+        let mut needed = Vec::new();
+        for id in request.references.iter_mut().chain([&mut request.session_id]) {
+            let root = self.directory.root_of(id).await;
+            *id = root.map_err(|error| DshError::Parked(error.to_string()))?;
+            needed.push(id.clone());
+        }
         let patience = if request.purpose == Purpose::Task { Duration::MAX } else { CALL_PATIENCE };
         let granted =
             ask(&self.pool, |reply| Command::Lease(self.agent.id.clone(), request, reply));
@@ -204,6 +211,8 @@ impl Home {
         let mut sessions: Vec<_> = found.into_values().collect();
         sessions.sort_by_key(|session| Reverse(session.summary.updated_at));
         sessions.truncate(wanted.limit);
+        // A subagent of this list may be asked for before a switchboard has learned of it.
+        self.directory.learn_parents(sessions.iter().map(|session| &session.summary));
         Ok(sessions)
     }
 

@@ -14,19 +14,20 @@ use tracing::{info, warn};
 use super::actor::Command;
 use super::home::Home;
 use super::housekeeping::Housekeeper;
-use crate::actors::worker::{Worker, WorkerError, WorkerFactory};
+use crate::actors::worker::{Worker, WorkerError, WorkerFactory, check_agent};
 use crate::config::Workers;
 use crate::domain::pool::Reason;
-use crate::dsh::control::Status;
-use crate::dsh::launch::Launch;
-use crate::dsh::process::{LaunchError, Process};
+use crate::dsh::DshError;
+use crate::dsh::control::{Activity, Status};
+use crate::dsh::process::Process;
 use crate::dsh::sign_in::Endpoint;
 use crate::ids::WorkerId;
+use crate::secret::Secret;
 use crate::stores::workers::{WorkerFolder, WorkerFolders, WorkerRecord};
 use crate::time::Timestamp;
 
 const POLL: Duration = Duration::from_secs(1);
-const LAST_SWEEP: Duration = Duration::from_secs(20);
+const LAST_SWEEP: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Launcher {
@@ -59,8 +60,11 @@ pub struct Report {
 
 /// How the pool ends a worker.
 pub enum Ending {
-    /// After a last sweep. With `true`, its agent then needs no worker until someone calls it.
-    Sweep(Reason, bool),
+    /// After a last sweep. `is_last` says that its agent is then left without a worker.
+    Sweep {
+        reason: Reason,
+        is_last: bool,
+    },
     Now,
     /// It is left for the next relay.
     Linger,
@@ -76,8 +80,7 @@ impl Launcher {
     pub async fn attach(&self, home: &Home, endpoint: Option<Endpoint>) -> Result<(), WorkerError> {
         let mut worker = self.factory.connect(self.factory.next_id(), home, endpoint).await?;
         if let Ok(connection) = worker.link.connection() {
-            worker.model =
-                crate::actors::worker::check_agent(&home.agent, &connection.client).await?;
+            worker.model = check_agent(&home.agent, &connection.client).await?;
         }
         self.factory.watcher(&worker, None, false).start(&worker.actors);
         home.roster().serving = Some(Arc::new(worker));
@@ -119,7 +122,7 @@ impl Launcher {
         process: &mut Process,
         record: &WorkerRecord,
     ) -> Result<(Arc<Worker>, Option<Report>, bool), WorkerError> {
-        process.set_linger(self.settings.linger).await.map_err(LaunchError::from)?;
+        process.set_linger(self.settings.linger).await?;
         let is_outdated =
             home.launch.as_ref().is_none_or(|it| it.fingerprint() != record.fingerprint);
         // Its output is read meanwhile, since a dsh whose pipe is full waits.
@@ -142,7 +145,7 @@ impl Launcher {
     ) {
         let life = async {
             let was_settled = is_settled(&home);
-            settled_file(&home).map(std::fs::remove_file);
+            settled_file(&home).map(|(file, _)| std::fs::remove_file(file));
             let running = match origin {
                 Origin::Adopted(running) => *running,
                 Origin::New(reason) => {
@@ -173,7 +176,7 @@ impl Launcher {
     ) -> Result<Running, WorkerError> {
         let launch = home.launch.as_ref().ok_or(WorkerError::Removed)?;
         let (folder, lingers) = (self.folders.create(), super::lingers(&self.settings));
-        let folder = folder.map_err(LaunchError::from)?;
+        let folder = folder?;
         let started = async {
             let fingerprint = launch.fingerprint();
             let mut process = Process::spawn(launch, &folder.0, lingers).await?;
@@ -201,13 +204,13 @@ impl Launcher {
         &self,
         id: WorkerId,
         home: &Home,
-        url: crate::secret::Secret,
+        url: Secret,
         is_outdated: bool,
     ) -> Result<(Arc<Worker>, Option<Report>), WorkerError> {
         let endpoint = Endpoint { url, cookie_file: None };
         let mut worker = self.factory.connect(id, home, Some(endpoint)).await?;
         let connection = worker.link.connection()?;
-        let checked = crate::actors::worker::check_agent(&home.agent, &connection.client).await;
+        let checked = check_agent(&home.agent, &connection.client).await;
         // One that is outdated only finishes what it has, with the model that it has.
         worker.model = if is_outdated { checked.unwrap_or_default() } else { checked? };
         let report = report(&worker).await;
@@ -238,38 +241,50 @@ impl Launcher {
             () = keep_reporting(home, &worker) => Ok(Ending::Now),
         };
         watching.stop().await;
-        if let Ok(Ending::Sweep(_, settles)) = how
-            && let Ok(Ok(())) = timeout(LAST_SWEEP, watcher.sweep()).await
-            && let Some((file, launch)) = settled_file(home).zip(home.launch.as_ref())
-            && settles
-        {
-            let _ = std::fs::write(file, launch.fingerprint());
+        if let Ok(Ending::Sweep { is_last, .. }) = how {
+            let settling = async {
+                let is_idle = report(&worker).await.is_some_and(|report| report.is_idle());
+                watcher.sweep().await.is_ok() && is_idle
+            };
+            if timeout(LAST_SWEEP, settling).await == Ok(true) && is_last {
+                settled_file(home).map(|(file, fingerprint)| std::fs::write(file, fingerprint));
+            }
         }
         worker.stop().await;
         match how {
             Ok(Ending::Linger) => return Ok(Reason::Linger),
             Ok(_) => process.stop().await,
             Err(_) => {
-                home.notices.cut(crate::dsh::DshError::NotRunning);
+                home.notices.cut(DshError::NotRunning);
                 process.kill().await;
             }
         }
         folder.remove();
         how.map(
-            |ending| if let Ending::Sweep(reason, _) = ending { reason } else { Reason::Shutdown },
+            |ending| {
+                if let Ending::Sweep { reason, .. } = ending { reason } else { Reason::Shutdown }
+            },
         )
     }
 }
 
 /// Whether the agent's last worker had these settings, and was idle and swept when it stopped.
 pub fn is_settled(home: &Home) -> bool {
-    let marked = settled_file(home).and_then(|file| std::fs::read_to_string(file).ok());
-    marked.is_some() && marked == home.launch.as_ref().map(Launch::fingerprint)
+    settled_file(home)
+        .is_some_and(|(file, wanted)| std::fs::read_to_string(file).ok() == Some(wanted))
 }
 
-fn settled_file(home: &Home) -> Option<PathBuf> {
+/// With what it is to hold.
+fn settled_file(home: &Home) -> Option<(PathBuf, String)> {
     let launch = home.launch.as_ref().filter(|launch| !launch.agent.id.is_default())?;
-    Some(launch.home.with_file_name("settled"))
+    Some((launch.home.with_file_name("settled"), launch.fingerprint()))
+}
+
+impl Report {
+    fn is_idle(&self) -> bool {
+        let Status { sessions, scheduled, .. } = &self.status;
+        scheduled.is_empty() && sessions.values().all(|activity| *activity == Activity::Quiet)
+    }
 }
 
 async fn report(worker: &Worker) -> Option<Report> {

@@ -10,6 +10,8 @@ mod housekeeping;
 mod lease;
 mod lifecycle;
 mod slot;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

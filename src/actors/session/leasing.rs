@@ -10,6 +10,7 @@ use crate::actors::pool::{Lease, LeaseRequest, Purpose};
 use crate::actors::worker::Observation;
 use crate::actors::worker::feed::{self, Follow, NewSession};
 use crate::actors::worker::link::{Link, RequestNotice};
+use crate::domain::task::Conversation;
 use crate::dsh::{Address, DshError};
 
 impl Session {
@@ -45,19 +46,19 @@ impl Session {
             Some(Ok(lease)) => {
                 self.leave_other_worker(&lease.link, ctx);
                 self.volatile.lease = Some(lease);
-                self.volatile.conversation.as_mut().map(|conversation| conversation.leased());
+                self.tell(Conversation::leased);
             }
             // The pool has closed, so the task is left for the next start.
             Some(Err(error)) if error.is_outage() => {}
             Some(Err(error)) => {
                 self.give_back(ctx);
-                self.volatile.conversation.as_mut().map(|it| it.give_up(&error.to_string()));
+                self.tell(|conversation| conversation.give_up(&error.to_string()));
             }
             None => {
                 self.give_back(ctx);
                 self.observed = None;
                 self.close_feed(Duration::ZERO, ctx);
-                self.volatile.conversation.as_mut().map(|it| it.lease_revoked());
+                self.tell(Conversation::lease_revoked);
             }
         }
     }
@@ -108,6 +109,12 @@ impl Session {
             Some(Self::listen(items.flatten().map(move |item| Input::Feed(number, item)), ctx));
     }
 
+    fn tell(&mut self, news: impl FnOnce(&mut Conversation)) {
+        if let Some(conversation) = &mut self.volatile.conversation {
+            news(conversation);
+        }
+    }
+
     fn give_back(&mut self, ctx: &mut Context<Self>) {
         self.volatile.lease = None;
         if let Some(leasing) = self.volatile.leasing.take() {
@@ -131,7 +138,7 @@ impl Session {
             Some((_, watching)) => _ = ctx.cancel_future(watching),
             None => {}
         }
-        self.volatile.conversation.as_mut().map(|conversation| conversation.requests_unknown());
+        self.tell(Conversation::requests_unknown);
         let notices = link.watch_requests(&self.id).map(|notice| {
             Input::report(move |conversation| match notice {
                 RequestNotice::Asked(request) => conversation.request(*request),

@@ -6,6 +6,7 @@ use tokio::sync::oneshot;
 
 use super::*;
 use crate::a2a::{A2aError, TaskState};
+use crate::actors::pool::DshSource;
 use crate::domain::context::Namespace;
 use crate::domain::task::tests::{context, incoming, new_task};
 use crate::ids::{AgentId, CallerId, ContextId, TaskId};
@@ -38,7 +39,7 @@ impl Rig {
         let stores = Stores::with_tasks(Some(store)).await;
         let Stores { journal, tasks, metrics, folder, .. } = &stores;
         let factory = SessionFactory {
-            pool: stores.pool_without_dsh().await,
+            pool: stores.pool(|_| DshSource::Disabled).await,
             storage: Arc::new(TaskStorage {
                 tasks: tasks.clone(),
                 publisher: None,

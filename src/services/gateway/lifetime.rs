@@ -34,8 +34,7 @@ impl LocalGateway {
         if audience.agent.as_ref().is_some_and(|agent| *agent != home.agent.id) {
             return Err(GatewayError::Taken(id));
         }
-        let root = self.directory.root_of(&id).await?;
-        let worker = home.lease(LeaseRequest::new(Purpose::Call, &caller.id, &root)).await?;
+        let worker = home.lease(LeaseRequest::new(Purpose::Call, &caller.id, &id)).await?;
         let client = &worker.link.connection()?.client;
         match (client.has_session(&id).await?, audience.includes(caller)) {
             (true, true) => return Ok(Outcome::of(json!({ "sessionId": id }))),

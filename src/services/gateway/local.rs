@@ -142,9 +142,9 @@ impl LocalGateway {
         args: &Value,
     ) -> Result<Lease, GatewayError> {
         let home = self.home_for(&self.require(caller, session_id).await?)?;
-        let root = self.directory.root_of(session_id).await?;
         let references = strings_in(args).into_iter().flat_map(session_references).collect();
-        let request = LeaseRequest { references, ..LeaseRequest::new(purpose, &caller.id, &root) };
+        let request =
+            LeaseRequest { references, ..LeaseRequest::new(purpose, &caller.id, session_id) };
         Ok(home.lease(request).await?)
     }
 
@@ -206,8 +206,6 @@ impl LocalGateway {
         let mut sessions: Vec<_> = lists.into_iter().flatten().flatten().collect();
         sessions.sort_by_key(|session| Reverse(session.summary.updated_at));
         sessions.truncate(limit);
-        // The caller may ask for a subagent of this list before the switchboard has learned of it.
-        self.directory.learn_parents(sessions.iter().map(|session| &session.summary));
         Ok(sessions)
     }
 

@@ -179,6 +179,10 @@ impl Relay {
         eventually("the relay has read its settings", async || readings() > before).await;
     }
 
+    pub fn run(&self, arguments: &[&str]) -> (i32, String) {
+        self.setup.run(arguments)
+    }
+
     pub fn kill(&mut self) {
         self.process.kill();
     }
