@@ -91,6 +91,13 @@ function families(ctx) {
 }
 
 /**
+ * The length of each agent's log when it was last found without a job or a goal. Neither begins without an event,
+ * and asking dsh's services about every agent each second would cost more than a task does.
+ * @type {WeakMap<Agent, number>}
+ */
+const foundQuietAt = new WeakMap();
+
+/**
  * A job or a goal can go on for any length of time, which makes it `background`.
  * @param {Context} ctx
  * @param {Agent[]} family
@@ -99,13 +106,15 @@ function families(ctx) {
 function activity(ctx, family) {
   /** @type {(agent: Agent) => boolean} */
   const hasBackground = (agent) => {
+    if (foundQuietAt.get(agent) === agent.session.seq) return false;
     const goal = ctx.get('goals')?.get(agent);
     /** @type {{ owner?: string, status: string }[]} */
     const jobs = ctx.get('jobs')?.list(agent.id) ?? [];
-    return (
+    const found =
       (goal?.phase === 'active' && goal.activation === 'armed') ||
-      jobs.some((job) => job.owner === agent.id && ['running', 'stopping'].includes(job.status))
-    );
+      jobs.some((job) => job.owner === agent.id && ['running', 'stopping'].includes(job.status));
+    if (!found && agent.status !== 'running') foundQuietAt.set(agent, agent.session.seq);
+    return found;
   };
   if (family.some(hasBackground)) return 'background';
   return family.some((agent) => agent.status === 'running') ? 'turn' : 'quiet';

@@ -71,6 +71,8 @@ pub async fn flat_cost() {
     table::row(&format!("ms of CPU for each of the last {COMPARED}"), [figure(late)]);
     table::row("The last as a share of the first", [figure(late / early)]);
     table::row("Workers replaced", [(relay.log().matches("started dsh").count() - 1).to_string()]);
+    let cached = entries(relay.folder().join("data/dsh-home/storages/session_projcache/sessions"));
+    table::row("Sessions in the cache that dsh reads at its start", [cached.to_string()]);
     let again = answer(&relay.send(after(&first, "@count")).await);
     assert_eq!(again, "prompts seen: 2");
     table::row("The first context then says", [again]);

@@ -115,7 +115,7 @@ impl Default for Workers {
             idle_timeout: Duration::from_mins(10),
             linger: Duration::ZERO,
             hang_timeout: Duration::from_secs(45),
-            recent_sessions: 64,
+            recent_sessions: 32,
             replace_after_sessions: 2000,
             replace_above_bytes: 2 << 30,
         }

@@ -160,7 +160,10 @@ impl Admin {
 /// Parked sessions that `relay.db` does not know, as after its loss, are brought back to be listed.
 async fn all_sessions(home: &Home) -> Result<Vec<Listed>, AdminError> {
     let everything = Wanted { roots: None, keep: &|_| true, limit: usize::MAX };
+    // Only a running dsh knows them all.
+    let worker = home.lease(reading(&SessionId::default())).await?;
     let mut sessions = home.sessions(&everything).await?;
+    drop(worker);
     let known: HashSet<_> = sessions.iter().map(|session| session.root.clone()).collect();
     let mut unknown = home.parked_roots().await?;
     unknown.retain(|root| !known.contains(root));

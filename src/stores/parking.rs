@@ -1,8 +1,7 @@
 //! Moves sessions out of the folder that dsh searches, and back. Everything here blocks.
 //!
-//! A parked family is `parked-sessions/XX/ROOT/`, which holds `PROJECT/SESSION/` and dsh's cached
-//! `SESSION.json` for each member. Each step is one rename, and whatever is found there is moved back, so
-//! a kill at any moment loses nothing.
+//! A parked family is `parked-sessions/XX/ROOT/`, which holds `PROJECT/SESSION/` for each member. Each step
+//! is one rename, and whatever is found there is moved back, so a kill at any moment loses nothing.
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
@@ -63,11 +62,21 @@ impl Parking {
         for (id, project, _lock) in locked {
             let live = Path::new(SESSIONS).join(project);
             self.move_into(&live, id, &family.join(project))?;
-            absent_is_fine(self.move_into(Path::new(CACHE), &format!("{id}.json"), &family))?;
             // It stays if other sessions share the workspace.
             let _ = self.0.remove_dir(live);
         }
         Ok(true)
+    }
+
+    /// Deletes what dsh has cached of sessions that are not in its folder. It reads all of that cache when it
+    /// starts, writes to it some time after it has unloaded a session, and makes again what is missing.
+    pub fn trim_cache(&self, Projects(projects): &Projects) -> io::Result<()> {
+        for name in self.names(CACHE)? {
+            if name.strip_suffix(".json").is_some_and(|id| !projects.contains_key(id)) {
+                absent_is_fine(self.0.remove_file(Path::new(CACHE).join(name)))?;
+            }
+        }
+        Ok(())
     }
 
     /// False if it was not parked.
@@ -76,10 +85,6 @@ impl Parking {
         let names = self.names(&family)?;
         for name in &names {
             let (parked, live) = (family.join(name), Path::new(SESSIONS).join(name));
-            if name.ends_with(".json") {
-                self.move_into(&family, name, Path::new(CACHE))?;
-                continue;
-            }
             for id in self.names(&parked)? {
                 // What a dsh leaves that looked for the session just as it went.
                 if self.names(live.join(&id))? == [LOCK] {
@@ -184,6 +189,16 @@ mod tests {
             assert_all_in_place(home.path());
             assert!(parking.parked_roots().unwrap().is_empty());
         }
+    }
+
+    #[test]
+    fn the_cache_keeps_only_the_sessions_that_are_in_place() {
+        let (home, parking) = home();
+        let is_cached = || {
+            parking.trim_cache(&parking.projects().unwrap()).unwrap();
+            home.path().join(FILES[3]).exists()
+        };
+        assert!(is_cached() && park(&parking, &["root"]) && !is_cached());
     }
 
     #[test]

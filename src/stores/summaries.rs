@@ -15,16 +15,17 @@ impl SummaryStore {
     pub async fn save(&self, agent: &AgentId, sessions: &[&Listed]) -> Result<(), StoreError> {
         let mut transaction = self.0.writer.begin().await?;
         for Listed { summary, json, root } in sessions {
-            // dsh lists a session without its title and length until it has loaded or cached it.
+            // What dsh lists of a session that it has not loaded comes from a cache, which may be behind or empty.
             let upsert = sqlx::query(
                 "INSERT INTO session_summaries
                  VALUES (?, ?, ?, ?, json_set(?, '$.running', json('false'), '$.agentAvailable', json('false')))
                  ON CONFLICT DO UPDATE SET updated_at = excluded.updated_at, summary = excluded.summary
-                 WHERE ? AND summary != excluded.summary",
+                 WHERE summary != excluded.summary
+                   AND coalesce(excluded.summary ->> '$.projections.asOfSeq', -1) >= coalesce(summary ->> '$.projections.asOfSeq', -1)",
             );
             let upsert = upsert.bind(agent.as_str()).bind(&summary.session_id).bind(root);
             let upsert = upsert.bind(summary.updated_at).bind(json.get());
-            upsert.bind(summary.length().is_some()).execute(&mut *transaction).await?;
+            upsert.execute(&mut *transaction).await?;
             if let Some(parent) = summary.delegating_session() {
                 let insert = sqlx::query("INSERT OR IGNORE INTO subagents VALUES (?, ?)");
                 insert.bind(&summary.session_id).bind(parent).execute(&mut *transaction).await?;

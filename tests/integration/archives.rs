@@ -130,6 +130,25 @@ async fn a_launched_dsh_gets_the_history_and_its_uploads_back() {
 }
 
 #[tokio::test]
+#[ignore = "starts dsh many times; scripts/test-all runs it"]
+async fn an_archive_that_dsh_was_not_there_for_keeps_the_earlier_history() {
+    let gcs = MockGcs::start();
+    let setup = archiving(gcs.serve(Setup::launching())).set("dsh.outage_timeout", "1s");
+    let other_host = setup.on_a_blank_disk().set("dsh.outage_timeout", "5m");
+    let (relay, context) = (setup.start(), unique());
+    relay.send(in_context(&context, "@count")).await;
+    let running = relay.stream(in_context(&context, "@stream 100000 20")).await.answering().await;
+    kill_by_id(relay.dsh_pid());
+    assert_contains(status_text(&relay.settled(&running).await), "out of reach");
+    assert_contains(relay.fetch("/admin/set-aside").await.text().await.unwrap(), "the history");
+    uploaded(&relay).await;
+
+    let next = other_host.start().send(in_context(&context, "@count")).await;
+    assert_eq!(next["metadata"]["workspaceRestoredFrom"], running["id"]);
+    assert_eq!(answer(&next), "prompts seen: 2");
+}
+
+#[tokio::test]
 async fn a_workspace_over_the_limit_is_reported_and_fails_no_task() {
     let gcs = MockGcs::start();
     let setup = archiving(gcs.serve(Setup::attached()));

@@ -100,7 +100,11 @@ impl Archiver {
         if let Some(dsh) = dsh.filter(|_| self.keeps_history) {
             match history::export(self, dsh, &context.session_id).await {
                 Ok(file) => history = Some(file),
-                Err(error) => self.set_aside(context, "the history", task_id, Err(error)).await,
+                Err(error) => {
+                    self.set_aside(context, "the history", task_id, Err(error)).await;
+                    // Only the newest archive is ever read, so it takes over the one before's.
+                    history = history::fetch(self, &ContextKey::of(context)).await.ok().flatten();
+                }
             }
         }
         let (archiver, key, workspace) =

@@ -14,6 +14,7 @@ use tracing::{error, info};
 use super::PoolError;
 use super::agent::{AgentState, Waiter};
 use super::home::Home;
+use super::housekeeping::Moving;
 use super::lease::{Lease, LeaseRequest, Purpose};
 use super::lifecycle::{Ending, Failure, Launcher, Origin, Report, Running};
 use super::slot::Slot;
@@ -23,6 +24,8 @@ use crate::dsh::DshError;
 use crate::ids::{AgentId, CallerId, SessionId, WorkerId};
 
 const TICK: Duration = Duration::from_millis(250);
+/// A dsh that starts keeps a core busy for up to this long. After that it waits, as for an MCP server.
+const LOADING: Duration = Duration::from_secs(15);
 
 pub struct PoolActor {
     launcher: Launcher,
@@ -56,7 +59,7 @@ pub enum Command {
     Report(WorkerId, Report),
     Ended(WorkerId, Result<Reason, Failure>),
     MayRead(WorkerId, SessionId, oneshot::Sender<bool>),
-    Reserve(WorkerId, Vec<SessionId>, oneshot::Sender<Vec<SessionId>>),
+    Reserve(WorkerId, Vec<SessionId>, oneshot::Sender<Moving>),
     Moved {
         agent: AgentId,
         worker: WorkerId,
@@ -132,9 +135,7 @@ impl PoolActor {
                     reply.send(self.agent_of(id).is_some_and(|it| it.may_read(id, &session_id)));
             }
             Command::Reserve(id, sessions, reply) => {
-                let Some(agent) = self.agent_of(id) else { return };
-                let unsent = reply.send(agent.reserve(id, sessions)).err();
-                unsent.iter().flatten().for_each(|id| _ = agent.moving.remove(id));
+                self.agent_of(id).map(|agent| reply.send(agent.reserve(id, sessions)));
             }
             Command::Moved { agent, worker, sessions, kept } => {
                 if let Some(agent) = self.agent(&agent) {
@@ -232,8 +233,8 @@ impl PoolActor {
         for (id, reason) in stop {
             self.stop(id, reason);
         }
-        // A dsh that starts keeps a core busy for seconds, and has a deadline.
-        let at_once = self.launcher.cores.saturating_sub(self.count(Phase::Starting));
+        let is_loading = |slot: &&Slot| slot.phase == Phase::Starting && slot.age() < LOADING;
+        let at_once = self.launcher.cores.saturating_sub(self.slots().filter(is_loading).count());
         for (agent, reason) in start.into_iter().take(at_once) {
             self.launch(&agent, self.launcher.factory.next_id(), reason, Origin::New(reason));
         }
@@ -241,7 +242,8 @@ impl PoolActor {
         if self.agents.iter().all(|agent| agent.waiting.is_empty()) {
             self.served_at.clear();
         }
-        let is_changing = self.count(Phase::Starting) + self.count(Phase::Stopping) > 0;
+        let is_changing =
+            self.slots().any(|it| matches!(it.phase, Phase::Starting | Phase::Stopping));
         self.opening.take_if(|_| !is_changing).map(|opening| opening.send(Ok(())));
     }
 
@@ -253,8 +255,7 @@ impl PoolActor {
             let states = agent.slots.iter().map(|it| it.state(&agent.home.agent.id, idle_timeout));
             workers.extend(states);
             let Some(need) = agent.need() else {
-                // Its place is kept while it waits to try again.
-                max -= usize::from(agent.is_warm() && agent.slots.is_empty());
+                max = max.saturating_sub(agent.keeps_place().into());
                 continue;
             };
             // First those that must run. Then the caller who has had no worker started for the longest.
@@ -309,8 +310,8 @@ impl PoolActor {
         }
     }
 
-    fn count(&self, phase: Phase) -> usize {
-        self.agents.iter().flat_map(|agent| &agent.slots).filter(|it| it.phase == phase).count()
+    fn slots(&self) -> impl Iterator<Item = &Slot> {
+        self.agents.iter().flat_map(|agent| &agent.slots)
     }
 
     fn agent(&mut self, id: &AgentId) -> Option<&mut AgentState> {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 use super::home::Home;
-use super::housekeeping;
+use super::housekeeping::{self, Moving};
 use super::lease::{Lease, LeaseRequest, Purpose};
 use super::lifecycle::Report;
 use super::slot::Slot;
@@ -32,6 +32,8 @@ pub struct AgentState {
     /// Each session with one that its prompt refers to.
     references: HashSet<(SessionId, SessionId)>,
     retry_at: Instant,
+    /// Its last worker had served before it ended unasked.
+    has_crashed: bool,
     backoff: Backoff,
 }
 
@@ -60,6 +62,7 @@ impl AgentState {
             moving: HashSet::new(),
             references: HashSet::new(),
             retry_at: Instant::now(),
+            has_crashed: false,
             backoff: Backoff::default(),
         }
     }
@@ -81,6 +84,11 @@ impl AgentState {
         let Some(index) = self.slots.iter().position(|it| it.id == worker.link.worker) else {
             return;
         };
+        // No successor may run beside its schedules, so it serves until it can be swapped.
+        if is_outdated && report.as_ref().is_some_and(|it| !it.status.scheduled.is_empty()) {
+            self.slots[index].due = Some(Reason::Outdated);
+        }
+        let is_outdated = is_outdated && self.slots[index].due.is_none();
         if !is_outdated {
             for old in self.slots.iter_mut().filter(|slot| slot.phase == Phase::Serving) {
                 (old.phase, old.has_successor) = (Phase::Superseded, true);
@@ -92,7 +100,7 @@ impl AgentState {
             slot.phase = if is_outdated { Phase::Superseded } else { Phase::Serving };
         }
         (slot.worker, slot.report, slot.has_successor) = (Some(worker), report, is_outdated);
-        slot.ready_at = Instant::now();
+        slot.since = Instant::now();
     }
 
     /// Returns how long it waits before it starts another, if the worker ended unasked.
@@ -116,12 +124,19 @@ impl AgentState {
             }
             None => {}
         }
-        if slot.worker.is_some() && (is_asked || slot.ready_at.elapsed() >= STEADY) {
+        if slot.worker.is_some() && (is_asked || slot.age() >= STEADY) {
             self.backoff.reset();
         }
+        self.has_crashed = !is_asked && slot.worker.is_some();
         let wait = (!is_asked).then(|| self.backoff.next_wait())?;
         self.retry_at = now + wait;
         Some(wait)
+    }
+
+    /// Whether nobody else may have its place while it waits to try again. That would prolong its outage.
+    /// One that cannot even start is no reason to keep others waiting.
+    pub fn keeps_place(&self) -> bool {
+        self.slots.is_empty() && (self.is_warm() || self.has_crashed)
     }
 
     pub fn need(&self) -> Option<Need> {
@@ -146,8 +161,9 @@ impl AgentState {
                 Route::Unload(index) => {
                     if let Some(worker) = &self.slots[index].worker {
                         self.moving.insert(session_id.clone());
-                        let (home, link) = (self.home.clone(), worker.link.clone());
-                        actix::spawn(housekeeping::hand_over(home, link, session_id.clone()));
+                        let link = worker.link.clone();
+                        let moving = Moving::new(&self.home, link.worker, vec![session_id.clone()]);
+                        actix::spawn(housekeeping::hand_over(link, moving));
                     }
                     self.waiting.push(waiter);
                 }
@@ -197,7 +213,7 @@ impl AgentState {
     }
 
     /// Takes those of the sessions that nothing needs, to be parked by that worker.
-    pub fn reserve(&mut self, worker: WorkerId, mut sessions: Vec<SessionId>) -> Vec<SessionId> {
+    pub fn reserve(&mut self, worker: WorkerId, mut sessions: Vec<SessionId>) -> Moving {
         let slots = &self.slots;
         let is_in_use = |id: &SessionId| slots.iter().any(|slot| slot.is_using(id));
         self.references.retain(|(referrer, _)| is_in_use(referrer));
@@ -208,7 +224,7 @@ impl AgentState {
                 && !self.references.iter().any(|(_, referred)| referred == id)
         });
         self.moving.extend(sessions.iter().cloned());
-        sessions
+        Moving::new(&self.home, worker, sessions)
     }
 
     /// The sessions may be lent again. That worker has let go of all but the `kept`.

@@ -12,7 +12,7 @@ use crate::actors::worker::import::ImportError;
 use crate::actors::worker::link::Link;
 use crate::config::Workers;
 use crate::dsh::listing::Family;
-use crate::ids::SessionId;
+use crate::ids::{SessionId, WorkerId};
 use crate::stores::StoreError;
 use crate::time::Timestamp;
 
@@ -29,9 +29,9 @@ pub struct Housekeeper {
 }
 
 /// Sessions whose leases wait until this is dropped.
-struct Moving {
+pub struct Moving {
     home: Arc<Home>,
-    link: Link,
+    worker: WorkerId,
     sessions: Vec<SessionId>,
     /// Those that the worker may still have loaded.
     kept: Vec<SessionId>,
@@ -48,8 +48,8 @@ impl Housekeeper {
         ask(&self.home.pool, question).await.unwrap_or(false)
     }
 
-    pub async fn save(&self, families: &[&Family]) -> Result<(), StoreError> {
-        let sessions: Vec<_> = families.iter().flat_map(|family| &family.members).collect();
+    pub async fn save(&self, families: impl Iterator<Item = &Family>) -> Result<(), StoreError> {
+        let sessions: Vec<_> = families.flat_map(|family| &family.members).collect();
         if self.home.parks() && !sessions.is_empty() {
             self.home.summaries.save(&self.home.agent.id, &sessions).await?;
         }
@@ -62,17 +62,22 @@ impl Housekeeper {
         families: &[&Family],
         listed_at: Timestamp,
     ) -> Result<(), ImportError> {
-        let (home, roots) = (&self.home, families.iter().map(|it| it.root.clone()).collect());
+        // A subagent whose parent is missing would be parked under an id that nobody asks for.
+        let is_whole = |it: &&&Family| it.members.iter().any(|it| !it.summary.is_subagent());
+        let roots = families.iter().filter(is_whole).map(|family| family.root.clone()).collect();
+        let home = &self.home;
         let reserved = ask(&home.pool, |reply| Command::Reserve(self.link.worker, roots, reply));
-        let mut moving = Moving::new(home, &self.link, reserved.await.unwrap_or_default());
-        if moving.sessions.is_empty() {
+        let Some(mut moving) = reserved.await.ok().filter(|it| !it.sessions.is_empty()) else {
             return Ok(());
-        }
+        };
         let client = &self.link.connection()?.client;
         let unloaded = client.unload(&moving.sessions, Some(listed_at.minus(QUIET))).await?;
         moving.kept.retain(|root| unloaded.kept.contains(root));
+        if !home.parks() {
+            return Ok(());
+        }
         let mut parked = Vec::new();
-        for Family { root, members } in families.iter().filter(|_| home.parks()) {
+        for Family { root, members } in families {
             let is_needed = |id| unloaded.kept.contains(id) || unloaded.scheduled.contains(id);
             let members: Vec<_> = members.iter().map(|it| it.summary.session_id.clone()).collect();
             if moving.sessions.contains(root) && !members.iter().any(is_needed) {
@@ -81,6 +86,7 @@ impl Housekeeper {
         }
         let parking = home.with_parking(move |parking| {
             let (projects, mut count) = (parking.projects()?, 0);
+            parking.trim_cache(&projects)?;
             for (root, members, _lock) in parked {
                 count += u64::from(parking.park(&root, &members, &projects)?);
             }
@@ -93,8 +99,7 @@ impl Housekeeper {
 }
 
 /// Has a superseded worker unload a session that the pool has set aside, unless it is busy.
-pub(super) async fn hand_over(home: Arc<Home>, link: Link, session_id: SessionId) {
-    let mut moving = Moving::new(&home, &link, vec![session_id]);
+pub(super) async fn hand_over(link: Link, mut moving: Moving) {
     match async { link.connection()?.client.unload(&moving.sessions, None).await }.await {
         Ok(unloaded) => moving.kept.retain(|id| unloaded.kept.contains(id)),
         Err(error) => debug!(%error, "a superseded worker keeps a session"),
@@ -102,15 +107,15 @@ pub(super) async fn hand_over(home: Arc<Home>, link: Link, session_id: SessionId
 }
 
 impl Moving {
-    fn new(home: &Arc<Home>, link: &Link, sessions: Vec<SessionId>) -> Self {
-        Self { home: home.clone(), link: link.clone(), kept: sessions.clone(), sessions }
+    pub(super) fn new(home: &Arc<Home>, worker: WorkerId, sessions: Vec<SessionId>) -> Self {
+        Self { home: home.clone(), worker, kept: sessions.clone(), sessions }
     }
 }
 
 impl Drop for Moving {
     fn drop(&mut self) {
         let (sessions, kept) = (std::mem::take(&mut self.sessions), std::mem::take(&mut self.kept));
-        let (agent, worker) = (self.link.agent.clone(), self.link.worker);
+        let (agent, worker) = (self.home.agent.id.clone(), self.worker);
         self.home.pool.do_send(Command::Moved { agent, worker, sessions, kept });
     }
 }

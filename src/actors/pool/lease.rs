@@ -15,7 +15,7 @@ pub struct LeaseRequest {
     pub purpose: Purpose,
     /// Those who wait for room take turns by this.
     pub caller: CallerId,
-    /// A subagent stands for its root.
+    /// A subagent stands for its root. Empty for a call that is about no session.
     pub session_id: SessionId,
     /// The sessions that its prompt refers to. They are not parked again until it has gone quiet.
     pub references: Vec<SessionId>,

@@ -30,7 +30,8 @@ pub struct Slot {
     pub has_successor: bool,
     /// It was started only to see that it can, and nothing has used it.
     pub is_trial: bool,
-    pub ready_at: Instant,
+    /// When it became ready, and until then when it was started.
+    pub since: Instant,
     /// Sessions that have gone out of use since it last swept.
     pub used_since_sweep: usize,
     pub end: Option<oneshot::Sender<Ending>>,
@@ -59,7 +60,7 @@ impl Slot {
             due: None,
             has_successor: false,
             is_trial: reason == Reason::Check,
-            ready_at: now,
+            since: now,
             used_since_sweep: 0,
             end: Some(end),
             sessions: HashMap::new(),
@@ -137,6 +138,10 @@ impl Slot {
         self.sessions.contains_key(session_id) || self.is_busy_with(session_id)
     }
 
+    pub fn age(&self) -> Duration {
+        self.since.elapsed()
+    }
+
     pub fn has_schedules(&self) -> bool {
         self.report.as_ref().is_some_and(|report| !report.status.scheduled.is_empty())
     }
@@ -159,8 +164,8 @@ impl Slot {
             agent: agent.clone(),
             phase: self.phase,
             load: self.load(),
-            age: self.ready_at.elapsed(),
-            unused_for: self.used_at.max(self.ready_at).elapsed(),
+            age: self.age(),
+            unused_for: self.used_at.max(self.since).elapsed(),
             idle_timeout: idle_timeout.map(|it| if self.is_trial { Duration::ZERO } else { it }),
             has_schedules: self.has_schedules(),
             due: self.due,

@@ -121,46 +121,48 @@ impl Watcher {
         let is_swept = self.swept_link.borrow().as_ref() == Some(&connection.client_id);
         let doubted = if is_swept { 0 } else { DOUBTED_SESSIONS };
         let all = families(connection.client.sessions().await?);
-        let recent = self.housekeeper.as_ref().map_or(0, |housekeeper| housekeeper.recent);
+        let (mut own, mut outcome) = (Vec::new(), Ok(()));
         // Oldest first, since dsh gets faster with each that is parked.
-        let (all, mut outcome) = (all.iter().enumerate().rev().collect::<Vec<_>>(), Ok(()));
-        for batch in all.chunks(BATCH) {
-            let (mut read, mut old) = (Vec::new(), Vec::new());
+        for (age, family) in all.iter().enumerate().rev() {
+            if self.may_read(family).await {
+                own.push((age, family));
+            }
+        }
+        if let Some(housekeeper) = &self.housekeeper {
+            housekeeper.save(own.iter().map(|(_, family)| *family)).await?;
+        }
+        for batch in own.chunks(BATCH) {
+            let mut caught_up = Vec::new();
             for (age, family) in batch {
-                match self.catch_up_family(family, *age < doubted).await {
-                    Ok(false) => continue,
-                    Ok(true) => old.extend((*age >= recent).then_some(*family)),
-                    Err(error) => outcome = outcome.and(Err(error)),
+                // It may have gone to another worker since the sweep began.
+                if self.may_read(family).await {
+                    let read = self.catch_up_family(family, *age < doubted).await;
+                    outcome = outcome.and(read.map(|()| caught_up.push((*age, *family))));
                 }
-                read.push(*family);
             }
             if let Some(housekeeper) = &self.housekeeper {
-                housekeeper.save(&read).await?;
+                caught_up.retain(|(age, _)| *age >= housekeeper.recent);
+                let old: Vec<_> = caught_up.into_iter().map(|(_, family)| family).collect();
                 outcome = outcome.and(housekeeper.park(&old, listed_at).await);
             }
         }
         outcome.inspect(|()| _ = self.swept_link.replace(Some(connection.client_id.clone())))
     }
 
-    /// False if it is another worker's to read.
-    async fn catch_up_family(
-        &self,
-        family: &Family,
-        is_doubted: bool,
-    ) -> Result<bool, ImportError> {
-        if let Some(housekeeper) = &self.housekeeper
-            && !housekeeper.may_read(&family.root).await
-        {
-            return Ok(false);
-        }
-        let mut outcome = Ok(true);
+    async fn may_read(&self, family: &Family) -> bool {
+        let Some(housekeeper) = &self.housekeeper else { return true };
+        housekeeper.may_read(&family.root).await
+    }
+
+    async fn catch_up_family(&self, family: &Family, is_doubted: bool) -> Result<(), ImportError> {
+        let mut outcome = Ok(());
         for session in family.members.iter().map(|member| &member.summary) {
             let listed_length = session.length().filter(|_| session.agent_available || !is_doubted);
             match self.catch_up(session, listed_length).await {
                 Err(ImportError::Dsh(error)) if !error.is_outage() => {
                     warn!(session = session.session_id.as_str(), %error, "cannot read a session");
                 }
-                caught_up => outcome = outcome.and(caught_up.map(|()| true)),
+                caught_up => outcome = outcome.and(caught_up),
             }
         }
         outcome

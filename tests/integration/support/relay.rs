@@ -204,8 +204,12 @@ impl Relay {
 
     /// The process id of the dsh that the relay launched last.
     pub fn dsh_pid(&self) -> u32 {
+        self.pid_of("default")
+    }
+
+    pub fn pid_of(&self, agent: &str) -> u32 {
         let log = self.log();
-        log.rsplit_once("started dsh agent=default pid=")
+        log.rsplit_once(&format!("started dsh agent={agent} pid="))
             .unwrap()
             .1
             .lines()

@@ -60,23 +60,29 @@ async fn a_parked_session_comes_back_for_its_context_a_browser_and_a_reference()
 #[tokio::test]
 #[ignore = "starts dsh many times; scripts/test-all runs it"]
 async fn backfill_finds_parked_sessions_even_without_relay_db() {
-    let mut relay = Setup::launching().set("workers.recent_sessions", "0").start();
+    let mut relay = with_agents(&["a"]).set("workers.recent_sessions", "0").start();
     relay.send(message("hello")).await;
     relay.send(message(&tool("subagent", json!({"description": "d", "prompt": "hi"})))).await;
     let backfill = |relay: &Relay| {
         String::from_utf8(relay.command("backfill").output().unwrap().stdout).unwrap()
     };
     all_parked(&relay).await;
-    let before = mirrored(&relay).await;
     assert_contains(backfill(&relay), "3 sessions, 0 new events, 0 failed");
     all_parked(&relay).await;
 
+    // This one is too recent to be parked, and its worker will not be running.
+    relay.agent("a").send(message("hello to a")).await;
+    eventually("it is mirrored", async || {
+        mirrored(&relay).await.concat().contains("echo: hello to a")
+    })
+    .await;
+    let before = mirrored(&relay).await;
     assert!(relay.terminate().success());
     for file in ["relay.db", "mirror.db"] {
         fs::remove_file(relay.folder().join("data").join(file)).unwrap();
     }
     relay.start_again();
-    assert_contains(backfill(&relay), "3 sessions, ");
+    assert_contains(backfill(&relay), "4 sessions, ");
     assert_eq!(mirrored(&relay).await, before);
 }
 

@@ -125,6 +125,21 @@ async fn an_agent_under_constant_load_gives_way_to_one_that_waits() {
 }
 
 #[tokio::test]
+#[ignore = "starts dsh many times; scripts/test-all runs it"]
+async fn a_worker_that_crashes_in_a_full_pool_keeps_its_place() {
+    let relay = with_agents(&["a", "b"]).set("workers.max", "2").start();
+    let guarded = || message(&guarded_write(&relay.folder().join("guarded")));
+    let asking = relay.agent("a").send(guarded()).await;
+    // This one would hold the place for as long as nobody answers.
+    let waiting = relay.agent("b").submit(guarded()).await;
+    kill_by_id(relay.pid_of("a"));
+    let failed = relay.agent("a").when(&asking, |task| state(task) == "FAILED").await;
+    assert_contains(status_text(&failed), "dsh stopped");
+    assert_eq!(state(&relay.agent("b").settled(&waiting).await), "INPUT_REQUIRED");
+    assert_eq!(relay.fetch("/readyz").await.status(), 200);
+}
+
+#[tokio::test]
 async fn a_dsh_that_hangs_is_replaced_and_its_task_keeps_its_text() {
     let relay = Setup::launching().set("workers.hang_timeout", "8s").start();
     let first = relay.send(message("@count")).await;
