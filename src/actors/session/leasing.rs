@@ -70,6 +70,17 @@ impl Session {
         self.observed = Some(observation);
     }
 
+    /// dsh pays for every open stream with each event of any session. A subagent's stays open, since dsh
+    /// unloads one at once, when its last events may still be on their way.
+    pub(super) fn unloaded(&mut self, ctx: &mut Context<Self>) {
+        let is_subagent = |it: &Observation| matches!(it.address, Address::Subagent { .. });
+        let is_needed = self.volatile.leasing.is_some() || self.observed.iter().any(is_subagent);
+        if self.home.is_launched() && !is_needed {
+            self.observed = None;
+            self.close_feed(Duration::ZERO, ctx);
+        }
+    }
+
     pub(super) fn follow_if_wanted(&mut self, ctx: &mut Context<Self>) {
         let Some(conversation) =
             self.volatile.conversation.as_ref().filter(|_| self.volatile.feed.is_none())
@@ -139,12 +150,11 @@ impl Session {
             None => {}
         }
         self.tell(Conversation::requests_unknown);
-        let notices = link.watch_requests(&self.id).map(|notice| {
-            Input::report(move |conversation| match notice {
-                RequestNotice::Asked(request) => conversation.request(*request),
-                RequestNotice::Withdrawn(id) => conversation.request_withdrawn(&id),
-                RequestNotice::LinkDown => conversation.requests_unknown(),
-            })
+        let notices = link.watch_requests(&self.id).map(|notice| match notice {
+            RequestNotice::Asked(request) => Input::report(|it| it.request(*request)),
+            RequestNotice::Withdrawn(id) => Input::report(move |it| it.request_withdrawn(&id)),
+            RequestNotice::LinkDown => Input::report(Conversation::requests_unknown),
+            RequestNotice::Unloaded => Input::Unloaded,
         });
         self.volatile.followed_on = Some((worker, Self::listen(notices, ctx)));
     }

@@ -135,6 +135,7 @@ enum Input {
     Feed(u64, Option<Result<FeedItem, DshError>>),
     /// The result of an effect, or other news for the conversation.
     Report(Box<dyn FnOnce(&mut Conversation)>),
+    Unloaded,
     Tick,
     Panicked,
 }
@@ -247,6 +248,7 @@ impl Session {
                 }
                 ctx.run_later(TICK, |session, ctx| session.restore(ctx));
             }
+            (Input::Unloaded, _) => self.unloaded(ctx),
             (Input::Report(report), Some(conversation)) => report(conversation),
             (Input::Tick, Some(conversation)) => {
                 conversation.tick(self.home.check().err().map(|cause| cause.to_string()));

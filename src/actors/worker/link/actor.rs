@@ -190,6 +190,9 @@ impl LinkActor {
             HostItem::Cancel { event_id } => self.withdraw(event_id),
             HostItem::Emit { event, args } => {
                 if let Some(notice) = SessionNotice::new(&event, &args) {
+                    if let SessionNotice::Removed(session_id) = &notice {
+                        self.notify(session_id, RequestNotice::Unloaded);
+                    }
                     self.publish(LinkEvent::Session(notice, json));
                 }
             }

@@ -65,6 +65,8 @@ pub struct PendingRequest {
 pub enum RequestNotice {
     Asked(Box<Request>),
     Withdrawn(String),
+    /// dsh has unloaded the session, so it has none.
+    Unloaded,
     LinkDown,
 }
 
