@@ -97,6 +97,7 @@ async fn on_a_new_host_the_files_come_back_and_the_conversation_starts_fresh() {
 }
 
 #[tokio::test]
+#[ignore = "starts dsh many times; scripts/test-all runs it"]
 async fn a_launched_dsh_gets_the_history_and_its_uploads_back() {
     let gcs = MockGcs::start();
     let mut relay = archiving(gcs.serve(Setup::launching())).start();

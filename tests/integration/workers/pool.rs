@@ -8,6 +8,7 @@ use tokio::time::sleep;
 use super::*;
 
 #[tokio::test]
+#[ignore = "starts dsh many times; scripts/test-all runs it"]
 async fn a_worker_starts_for_a_task_stops_when_idle_and_is_not_woken_by_reading() {
     let mut relay = with_agents(&["a"]).set("workers.idle_timeout", "1s").start();
     assert_eq!((starts(&relay, "a", "check"), stops(&relay, "a", "idle")), (1, 1));
@@ -140,6 +141,7 @@ async fn a_worker_that_crashes_in_a_full_pool_keeps_its_place() {
 }
 
 #[tokio::test]
+#[ignore = "waits out a hang; scripts/test-all runs it"]
 async fn a_dsh_that_hangs_is_replaced_and_its_task_keeps_its_text() {
     let relay = Setup::launching().set("workers.hang_timeout", "8s").start();
     let first = relay.send(message("@count")).await;

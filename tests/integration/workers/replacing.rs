@@ -25,6 +25,7 @@ async fn under_load(relay: &Relay, holds: impl Fn() -> bool) -> usize {
 }
 
 #[tokio::test]
+#[ignore = "starts dsh many times; scripts/test-all runs it"]
 async fn a_successor_takes_over_while_the_old_worker_finishes_what_it_has() {
     let relay = Setup::launching().set("workers.replace_after_sessions", "6").start();
     let (path, first) = (relay.folder().join("guarded"), relay.dsh_pid());
