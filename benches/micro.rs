@@ -8,12 +8,21 @@
 #[path = "../src"]
 mod source {
     pub mod a2a;
+    pub mod actors;
+    pub mod archive;
     pub mod config;
     pub mod domain;
     pub mod dsh;
     pub mod ids;
     pub mod json;
+    pub mod locks;
+    pub mod metrics;
+    pub mod net;
+    pub mod retry;
+    pub mod sandbox;
     pub mod secret;
+    pub mod stores;
+    pub mod testing;
     pub mod text;
     pub mod time;
 }

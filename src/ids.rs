@@ -145,6 +145,14 @@ impl fmt::Display for AgentId {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkerId(pub u64);
 
+/// A dsh home, with the workers that run on it: an agent's, or one caller's in its sandbox.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct HomeId {
+    pub agent: AgentId,
+    /// `None` for an agent without a sandbox.
+    pub caller: Option<CallerId>,
+}
+
 /// Who owns a task or a session.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum CallerId {

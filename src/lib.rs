@@ -21,6 +21,7 @@ mod locks;
 mod metrics;
 mod net;
 mod retry;
+mod sandbox;
 mod secret;
 mod services;
 mod stores;

@@ -52,6 +52,8 @@ metrics! {
     worker_sessions: Family<Labels<1>, Gauge> = "The sessions that its workers have loaded",
     sessions_parked: Counter = "Sessions that were moved out of the folder that dsh searches",
     sessions_brought_back: Counter = "Parked sessions that were needed again",
+    model_tokens: Family<Labels<2>, Counter> = "Tokens in the replies that the model proxy passed to sandboxes, by agent and kind",
+    egress_refusals: Family<Labels<1>, Counter> = "Connections of that agent's sandboxes that the egress proxy refused",
     dsh_frames: Counter = "Frames read from dsh",
     follow_overflows: Counter = "Follow streams reopened because their session fell behind",
     live_sessions: Gauge = "Session actors",

@@ -144,6 +144,10 @@ impl Directory {
         }
     }
 
+    pub fn learn_parent(&self, subagent: &SessionId, parent: &SessionId) {
+        self.actor.do_send(Command::LearnParents([(subagent.clone(), parent.clone())].into()));
+    }
+
     pub async fn mark_as_gateways(&self, session_id: &SessionId) -> Result<(), StoreError> {
         self.store.mark_as_gateways(session_id).await
     }

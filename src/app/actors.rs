@@ -19,12 +19,13 @@ use crate::actors::session::{SessionFactory, TaskStorage};
 use crate::actors::tasks::Tasks;
 use crate::actors::worker::{ActiveSessions, WorkerFactory};
 use crate::config::{Frozen, LiveSettings};
-use crate::ids::{AgentId, SessionId};
+use crate::domain::context::Namespace;
+use crate::ids::{CallerId, SessionId};
 use crate::metrics::Metrics;
 use crate::net::Notifier;
 use crate::stores::files::PresentedFiles;
 use crate::stores::push::PushStore;
-use crate::stores::{NodeStore, StoreError, SummaryStore, Write};
+use crate::stores::{NodeStore, StoreError, Write};
 use crate::time::Timestamp;
 
 /// A running relay without its server. Only `app` sees this.
@@ -66,8 +67,10 @@ impl Actors {
             follows_all: config.dsh.follow,
             metrics: metrics.clone(),
             last_id: Arc::default(),
+            db: db.clone(),
+            settings: settings.clone(),
         };
-        let pool = Pool::start(workers, SummaryStore(db.clone()), &config, sources).await?;
+        let pool = Pool::start(workers, &config, sources).await?;
 
         let Uploads { publisher, archiver } = storage.start_uploads(&group, &config, &metrics)?;
         let notifier = Notifier::new(config.server.allow_private_urls)?;
@@ -93,7 +96,7 @@ impl Actors {
             &group,
             config.limits.live_sessions,
             metrics.clone(),
-            move |agent, id, registry| sessions.start(agent, id, registry),
+            move |namespace, id, registry| sessions.start(namespace, id, registry),
         );
         if let Some(cluster) = cluster.clone() {
             let (store, registry, pusher, metrics) =
@@ -144,9 +147,9 @@ impl Actors {
 async fn sessions_to_resume(
     tasks: &Tasks,
     pool: &Pool,
-) -> Result<Vec<(AgentId, SessionId)>, StoreError> {
+) -> Result<Vec<(Namespace, SessionId)>, StoreError> {
     let mut sessions = tasks.sessions_with_unfinished_tasks().await?;
-    for (agent, session_id) in sessions.extract_if(.., |(agent, _)| pool.home(agent).is_none()) {
+    for (agent, session_id) in sessions.extract_if(.., |(agent, _)| pool.agent(agent).is_none()) {
         warn!(%agent, session = session_id.as_str(), "failing the tasks of an agent that is gone");
         for record in tasks.unfinished(&session_id).await? {
             let reason = format!("The agent {agent} was removed before the task was done.");
@@ -154,5 +157,10 @@ async fn sessions_to_resume(
             tasks.write(Write { record, message: None }).await?;
         }
     }
-    Ok(sessions)
+    let mut placed = Vec::new();
+    for (agent, session_id) in sessions {
+        let owner = tasks.session_owner(&session_id).await?.unwrap_or(CallerId::Anonymous);
+        placed.push((Namespace { owner, agent }, session_id));
+    }
+    Ok(placed)
 }

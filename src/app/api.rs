@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::actors::Actors;
 use super::storage::Storage;
-use crate::actors::pool::{Home, Pool};
+use crate::actors::pool::{Homes, Pool};
 use crate::http::Api;
 use crate::locks::KeyedLocks;
 use crate::net::Fetcher;
@@ -34,11 +34,11 @@ pub fn assemble(actors: &Actors, capture_token: Secret, is_demo: bool) -> reqwes
     let fetcher = Fetcher::new(config.server.allow_private_urls)?;
     let services = pool
         .all()
-        .map(|home| (home.agent.id.clone(), a2a(actors, home, &peers, &streams, &fetcher)));
+        .map(|homes| (homes.agent.id.clone(), a2a(actors, homes, &peers, &streams, &fetcher)));
     let a2a = A2aServices(Arc::new(services.collect()));
-    let agents = pool.all().map(|home| {
-        let endpoint = Endpoint::of(home.agent.clone());
-        let gateway = gateway(actors, pool.only(home), &endpoint.path, &peers);
+    let agents = pool.all().map(|homes| {
+        let endpoint = Endpoint::of(homes.agent.clone());
+        let gateway = gateway(actors, pool.only(homes), &endpoint.path, &peers);
         (endpoint, gateway)
     });
     let (agents, gateway) = (agents.collect(), gateway(actors, pool.clone(), "", &peers));
@@ -65,6 +65,7 @@ pub fn assemble(actors: &Actors, capture_token: Secret, is_demo: bool) -> reqwes
         },
         admin: Admin {
             pool: actors.pool.clone(),
+            tasks: actors.storage.tasks.clone(),
             journal: journal.clone(),
             mirror: actors.mirror.clone(),
             cluster: cluster.clone(),
@@ -87,12 +88,12 @@ pub fn assemble(actors: &Actors, capture_token: Secret, is_demo: bool) -> reqwes
 
 fn a2a(
     actors: &Actors,
-    home: &Arc<Home>,
+    homes: &Arc<Homes>,
     peers: &Peers,
     streams: &Slots,
     fetcher: &Fetcher,
 ) -> A2aService {
-    let agent = &home.agent;
+    let agent = &homes.agent;
     let Actors {
         config,
         metrics,
@@ -132,7 +133,7 @@ fn a2a(
         tasks: tasks.clone(),
         directory: directory.clone(),
         quota: actors.quota.clone(),
-        home: home.clone(),
+        homes: homes.clone(),
         cluster: cluster.clone(),
         message_locks: publisher
             .as_ref()

@@ -12,6 +12,7 @@ use crate::demo;
 use crate::dsh::launch::Launch;
 use crate::dsh::sign_in::Endpoint;
 use crate::dsh::{agent_patch, install, plugin};
+use crate::sandbox;
 use crate::secret::Secret;
 use crate::services::webhooks;
 
@@ -79,9 +80,10 @@ pub fn dsh_sources(
         if !is_demo {
             warn_without_key(agent, config);
         }
-        let mut launch = Launch::new(program.clone(), agent, config);
-        launch.capture = Some(settings.clone());
-        launch.environment.extend(environment.clone());
+        let mut launch = Launch::new(program.clone(), agent, config, environment.clone())?;
+        launch.probe(config)?;
+        let url = if agent.is_sandboxed() { sandbox::capture_url() } else { settings.url.clone() };
+        launch.capture = Some(plugin::Settings { url, ..settings.clone() });
         sources.push(DshSource::Launched(Box::new(launch)));
     }
     Ok(sources)
@@ -90,6 +92,7 @@ pub fn dsh_sources(
 fn warn_without_key(agent: &Agent, config: &Frozen) {
     let variable = agent_patch::key_variable(&agent.provider, &config.providers);
     if let Some(variable) = variable.filter(|variable| std::env::var_os(variable).is_none()) {
-        warn!(agent = %agent.id, "{variable} is not set, so tasks fail unless dsh has a stored key; --demo needs none");
+        let unless = if agent.is_sandboxed() { "" } else { " unless dsh has a stored key" };
+        warn!(agent = %agent.id, "{variable} is not set, so tasks fail{unless}; --demo needs none");
     }
 }

@@ -19,7 +19,7 @@ use std::time::Duration;
 use actix_web::dev::Server;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::services::a2a::Endpoint;
 use crate::stores::workers::WorkerFolders;
@@ -38,6 +38,7 @@ pub async fn run(file: Option<&Path>, is_demo: bool) -> Result<(), StartError> {
     if is_demo {
         launch::enter_demo(&mut config)?;
     }
+    startup::shared_shell_warning(&config).inspect(|warning| warn!("{warning}"));
     startup::allow_many_connections();
     let listener = startup::listen(&config)?;
     let (address, (config, reloadable)) = (listener.local_addr()?, config.split());
@@ -76,8 +77,8 @@ pub async fn run(file: Option<&Path>, is_demo: bool) -> Result<(), StartError> {
 fn announce_agents(Actors { config, pool, .. }: &Actors, address: SocketAddr) {
     let own = format!("http://{}", startup::reachable(address));
     let url = if config.server.public_url.is_empty() { &own } else { &config.server.public_url };
-    for home in pool.all().filter(|_| config.dsh.enabled) {
-        let Endpoint { agent, path, .. } = &*Endpoint::of(home.agent.clone());
+    for homes in pool.all().filter(|_| config.dsh.enabled) {
+        let Endpoint { agent, path, .. } = &*Endpoint::of(homes.agent.clone());
         info!("agent {}: give frameworks and A2A clients {url}{path}", agent.id);
     }
 }

@@ -1,5 +1,6 @@
 //! What must be in place before the relay serves, each step with an error that says what to do.
 
+use std::collections::HashSet;
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
@@ -11,8 +12,9 @@ use tokio::net::TcpSocket;
 
 use crate::actors::group::ActorFailure;
 use crate::actors::pool::PoolError;
-use crate::config::{Config, ConfigError};
+use crate::config::{Config, ConfigError, Role};
 use crate::dsh::install::InstallError;
+use crate::sandbox::SandboxError;
 use crate::stores::{JournalError, StoreError, Target};
 
 const ACCEPT_BACKLOG: u32 = 4096;
@@ -48,6 +50,8 @@ pub enum StartError {
     Journal(#[from] JournalError),
     #[error(transparent)]
     Install(#[from] InstallError),
+    #[error(transparent)]
+    Sandbox(#[from] SandboxError),
     #[error(transparent)]
     Pool(#[from] PoolError),
     #[error(transparent)]
@@ -96,6 +100,23 @@ pub fn check_sinks(config: &Config) -> Result<(), StartError> {
     Target::parse(config.mirror.url.expose(), &config.data_dir)
         .map(drop)
         .map_err(StartError::MirrorUrl)
+}
+
+/// What to say if callers who are told apart could read each other's files and tokens.
+pub fn shared_shell_warning(config: &Config) -> Option<String> {
+    let callers = config.auth.tokens.iter().filter(|token| token.role != Role::Webhook);
+    let names: HashSet<_> = callers.clone().map(|token| &token.name).collect();
+    let has_clients = callers.into_iter().any(|token| token.role == Role::Client);
+    let agents = [&config.agent].into_iter().chain(&config.agents);
+    let open: Vec<_> = agents.filter(|it| !it.is_sandboxed()).map(|it| it.id.as_str()).collect();
+    (config.dsh.enabled && has_clients && names.len() > 1 && !open.is_empty()).then(|| {
+        format!(
+            "{} callers share an agent without a sandbox ({}), so each can read the others' files and tokens, \
+             and the model key; set its sandbox.enabled = true",
+            names.len(),
+            open.join(", ")
+        )
+    })
 }
 
 pub fn create_data_dir(path: &Path) -> Result<(), StartError> {

@@ -28,7 +28,7 @@ async fn serve_with(fault: Fault) -> Result<(), StartError> {
 #[actix::test]
 async fn a_panic_in_an_actor_that_the_relay_needs_stops_it_with_an_error() {
     let faults: [(Fault, &str); 3] = [
-        (|actors| actors.pool.first().workers()[0].link.panic(), "link to dsh"),
+        (|actors| actors.pool.first().base.workers()[0].link.panic(), "link to dsh"),
         (|actors| actors.registry.panic(), "registry"),
         (|actors| actors.storage.journal.panic(), "journal's writer"),
     ];

@@ -1,19 +1,19 @@
-//! Packs a folder in which the agent's background jobs may still be at work.
+//! Packs a folder in which the agent's background jobs may still be at work. No link that they make leads out of it.
 
-use std::fs::{self, File, Metadata};
+use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use cap_std::fs::{Dir, Metadata, MetadataExt};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 use tar::{Builder, EntryType, Header};
-use walkdir::{DirEntry, WalkDir};
 
 use super::{ArchiveError, Excludes, Limits, Tally};
+use crate::stores::workspace::{Workspace, reading};
 
 /// What the relay was not allowed to read, and left out.
 #[derive(Debug, Default)]
@@ -29,35 +29,29 @@ enum Content {
 }
 
 pub fn pack(
-    workspace: &Path,
+    workspace: &Workspace,
     history: Option<File>,
     excludes: &Excludes,
     limits: Limits,
     into: impl Write,
 ) -> Result<Unreadable, ArchiveError> {
-    if !fs::symlink_metadata(workspace)?.is_dir() {
-        return Err(io::Error::from(ErrorKind::NotADirectory).into());
-    }
+    let root = workspace.open()?;
     // The context waits meanwhile, so speed counts for more than size.
     let mut tar = Builder::new(BufWriter::new(GzEncoder::new(into, Compression::fast())));
     history.map(|history| super::history::append(&mut tar, history)).transpose()?;
     let (mut tally, mut unreadable) = (Tally::new(limits), Unreadable::default());
-    let relative = |path: &Path| path.strip_prefix(workspace).unwrap_or(path).to_owned();
-    let walk = WalkDir::new(workspace).follow_links(false).into_iter();
-    for found in walk.filter_entry(|entry| !excludes.covers(&relative(entry.path()))) {
-        let (path, opened) = match found {
-            Ok(entry) => (relative(entry.path()), open(&entry)),
-            Err(error) => {
-                let path = relative(error.path().unwrap_or(workspace));
-                (path, Err(error.into_io_error().unwrap_or(Errno::LOOP.into())))
-            }
-        };
-        match opened {
+    let mut pending = vec![PathBuf::new()];
+    while let Some(path) = pending.pop() {
+        let packed = match open(&root, &path) {
             Ok(Some((metadata, content))) => {
                 tally.add_entry(if metadata.is_file() { metadata.len() } else { 0 })?;
                 append(&mut tar, &path, &metadata, content)?;
+                if metadata.is_dir() { children(&root, &path) } else { Ok(Vec::new()) }
             }
-            Ok(None) => {}
+            other => other.map(|_| Vec::new()),
+        };
+        match packed {
+            Ok(children) => pending.extend(children.into_iter().filter(|it| !excludes.covers(it))),
             Err(error) if has_gone(&error) => {}
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 unreadable.count += 1;
@@ -67,25 +61,31 @@ pub fn pack(
         }
     }
     // What is left of a workspace that was deleted meanwhile must not replace a good archive.
-    fs::symlink_metadata(workspace)?;
+    workspace.open()?;
     tar.into_inner()?.into_inner().map_err(io::Error::from)?.finish()?;
     Ok(unreadable)
 }
 
+fn children(root: &Dir, folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = root.read_dir(Path::new(".").join(folder))?;
+    entries.map(|entry| Ok(folder.join(entry?.file_name()))).collect()
+}
+
 /// `None` for sockets, pipes and devices.
-fn open(entry: &DirEntry) -> io::Result<Option<(Metadata, Content)>> {
-    let path = entry.path();
-    if entry.file_type().is_file() {
-        // By now it may be a link, or a pipe that would block for ever.
-        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
-        let metadata = file.metadata()?;
-        return Ok(metadata.is_file().then_some((metadata, Content::File(file))));
-    }
-    let metadata = fs::symlink_metadata(path)?;
+fn open(root: &Dir, path: &Path) -> io::Result<Option<(Metadata, Content)>> {
+    let path = Path::new(".").join(path);
+    let metadata = root.symlink_metadata(&path)?;
     Ok(match metadata.file_type() {
         kind if kind.is_dir() => Some((metadata, Content::Folder)),
-        kind if kind.is_symlink() => Some((metadata, Content::Link(fs::read_link(path)?))),
+        kind if kind.is_symlink() => {
+            Some((metadata, Content::Link(root.read_link_contents(path)?)))
+        }
+        kind if kind.is_file() => {
+            // By now it may be a link or a pipe.
+            let file = root.open_with(path, &reading(OFlags::NOFOLLOW))?;
+            let metadata = file.metadata()?;
+            metadata.is_file().then_some((metadata, Content::File(file.into_std())))
+        }
         _ => None,
     })
 }
@@ -103,7 +103,15 @@ fn append(
     content: Content,
 ) -> io::Result<()> {
     let mut header = Header::new_gnu();
-    header.set_metadata(metadata);
+    let (kind, size) = match content {
+        Content::Folder => (EntryType::Directory, 0),
+        Content::File(_) => (EntryType::Regular, metadata.len()),
+        Content::Link(_) => (EntryType::Symlink, 0),
+    };
+    header.set_entry_type(kind);
+    header.set_size(size);
+    header.set_uid(metadata.uid().into());
+    header.set_gid(metadata.gid().into());
     header.set_mode(metadata.mode() & 0o777);
     header.set_mtime(metadata.mtime().try_into().unwrap_or(0));
     let mut name = [b"./", path.as_os_str().as_bytes()].concat();

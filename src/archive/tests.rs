@@ -10,13 +10,20 @@ use tar::EntryType::{self, Directory, Fifo, GNULongName, Link, Regular, Symlink}
 use tempfile::tempdir;
 
 use super::*;
+use crate::stores::workspace::Workspace;
 
 const LIMITS: Limits = Limits { bytes: 4 << 20, entries: 100 };
 
 fn packed(workspace: &Path, patterns: &[&str], limits: Limits) -> Result<Vec<u8>, ArchiveError> {
     let patterns: Vec<_> = patterns.iter().map(ToString::to_string).collect();
     let mut archive = Vec::new();
-    pack(workspace, None, &Excludes::new(&patterns).unwrap(), limits, &mut archive)?;
+    pack(
+        &Workspace::at(workspace),
+        None,
+        &Excludes::new(&patterns).unwrap(),
+        limits,
+        &mut archive,
+    )?;
     Ok(archive)
 }
 
@@ -30,8 +37,14 @@ fn a_history_is_read_back_and_is_no_file_of_the_workspace() {
     let (mut history, mut archive) = (tempfile::tempfile().unwrap(), Vec::new());
     let text = vec![b'x'; LIMITS.bytes as usize + 1];
     history.write_all(&text).unwrap();
-    pack(workspace.path(), Some(history), &Excludes::new(&[]).unwrap(), LIMITS, &mut archive)
-        .unwrap();
+    pack(
+        &Workspace::at(workspace.path()),
+        Some(history),
+        &Excludes::new(&[]).unwrap(),
+        LIMITS,
+        &mut archive,
+    )
+    .unwrap();
     assert!(read_history(&*archive, &mut read).unwrap() && read == text);
     assert!(read_history(&archive[..archive.len() / 2], &mut Vec::new()).is_err());
     unpack(&*archive, restored.path(), LIMITS).unwrap();

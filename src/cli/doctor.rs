@@ -4,14 +4,20 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use crate::actors::{exporter, worker};
+use crate::app::startup::shared_shell_warning;
 use crate::config::{Agent, Cluster, Config, Frozen, StoreKind, Workers};
 use crate::domain::agent::AgentProfile;
+use crate::domain::context::Namespace;
 use crate::domain::trace::Destination;
 use crate::dsh::install::{self, InstallError};
-use crate::dsh::launch::Launch;
-use crate::dsh::process::Process;
+use crate::dsh::launch::{Confinement, Launch};
+use crate::dsh::process::{LaunchError, Process};
 use crate::dsh::sign_in::{Endpoint, sign_in};
 use crate::dsh::{Client, DshError, SUPPORTED_VERSION, agent_patch};
+use crate::ids::CallerId;
+use crate::sandbox::SandboxError;
+use crate::sandbox::folder::CallerFolder;
+use crate::sandbox::proxy::{Account, Proxies};
 use crate::secret::Secret;
 use crate::stores::gcs::Bucket;
 use crate::stores::redis::{Claims, Redis};
@@ -51,6 +57,7 @@ pub async fn run(config: &Config) -> ExitCode {
             check_agent(agent, &frozen, &mut report).await;
         }
         report.add("sandbox", sandbox());
+        shared_shell_warning(config).inspect(|warning| println!("warn  callers: {warning}"));
         show_workers(&frozen, &mut report);
     }
     check_stores(config, &mut report).await;
@@ -91,17 +98,25 @@ async fn check_agent(agent: &Agent, config: &Frozen, report: &mut Report) {
                 Err(InstallError::Disabled) if config.dsh.install => return Ok(None),
                 located => located?,
             };
-            let folder = tempfile::tempdir()?;
-            let launch = Launch::new(program, agent, config);
-            let process = Process::spawn(&launch, folder.path(), false).await?;
-            let (process, _) = launched.insert((process, folder));
-            endpoint = Endpoint { url: process.url().await?, cookie_file: None };
+            let folder = tempfile::tempdir_in(&config.data_dir)?;
+            let mut launch = Launch::new(program, agent, config, Vec::new())?;
+            if agent.is_sandboxed() {
+                launch.probe(config)?;
+                launch = launch.in_folder(CallerFolder::new(folder.path(), &CallerId::Anonymous));
+            }
+            let mut process = Process::spawn(&launch, folder.path(), false).await?;
+            let proxies = start_proxies(&launch, &mut process).await?;
+            let (process, ..) = launched.insert((process, folder, proxies));
+            endpoint = Endpoint::launched(process.url().await?, process);
         }
         Ok::<_, Box<dyn std::error::Error>>(Some(sign_in(&endpoint).await?))
     };
     match connecting.await {
         Ok(Some(client)) => {
             add("dsh", Ok(format!("speaks the protocol of {SUPPORTED_VERSION}")));
+            if agent.is_sandboxed() {
+                add("caller's sandbox", Ok("dsh runs inside one".into()));
+            }
             let found = worker::check_agent(&AgentProfile::new(agent, config), &client).await;
             let provider = found.iter().flatten().next().map(|model| model.provider.clone());
             add(
@@ -117,6 +132,12 @@ async fn check_agent(agent: &Agent, config: &Frozen, report: &mut Report) {
         }
         Ok(None) => {
             let python = install::check_python().map_err(|error| error.to_string());
+            if agent.is_sandboxed() {
+                let launch = Launch::new("/bin/sh".into(), agent, config, Vec::new());
+                let probed =
+                    launch.and_then(|launch| launch.probe(config)).map_err(|e| e.to_string());
+                add("caller's sandbox", probed.map(|()| "one can be made".into()));
+            }
             add("dsh", python.map(|()| "not installed yet; the first start installs it".into()));
             let variable = agent_patch::key_variable(&agent.provider, &config.providers);
             add(
@@ -124,14 +145,27 @@ async fn check_agent(agent: &Agent, config: &Frozen, report: &mut Report) {
                 key_finding(variable.map(|name| (name, std::env::var_os(name).is_some()))),
             );
         }
+        Err(error) if error.is::<SandboxError>() => add("caller's sandbox", Err(error.to_string())),
         Err(error) => add("dsh", Err(error.to_string())),
     }
-    if let Some((mut process, _folder)) = launched {
+    if let Some((mut process, _folder, _proxies)) = launched {
         for problem in process.problems(LATE_PROBLEMS).await {
             add("plugins", Err(problem.clone()));
         }
         process.stop().await;
     }
+}
+
+/// A sandboxed dsh reaches its remote MCP servers through them.
+async fn start_proxies(
+    launch: &Launch,
+    process: &mut Process,
+) -> Result<Option<Proxies>, LaunchError> {
+    let Some(Confinement { sandbox, .. }) = &launch.sandbox else { return Ok(None) };
+    let namespace = Namespace { agent: launch.agent.id.clone(), ..Namespace::default() };
+    let account = Account { namespace, metrics: Default::default(), uploads: None, capture: None };
+    let (thread, listeners) = (actix::Arbiter::current(), process.listeners().await?);
+    Ok(Some(Proxies::start(&thread, listeners, (sandbox.clone(), account), Default::default())))
 }
 
 /// Those of a running relay, and those that linger.
@@ -142,9 +176,12 @@ fn show_workers(config: &Frozen, report: &mut Report) {
         format!("at most {max}; idle for {idle_timeout}, they stop; they linger for {linger}");
     report.add("workers", Ok(limits));
     let records = WorkerFolders::of(&config.data_dir).list().into_iter().filter_map(|it| it.1);
-    for WorkerRecord { agent, pid, started_at, reason, .. } in records.filter(WorkerRecord::runs) {
+    for WorkerRecord { agent, caller, pid, started_at, reason, .. } in
+        records.filter(WorkerRecord::runs)
+    {
         let found = format!("pid {pid} has run since {started_at} (reason: {reason})");
-        report.add(&format!("worker ({agent})"), Ok(found));
+        let caller = caller.as_ref().and_then(CallerId::name).map(|name| format!(", {name}"));
+        report.add(&format!("worker ({agent}{})", caller.unwrap_or_default()), Ok(found));
     }
 }
 
@@ -220,7 +257,7 @@ fn key_finding(variable: Option<(&str, bool)>) -> Finding {
     }
 }
 
-/// Looks at this machine, which an attached dsh shares, since it has the same files.
+/// That of dsh's own `bash` tool. It looks at this machine, which an attached dsh shares, since it has the same files.
 fn sandbox() -> Finding {
     if cfg!(target_os = "macos") {
         return Ok("macOS has its own".into());

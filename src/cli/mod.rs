@@ -18,7 +18,7 @@ use url::Url;
 
 use crate::app::{self, startup};
 use crate::dsh::plugin;
-use crate::{config, demo};
+use crate::{config, demo, sandbox};
 
 #[derive(Parser)]
 #[command(version, about = "Serves DeepSeek Harness (dsh) agents over A2A")]
@@ -52,6 +52,12 @@ enum Command {
     Backfill(backfill::Arguments),
     /// Serve only the scripted model, and print its URL for DEEPSEEK_BASE_URL
     ScriptedModel,
+    /// The first process of a sandbox
+    #[command(hide = true)]
+    SandboxInit { spec: PathBuf },
+    /// What that process starts dsh with
+    #[command(hide = true)]
+    SandboxExec { spec: PathBuf },
 }
 
 /// Runs `dsh-relay` with this process's arguments and environment.
@@ -78,6 +84,10 @@ async fn dispatch(arguments: Arguments) -> Result<ExitCode, Box<dyn Error>> {
         Some(Command::Doctor) => return Ok(doctor::run(&config()?).await),
         Some(Command::Backfill(backfill)) => return Ok(backfill::run(backfill, file).await?),
         Some(Command::Hook { url }) => println!("{}", hook(&url, &config()?.data_dir)?.display()),
+        Some(Command::SandboxInit { spec }) => return Ok(sandbox::init::run(&spec).await?),
+        Some(Command::SandboxExec { spec }) => {
+            return Err(format!("cannot start dsh: {}", sandbox::init::exec(&spec)).into());
+        }
         Some(Command::ScriptedModel) => {
             println!("{}", demo::start_model()?);
             std::future::pending().await
@@ -103,5 +113,5 @@ fn hook(relay: &Url, data_dir: &Path) -> Result<PathBuf, startup::StartError> {
         token_env: "DSH_RELAY_WEBHOOK_TOKEN",
         events: true,
     };
-    Ok(plugin::write(&data_dir.join("plugin"), &settings)?)
+    Ok(plugin::write(plugin::Place::at(&data_dir.join("plugin")), &settings)?)
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Sandbox;
 use crate::a2a::Answers;
 use crate::a2a::card::Skill;
 use crate::ids::AgentId;
@@ -82,12 +83,6 @@ pub enum Approvals {
     Ask,
     Allow,
     Reject,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Sandbox {
-    pub enabled: Option<bool>,
 }
 
 /// Either a command with its arguments and variables, or a URL with its headers.

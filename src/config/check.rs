@@ -19,6 +19,7 @@ impl Config {
             self.data_dir = platform.join("dsh-relay");
         }
         absolute("data_dir", &mut self.data_dir)?;
+        absolute("--config", &mut self.file)?;
         absolute("dsh.home", &mut self.dsh.home)?;
         self.normalize_agents()?;
         absolute("tasks.gcs.key_file", &mut self.tasks.gcs.key_file)?;

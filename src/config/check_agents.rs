@@ -17,6 +17,9 @@ impl Config {
             for patch in &mut agent.patches {
                 absolute(&format!("{place}.patches"), patch)?;
             }
+            for path in &mut agent.sandbox.read_only {
+                absolute(&format!("{place}.sandbox.read_only"), path)?;
+            }
             for server in &mut agent.mcp_servers {
                 absolute_command(&format!("{place}.mcp_servers"), &mut server.command)?;
             }
@@ -48,11 +51,7 @@ impl Config {
     fn check_agent(&self, place: &str, agent: &Agent) -> Result<(), ConfigError> {
         let key = |name| format!("{place}.{name}");
         require(!agent.name.trim().is_empty(), &key("name"), "must not be empty")?;
-        require(
-            !agent.sandbox.enabled.unwrap_or(!agent.id.is_default()),
-            &key("sandbox.enabled"),
-            "must be set to false: this version has no sandbox, so the agent runs commands as the relay's user",
-        )?;
+        self.check_sandbox(place, agent)?;
         require(
             !self.tasks.gcs.archive_workspace || agent.workspace.as_os_str().is_empty(),
             "tasks.gcs.archive_workspace",
@@ -154,7 +153,7 @@ mod tests {
 
     #[test]
     fn an_agent_needs_only_an_id_and_one_of_provider_and_model() {
-        let agent = |id, choice| format!("{{ id = '{id}', sandbox.enabled = false, {choice} }}");
+        let agent = |id, choice| format!("{{ id = '{id}', {choice} }}");
         let file = format!(
             "agents = [{}, {}]\n{LOCAL}",
             agent("a", "provider = 'local'"),
@@ -168,9 +167,15 @@ mod tests {
     #[test]
     fn each_mistake_is_named_and_no_secret_is_repeated() {
         let server = |keys| format!("agent.mcp_servers = [{{ {keys} }}]");
+        let sandbox = |key| format!("[[agents]]\nid = 'a'\nsandbox.{key}");
         for (file, named) in [
-            ("[[agents]]\nid = 'a'".into(), "agents[0].sandbox.enabled: must be set to false"),
-            ("agent.sandbox.enabled = true".into(), "agent.sandbox.enabled"),
+            (sandbox("allow_hosts = ['https://a.org']"), "no scheme or path"),
+            (sandbox("allow_hosts = ['10.0.0.5']"), "needs a port"),
+            (sandbox("read_only = ['/']"), "agents[0].sandbox.read_only"),
+            (sandbox("env = { 'A=B' = '98765' }"), "agents[0].sandbox.env"),
+            (sandbox("processes = 0"), "agents[0].sandbox.processes"),
+            ("agent.sandbox.allow_hosts = ['a.org']".into(), "agent.sandbox.enabled"),
+            ("dsh.url = 'http://127.0.0.1'\nagent.sandbox.enabled = true".into(), "remove dsh.url"),
             ("[[agents]]\nname = 'a'".into(), "agents[0].id: must be set"),
             ("[[agents]]\nid = 'Default'".into(), "agents[0].id"),
             ("[[agents]]\nid = '../a'".into(), "agents[0].id: must be 1 to"),

@@ -41,6 +41,7 @@ pub fn load(file: Option<&Path>) -> Result<Config, ConfigError> {
     let environment = std::env::vars_os()
         .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
     let mut config = parse(path, &bytes, environment)?;
+    config.file = path.to_owned();
     config.take_langfuse_variables(|name| std::env::var(name).ok());
     config.normalize()?;
     config.check()?;

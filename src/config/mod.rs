@@ -4,6 +4,7 @@ mod agents;
 mod check;
 mod check_agents;
 mod load;
+mod sandbox;
 mod sinks;
 mod split;
 mod stores;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::secret::Secret;
 pub use agents::*;
 pub use load::{ConfigError, load};
+pub use sandbox::{HostRule, MAX_LOOPBACK_HOSTS, Sandbox};
 pub use sinks::*;
 pub use split::{Frozen, LiveSettings, Reloadable};
 pub use stores::*;
@@ -24,6 +26,9 @@ pub use stores::*;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
+    /// The file that these were read from, whether or not it exists.
+    #[serde(skip)]
+    pub file: PathBuf,
     pub data_dir: PathBuf,
     pub server: Server,
     pub dsh: Dsh,
@@ -183,6 +188,7 @@ impl Default for Limits {
 #[serde(default, deny_unknown_fields)]
 pub struct Auth {
     pub proxy_authenticates: bool,
+    pub allow_agents: bool,
     pub tokens: Vec<Token>,
 }
 

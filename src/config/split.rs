@@ -6,13 +6,14 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::{
-    A2a, Agent, Cluster, Config, Dsh, Journal, Langfuse, Limits, Log, Mirror, Otlp, Providers,
-    Server, Tasks, Token, Traces, Workers,
+    A2a, Agent, Auth, Cluster, Config, Dsh, Journal, Langfuse, Limits, Log, Mirror, Otlp,
+    Providers, Server, Tasks, Token, Traces, Workers,
 };
 
 /// The settings that only a restart changes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Frozen {
+    pub file: PathBuf,
     pub data_dir: PathBuf,
     pub server: Server,
     pub dsh: Dsh,
@@ -26,6 +27,7 @@ pub struct Frozen {
     pub limits: Limits,
     pub log: Log,
     pub proxy_authenticates: bool,
+    pub allow_agents: bool,
 }
 
 /// The settings that SIGHUP reloads: the tokens, the journal and its sinks.
@@ -45,6 +47,7 @@ pub type LiveSettings = watch::Receiver<Arc<Reloadable>>;
 impl Config {
     pub fn split(self) -> (Frozen, Reloadable) {
         let Self {
+            file,
             data_dir,
             server,
             dsh,
@@ -64,9 +67,10 @@ impl Config {
             auth,
             log,
         } = self;
-        let proxy_authenticates = auth.proxy_authenticates;
+        let Auth { proxy_authenticates, allow_agents, tokens } = auth;
         (
             Frozen {
+                file,
                 data_dir,
                 server,
                 dsh,
@@ -80,8 +84,9 @@ impl Config {
                 limits,
                 log,
                 proxy_authenticates,
+                allow_agents,
             },
-            Reloadable { tokens: auth.tokens, journal, mirror, langfuse, otlp, traces },
+            Reloadable { tokens, journal, mirror, langfuse, otlp, traces },
         )
     }
 }

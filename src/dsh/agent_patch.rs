@@ -1,22 +1,24 @@
 //! An agent's instructions, MCP servers and providers, as a patch file for its dsh.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
 
 use super::lean;
 use super::output::PROBLEM_PREFIX;
-use super::plugin::{MODULES, replace, write_module};
+use super::plugin::{MODULES, Place, write_module};
 use crate::config::{Agent, McpServer, ModelEntry, Provider, Providers};
+use crate::sandbox::proxy::Routes;
 
+pub const DEEPSEEK_KEY: &str = "DEEPSEEK_API_KEY";
 /// dsh sends no request without a key, so a provider that wants none gets this variable and value.
 pub const PLACEHOLDER_KEY: (&str, &str) = ("DSH_PLACEHOLDER_KEY", "none");
 /// It holds the variables and headers of MCP servers.
 const PRIVATE: u32 = 0o600;
 
-/// Writes the patch and its plugins into `folder`, and returns the path of the patch.
-pub fn write(folder: &Path, agent: &Agent, providers: &Providers) -> io::Result<PathBuf> {
+/// Writes the patch and its plugins, and returns the path of the patch.
+pub fn write(place: Place, agent: &Agent, providers: &Providers) -> io::Result<PathBuf> {
     let config = json!({
         "instructions": agent.instructions,
         "minimal": agent.preset == "minimal",
@@ -25,7 +27,7 @@ pub fn write(folder: &Path, agent: &Agent, providers: &Providers) -> io::Result<
     let mut plugins = Vec::new();
     let [_webhook, own @ ..] = &MODULES;
     for module in own {
-        let (id, name) = (format!("dsh-relay-{}", module.name), write_module(folder, module)?);
+        let (id, name) = (format!("dsh-relay-{}", module.name), write_module(place, module)?);
         plugins.push(json!({ "id": id, "name": name }));
     }
     // The agent's is first, so that it sees the problems of the others.
@@ -46,9 +48,12 @@ pub fn write(folder: &Path, agent: &Agent, providers: &Providers) -> io::Result<
         // Without the config editor, `session/selectModel` saves no default. One would outlive its provider.
         rows.push(json!({ "id": "session-controller", "isolate": { "configEditor": true } }));
     }
-    let path = folder.join(format!("agent-{}.yml", agent.id));
-    replace(&path, &format!("{:#}\n", Value::Array(rows)), PRIVATE)?;
-    Ok(path)
+    if agent.is_sandboxed() {
+        rows.push(
+            json!({ "id": "web-deepseek-api", "config": { "baseURL": Routes::tools_url() } }),
+        );
+    }
+    place.write(&format!("agent-{}.yml", agent.id), &format!("{:#}\n", Value::Array(rows)), PRIVATE)
 }
 
 /// The variable with the key of that provider, which is empty for dsh's default. `None` if it needs no key,
@@ -56,7 +61,7 @@ pub fn write(folder: &Path, agent: &Agent, providers: &Providers) -> io::Result<
 pub fn key_variable<'a>(provider: &str, providers: &'a Providers) -> Option<&'a str> {
     match providers.get(provider) {
         Some(provider) => Some(&*provider.api_key_env).filter(|variable| !variable.is_empty()),
-        None => matches!(provider, "" | "deepseek-official").then_some("DEEPSEEK_API_KEY"),
+        None => matches!(provider, "" | "deepseek-official").then_some(DEEPSEEK_KEY),
     }
 }
 

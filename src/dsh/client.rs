@@ -1,6 +1,7 @@
 //! Calls to dsh's HTTP API.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
@@ -21,6 +22,8 @@ use super::{Address, DshError, Outcome, Refusal, ServerResponse};
 use crate::a2a::protojson::Base64;
 use crate::ids::SessionId;
 use crate::json::mend_surrogates;
+use crate::sandbox::MAX_MESSAGE_BYTES;
+use crate::sandbox::control::Control;
 use crate::secret::Secret;
 use crate::text::root_cause;
 
@@ -60,14 +63,19 @@ pub struct Client {
     /// Without a query or a closing slash.
     base: String,
     cookie: HeaderValue,
+    sandbox: Option<Arc<Control>>,
 }
 
 impl Client {
-    pub(super) fn new(url: &Url) -> Result<Self, DshError> {
+    pub(super) fn new(url: &Url, sandbox: Option<Arc<Control>>) -> Result<Self, DshError> {
         let base = url.origin().ascii_serialization() + url.path().trim_end_matches('/');
         // A proxy from the environment would be handed the cookie. Node closes an idle connection
         // after 5 s, and a call that races with that is lost.
-        let http = reqwest::Client::builder()
+        let mut http = reqwest::Client::builder();
+        if let Some(control) = &sandbox {
+            http = http.unix_socket(control.path()).tls_certs_only([]);
+        }
+        let http = http
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
             .pool_idle_timeout(Duration::from_secs(2))
@@ -78,7 +86,7 @@ impl Client {
                 origin: base.clone(),
                 cause: root_cause(&error),
             })?;
-        Ok(Self { http, base, cookie: HeaderValue::from_static("") })
+        Ok(Self { http, base, cookie: HeaderValue::from_static(""), sandbox })
     }
 
     pub(super) fn with_cookie(&self, cookie: &Secret) -> Result<Self, DshError> {
@@ -109,9 +117,12 @@ impl Client {
     }
 
     pub async fn open_socket(&self) -> Result<Socket, DshError> {
-        let dialed =
-            socket::dial(&self.base, HeaderMap::from_iter([(COOKIE, self.cookie.clone())]));
-        dialed.await.map_err(|cause| self.lost(cause))
+        let headers = HeaderMap::from_iter([(COOKIE, self.cookie.clone())]);
+        let dialed = match &self.sandbox {
+            Some(control) => socket::dial_into(control, &self.base, headers).await,
+            None => socket::dial(&self.base, headers).await,
+        };
+        dialed.map_err(|cause| self.lost(cause))
     }
 
     pub async fn create_session(
@@ -250,7 +261,7 @@ impl Client {
         }
     }
 
-    /// Most recently used first.
+    /// Most recently used first. A sandbox may list any id, so a worker's are asked of its link.
     pub async fn sessions(&self) -> Result<Vec<Listed>, DshError> {
         let list = || self.call::<SessionList>("session/list", json!({ "_request": {} }));
         // dsh gives up on its list if a folder goes while it reads, as when sessions are being parked.
@@ -354,11 +365,28 @@ impl Client {
     ) -> Result<T, DshError> {
         let response = self.send(request).await?;
         let status = response.status();
-        let text = response.text().await.map_err(|error| self.unreachable(&error.without_url()))?;
+        let text = self.text(response).await?;
         serde_json::from_str(&mend_surrogates(&text)).map_err(|error| match status {
             StatusCode::OK => DshError::Protocol(format!("{method}: {error}")),
             _ => DshError::Protocol(format!("{method} gave {status}")),
         })
+    }
+
+    pub(super) async fn text(&self, mut response: reqwest::Response) -> Result<String, DshError> {
+        let broken = |error: reqwest::Error| self.unreachable(&error.without_url());
+        let Some(control) = &self.sandbox else { return response.text().await.map_err(broken) };
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(broken)? {
+            control.meter.charge(chunk.len()).await;
+            body.extend(chunk);
+            if body.len() > MAX_MESSAGE_BYTES {
+                return Err(DshError::Protocol(format!(
+                    "an answer has more than {} MiB",
+                    MAX_MESSAGE_BYTES >> 20
+                )));
+            }
+        }
+        Ok(String::from_utf8_lossy(&body).into_owned())
     }
 
     pub(super) async fn send(

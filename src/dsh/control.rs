@@ -90,6 +90,6 @@ impl Client {
             return Ok(response);
         }
         let code = response.status().to_string();
-        Err(Refusal { code, message: response.text().await.unwrap_or_default() }.into())
+        Err(Refusal { code, message: self.text(response).await.unwrap_or_default() }.into())
     }
 }

@@ -1,4 +1,4 @@
-//! The entries of dsh's `web` profile that a worker of `[[agents]]` starts without. Nobody can open its UI.
+//! The entries of dsh's `web` profile that a sandboxed worker, or one of `[[agents]]`, starts without. Nobody can open its UI.
 
 use crate::config::Agent;
 
@@ -24,6 +24,6 @@ const SERVICES: &str = "
 
 /// The preset `cordis` works on dsh's plugins, the UI's among them, so it keeps everything.
 pub fn left_out(agent: &Agent) -> impl Iterator<Item = &'static str> {
-    let is_lean = !agent.id.is_default() && agent.preset != "cordis";
+    let is_lean = (agent.is_sandboxed() || !agent.id.is_default()) && agent.preset != "cordis";
     [UI, SERVICES].into_iter().flat_map(str::split_whitespace).filter(move |_| is_lean)
 }

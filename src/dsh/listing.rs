@@ -5,9 +5,13 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use tracing::debug;
 
 use super::frames::Summary;
 use crate::ids::SessionId;
+
+/// Of subagents. It is far more than dsh allows, and keeps a loop of parents from hanging the relay.
+pub const MAX_DEPTH: u32 = 64;
 
 /// The value of `session/list`, with each session as dsh described it.
 #[derive(Default, Serialize, Deserialize)]
@@ -27,8 +31,13 @@ pub struct Listed {
 impl SessionList {
     /// Leaves out what cannot be read.
     pub fn read(self) -> Vec<Listed> {
-        let read =
-            |json: Box<RawValue>| Some((serde_json::from_str::<Summary>(json.get()).ok()?, json));
+        let read = |json: Box<RawValue>| {
+            let summary = serde_json::from_str::<Summary>(json.get());
+            Some((
+                summary.inspect_err(|error| debug!(%error, "skipping a listed session")).ok()?,
+                json,
+            ))
+        };
         let sessions: Vec<_> = self.items.into_iter().filter_map(read).collect();
         let parents: HashMap<_, _> = sessions
             .iter()
@@ -36,8 +45,7 @@ impl SessionList {
             .collect();
         let trace = |(summary, json): (Summary, _)| {
             let lineage = std::iter::successors(Some(&summary.session_id), |id| parents.get(*id));
-            // The limit ends a loop of parents.
-            let root = lineage.take(parents.len() + 1).last().cloned().unwrap_or_default();
+            let root = lineage.take(MAX_DEPTH as usize + 1).last().cloned().unwrap_or_default();
             Listed { summary, json, root }
         };
         sessions.into_iter().map(trace).collect()

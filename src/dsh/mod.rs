@@ -10,6 +10,7 @@ pub mod launch;
 mod lean;
 pub mod listing;
 pub mod log;
+pub mod modules;
 mod outcome;
 mod output;
 pub mod plugin;
@@ -23,6 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::SessionId;
 
+use crate::stores::StoreError;
 pub use client::{Client, Model, PromptBlock, PromptMode, UPLOAD};
 pub use outcome::{Outcome, ServerResponse};
 
@@ -37,6 +39,11 @@ pub enum DshError {
     NoRoom,
     #[error("a parked session cannot be brought back: {0}")]
     Parked(String),
+    #[error("{0}")]
+    Store(String),
+    /// A caller's worker has failed to start, or has gone past a limit.
+    #[error("{0}")]
+    Sandbox(String),
     #[error("this relay runs without dsh (dsh.enabled is false)")]
     Disabled,
     #[error("cannot reach dsh at {origin}: {cause}")]
@@ -54,6 +61,12 @@ pub enum DshError {
     Protocol(String),
     #[error(transparent)]
     Refused(#[from] Refusal),
+}
+
+impl From<StoreError> for DshError {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error.to_string())
+    }
 }
 
 impl DshError {

@@ -7,6 +7,7 @@ use regex::Regex;
 use tracing::{debug, warn};
 
 use crate::ids::AgentId;
+use crate::sandbox::init::{LIMIT_PREFIX, Limit};
 use crate::text::excerpt;
 
 /// With this, the relay's plugin marks a line as a problem.
@@ -21,12 +22,20 @@ pub struct Output {
     recent: VecDeque<String>,
     /// The first few plugins and MCP servers that have failed.
     pub problems: Vec<String>,
+    /// The one that its sandbox says it was stopped for.
+    pub limit: Option<Limit>,
     follows_problem: bool,
 }
 
 impl Output {
     pub fn new(agent: AgentId) -> Self {
-        Self { agent, recent: VecDeque::new(), problems: Vec::new(), follows_problem: false }
+        Self {
+            agent,
+            recent: VecDeque::new(),
+            problems: Vec::new(),
+            limit: None,
+            follows_problem: false,
+        }
     }
 
     pub fn take(&mut self, line: &str) {
@@ -37,6 +46,7 @@ impl Output {
         if line.trim().is_empty() || line.starts_with(' ') && line.trim_start().starts_with("at ") {
             return;
         }
+        self.limit = line.strip_prefix(LIMIT_PREFIX).and_then(Limit::of_key);
         let is_known = ALWAYS_FAILING.iter().any(|name| line.contains(name));
         let problem = self.problem_in(&line).filter(|_| !is_known);
         self.follows_problem = problem.is_some();

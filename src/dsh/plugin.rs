@@ -1,14 +1,14 @@
 //! The relay's plugins for dsh, and the patch file that makes dsh load the one that sends webhooks.
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use url::Url;
+
+use crate::stores::files::replace;
 
 /// A file of `plugin/`, whose name ends in `.mjs`.
 pub(super) struct Module {
@@ -43,10 +43,31 @@ pub struct Settings<'a> {
     pub events: bool,
 }
 
-/// Writes both files into `folder`, and returns the path of the patch.
-pub fn write(folder: &Path, settings: &Settings) -> io::Result<PathBuf> {
+/// Where a dsh's files are written, and where that dsh sees them.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub folder: &'a Path,
+    pub seen_at: &'a Path,
+}
+
+impl<'a> Place<'a> {
+    /// Without a sandbox.
+    pub fn at(folder: &'a Path) -> Self {
+        Self { folder, seen_at: folder }
+    }
+
+    /// Returns the path that dsh knows the file by.
+    pub(super) fn write(self, name: &str, content: &str, mode: u32) -> io::Result<PathBuf> {
+        std::fs::create_dir_all(self.folder)?;
+        replace(&self.folder.join(name), content, mode)?;
+        std::path::absolute(self.seen_at.join(name))
+    }
+}
+
+/// Writes both files, and returns the path of the patch.
+pub fn write(place: Place, settings: &Settings) -> io::Result<PathBuf> {
     let [webhook, ..] = &MODULES;
-    let name = write_module(folder, webhook)?;
+    let name = write_module(place, webhook)?;
     // JSON is YAML, and needs no thought about quoting.
     let patch =
         json!([{ "insert": [{ "id": "dsh-relay-webhook", "name": name, "config": settings }] }]);
@@ -57,24 +78,11 @@ pub fn write(folder: &Path, settings: &Settings) -> io::Result<PathBuf> {
     } else {
         "launched".to_owned()
     };
-    let path = std::path::absolute(folder.join(format!("patch-{tag}.yml")))?;
-    replace(&path, &patch, READABLE)?;
-    Ok(path)
+    place.write(&format!("patch-{tag}.yml"), &patch, READABLE)
 }
 
 /// Returns the name by which a patch loads it.
-pub(super) fn write_module(folder: &Path, Module { name, source }: &Module) -> io::Result<Url> {
-    std::fs::create_dir_all(folder)?;
-    let module = std::path::absolute(folder.join(format!("{name}.mjs")))?;
-    replace(&module, source, READABLE)?;
+pub(super) fn write_module(place: Place, Module { name, source }: &Module) -> io::Result<Url> {
+    let module = place.write(&format!("{name}.mjs"), source, READABLE)?;
     Url::from_file_path(&module).map_err(|()| io::ErrorKind::InvalidFilename.into())
-}
-
-/// Another dsh may be loading the file at this moment.
-pub(super) fn replace(path: &Path, content: &str, mode: u32) -> io::Result<()> {
-    let draft = path.with_extension(format!("{}.tmp", std::process::id()));
-    let mut file =
-        File::options().write(true).create(true).truncate(true).mode(mode).open(&draft)?;
-    file.write_all(content.as_bytes())?;
-    std::fs::rename(draft, path)
 }

@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 use std::io;
 use std::path::Path;
-use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-use tokio::io::{AsyncBufReadExt, BufReader, Split};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe::Receiver;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
@@ -17,7 +17,10 @@ use super::launch::Launch;
 use super::output::Output;
 use super::tether::{self, Pipes, Tether};
 use crate::ids::AgentId;
+use crate::sandbox::control::Control;
+use crate::sandbox::init::Limit;
 use crate::secret::Secret;
+use crate::stores::workers::WorkerRecord;
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long dsh holds up its start for an MCP server that does not answer. Then it names the server.
@@ -25,6 +28,10 @@ const MCP_TIMEOUT: Duration = Duration::from_secs(130);
 /// dsh is silent meanwhile, so after this long the log says what it may be waiting for.
 const SLOW_START: Duration = Duration::from_secs(30);
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+/// A longer line is read as several.
+const LINE_BYTES: usize = 64 << 10;
+/// So that a sandbox prints at most 64 lines a second for long. Any of them may be logged.
+const LINE_COST: usize = LINE_BYTES;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LaunchError {
@@ -34,6 +41,8 @@ pub enum LaunchError {
     Exited { status: String, output: String },
     #[error("dsh printed no URL within {waited:?}. Its last output:\n{output}")]
     Silent { waited: Duration, output: String },
+    #[error(transparent)]
+    Limit(Limit),
 }
 
 /// The variables that hold the relay's own secrets. An agent can print its environment.
@@ -50,7 +59,11 @@ pub struct Process {
     /// `None` for one that an earlier relay started.
     child: Option<Child>,
     tether: Tether,
-    lines: Split<BufReader<Receiver>>,
+    lines: BufReader<Receiver>,
+    /// As much of the next as has been read.
+    line: Vec<u8>,
+    /// For one in a sandbox.
+    pub control: Option<Arc<Control>>,
     output: Output,
     has_mcp_servers: bool,
 }
@@ -58,40 +71,52 @@ pub struct Process {
 impl Process {
     /// `folder` gets its patches and, if it `may_linger`, the pipes by which it can be adopted.
     pub async fn spawn(launch: &Launch, folder: &Path, may_linger: bool) -> io::Result<Self> {
-        std::fs::create_dir_all(&launch.home)?;
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", tether::SCRIPT, "dsh"]).arg(&launch.program);
-        command.args(["--profile", "web"]);
-        for patch in launch.write_patches(folder)? {
-            command.arg("--patch").arg(patch);
+        let control =
+            launch.sandbox.as_ref().map(|_| Control::open(folder).map(Arc::new)).transpose()?;
+        if let Some(control) = &control {
+            command.args(["-c", &[tether::IGNORE_TERM, tether::SCRIPT].concat()]);
+            command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+            command.current_dir("/").stderr(control.bind()?);
+        } else {
+            std::fs::create_dir_all(&launch.home)?;
+            for name in own_secrets() {
+                command.env_remove(name);
+            }
+            command.args(["-c", tether::SCRIPT]).envs(launch.environment.clone());
+            command.env("DSH_HOME", &launch.home).current_dir(&launch.home);
+            command.stderr(std::fs::File::open("/dev/null")?);
         }
-        command.args(["--no-open", "--port", "0"]);
-        for name in own_secrets() {
-            command.env_remove(name);
-        }
-        command.envs(launch.environment.clone()).env("DSH_HOME", &launch.home);
-        command.current_dir(&launch.home).process_group(0);
+        command.arg("dsh").args(launch.command(folder)?).process_group(0);
         let (pipes, stdin, stdout) =
             if may_linger { Pipes::named(folder).await? } else { Pipes::new()? };
-        let child = command.stdin(stdin).stdout(stdout).stderr(Stdio::null()).spawn()?;
+        let child = command.stdin(stdin).stdout(stdout).spawn()?;
         let (agent, pid) = (launch.agent.id.clone(), child.id().unwrap_or_default());
         info!(%agent, pid, "started dsh");
         let has_mcp_servers = !launch.agent.mcp_servers.is_empty();
-        Ok(Self { child: Some(child), has_mcp_servers, ..Self::of(agent, pid, pipes)? })
+        Ok(Self { child: Some(child), has_mcp_servers, ..Self::of(agent, pid, pipes, control)? })
     }
 
     /// Fails unless it still lingers. While it does, its watcher keeps `pid` from being used again.
-    pub fn adopt(agent: AgentId, pid: u32, folder: &Path) -> io::Result<Self> {
-        Self::of(agent, pid, Pipes::open(folder)?)
+    pub fn adopt(record: &WorkerRecord, folder: &Path) -> io::Result<Self> {
+        let control = record.caller.as_ref().map(|_| Control::open(folder).map(Arc::new));
+        Self::of(record.agent.clone(), record.pid, Pipes::open(folder)?, control.transpose()?)
     }
 
-    fn of(agent: AgentId, pid: u32, Pipes { tether, output }: Pipes) -> io::Result<Self> {
+    fn of(
+        agent: AgentId,
+        pid: u32,
+        Pipes { tether, output }: Pipes,
+        control: Option<Arc<Control>>,
+    ) -> io::Result<Self> {
         let pid = i32::try_from(pid).ok().filter(|pid| *pid > 1).and_then(Pid::from_raw);
         Ok(Self {
             pid: pid.ok_or(io::ErrorKind::InvalidData)?,
             child: None,
             tether,
-            lines: BufReader::new(output).split(b'\n'),
+            lines: BufReader::new(output),
+            line: Vec::new(),
+            control,
             output: Output::new(agent),
             has_mcp_servers: false,
         })
@@ -104,6 +129,16 @@ impl Process {
     /// Sets how long it runs on once this is dropped, or the relay has died.
     pub async fn set_linger(&mut self, linger: Duration) -> io::Result<()> {
         self.tether.set_linger(linger).await
+    }
+
+    /// The sockets on which its sandbox calls out. Without a sandbox there are none.
+    pub async fn listeners(&mut self) -> Result<Vec<std::net::TcpListener>, LaunchError> {
+        let Some(control) = &self.control else { return Ok(Vec::new()) };
+        match control.listeners().await {
+            Ok(listeners) => Ok(listeners),
+            // Its output says more.
+            Err(error) => Err(timeout(STOP_TIMEOUT, self.ended()).await.unwrap_or(error.into())),
+        }
     }
 
     /// Waits for the URL, token included, that dsh prints once it serves.
@@ -148,7 +183,8 @@ impl Process {
 
     pub async fn stop(mut self) {
         if self.may_signal().await {
-            let _ = kill_process(self.pid, Signal::TERM);
+            let signal = if self.control.is_some() { kill_process_group } else { kill_process };
+            let _ = signal(self.pid, Signal::TERM);
             if timeout(STOP_TIMEOUT, self.ended()).await.is_err() {
                 self.kill().await;
             }
@@ -169,17 +205,22 @@ impl Process {
     }
 
     async fn next_line(&mut self) -> Result<String, LaunchError> {
+        if let Some(control) = &self.control {
+            control.meter.charge(LINE_COST).await;
+        }
         let exited = async { Some(self.child.as_mut()?.wait().await) };
+        let mut lines = (&mut self.lines).take(LINE_BYTES.saturating_sub(self.line.len()) as u64);
         let status = tokio::select! {
             biased;
-            Ok(Some(line)) = self.lines.next_segment() => {
-                let line = String::from_utf8_lossy(&line).into_owned();
+            Ok(1..) = lines.read_until(b'\n', &mut self.line) => {
+                let line = String::from_utf8_lossy(std::mem::take(&mut self.line).trim_ascii_end()).into_owned();
                 self.output.take(&line);
                 return Ok(line);
             }
             Some(status) = exited => status?.to_string(),
             else => "its output has closed".to_owned(),
         };
-        Err(LaunchError::Exited { status, output: self.output.recent() })
+        let exited = LaunchError::Exited { status, output: self.output.recent() };
+        Err(self.output.limit.filter(|_| self.control.is_some()).map_or(exited, LaunchError::Limit))
     }
 }

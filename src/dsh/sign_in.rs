@@ -3,12 +3,15 @@
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tracing::warn;
 use url::Url;
 
+use super::process::Process;
 use super::{Client, DshError};
 use crate::config::Frozen;
+use crate::sandbox::control::Control;
 use crate::secret::Secret;
 
 /// A running dsh.
@@ -17,12 +20,19 @@ pub struct Endpoint {
     /// As dsh printed it, token included.
     pub url: Secret,
     pub cookie_file: Option<PathBuf>,
+    /// For one in a sandbox, where the URL's address means nothing outside.
+    pub sandbox: Option<Arc<Control>>,
 }
 
 impl Endpoint {
     /// The dsh of `dsh.url`.
     pub fn attached(config: &Frozen) -> Self {
-        Self { url: config.dsh.url.clone(), cookie_file: Some(config.data_dir.join("dsh-cookie")) }
+        let cookie_file = Some(config.data_dir.join("dsh-cookie"));
+        Self { url: config.dsh.url.clone(), cookie_file, sandbox: None }
+    }
+
+    pub fn launched(url: Secret, process: &Process) -> Self {
+        Self { url, cookie_file: None, sandbox: process.control.clone() }
     }
 }
 
@@ -30,7 +40,7 @@ impl Endpoint {
 pub async fn sign_in(endpoint: &Endpoint) -> Result<Client, DshError> {
     let url = Url::parse(endpoint.url.expose())
         .map_err(|error| DshError::Protocol(format!("its URL is not valid: {error}")))?;
-    let client = Client::new(&url)?;
+    let client = Client::new(&url, endpoint.sandbox.clone())?;
     let origin = url.origin().ascii_serialization();
     let file = endpoint.cookie_file.as_deref();
     if let Some(cookie) = file.and_then(|file| read_cookie(file, &origin)) {

@@ -12,6 +12,7 @@ use tokio::net::unix::pipe::{self, OpenOptions, Receiver, Sender};
 /// relay, which the kernel closes however the relay dies. Each line on it says for how many seconds the
 /// watcher is then to wait for another relay. At the end it gives dsh two seconds to write out its log,
 /// and ends the whole group. dsh's two outputs are joined, so that its warnings are read before its URL.
+/// What the script gets as its second output becomes dsh's input.
 pub const SCRIPT: &str = r#"exec 3<&0
 (
   trap '' TERM
@@ -24,7 +25,11 @@ pub const SCRIPT: &str = r#"exec 3<&0
   done
   kill -TERM 0; sleep 2; kill -KILL 0
 ) >/dev/null 2>&1 &
-exec "$@" </dev/null 3<&- 2>&1"#;
+exec "$@" <&2 3<&- 2>&1"#;
+
+/// Goes before the script for a sandbox. bubblewrap would end on the signal, and not wait for dsh to. The
+/// sandbox's first process, which is in the same group, passes it on.
+pub const IGNORE_TERM: &str = "trap '' TERM\n";
 
 const INPUT: &str = "tether";
 const OUTPUT: &str = "output";

@@ -84,6 +84,7 @@ pub fn serve(listener: TcpListener, api: Api) -> std::io::Result<Server> {
     let offered = api.agents.iter().filter(|_| api.config.dsh.enabled);
     let endpoints =
         Data::new(agents::Endpoints(offered.map(|(endpoint, _)| endpoint.clone()).collect()));
+    let on_connect = origin::mark_agents(&api.config, api.access.clone());
     let api = Arc::new(api);
     let app = move || {
         App::new()
@@ -110,8 +111,11 @@ pub fn serve(listener: TcpListener, api: Api) -> std::io::Result<Server> {
             .default_service(web::to(no_route))
     };
     // Without half-closed connections, a subscriber's leaving is noticed at once.
-    let server =
-        HttpServer::new(app).h1_allow_half_closed(false).tcp_nodelay(true).keep_alive(KEEP_ALIVE);
+    let server = HttpServer::new(app)
+        .on_connect(on_connect)
+        .h1_allow_half_closed(false)
+        .tcp_nodelay(true)
+        .keep_alive(KEEP_ALIVE);
     Ok(server.disable_signals().shutdown_timeout(SHUTDOWN_SECONDS).listen(listener)?.run())
 }
 

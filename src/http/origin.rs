@@ -1,10 +1,11 @@
-//! Keeps web pages out. Any page can send a request to loopback, and by DNS rebinding it can do so
-//! under its own name.
+//! Keeps out what can reach loopback without being the user: web pages, also under their own name by DNS
+//! rebinding, and the commands of a launched dsh.
 
+use std::any::Any;
 use std::net::IpAddr;
 
 use actix_web::body::{BoxBody, MessageBody};
-use actix_web::dev::{ServiceRequest, ServiceResponse};
+use actix_web::dev::{Extensions, ServiceRequest, ServiceResponse};
 use actix_web::http::header::{self as names, HeaderValue};
 use actix_web::http::uri::Authority;
 use actix_web::http::{Method, StatusCode};
@@ -14,9 +15,26 @@ use url::Url;
 
 use super::{auth, header, refusal};
 use crate::config::Frozen;
+use crate::sandbox::loopback::AgentProcesses;
 use crate::services::access::Access;
 
 const PREFLIGHT_SECONDS: u32 = 600;
+
+/// On a connection that comes from a launched dsh, while there are no tokens.
+struct FromAgent;
+
+pub fn mark_agents(config: &Frozen, access: Access) -> impl Fn(&dyn Any, &mut Extensions) + use<> {
+    let launches = config.dsh.enabled && (config.dsh.url.is_empty() || !config.agents.is_empty());
+    let agents = (launches && !config.allow_agents).then(|| AgentProcesses::new(&config.data_dir));
+    move |connection, data| {
+        if let Some((agents, stream)) = agents.as_ref().zip(connection.downcast_ref())
+            && !access.has_tokens()
+            && agents.hold_other_end(stream)
+        {
+            data.insert(FromAgent);
+        }
+    }
+}
 
 pub async fn guard(
     config: web::Data<Frozen>,
@@ -73,6 +91,11 @@ pub fn own_url(request: &HttpRequest, config: &Frozen) -> String {
 }
 
 fn check(request: &HttpRequest, config: &Frozen, access: &Access) -> Result<(), &'static str> {
+    if request.conn_data::<FromAgent>().is_some() && !auth::is_own_dsh(request, access) {
+        return Err(
+            "this relay has no tokens, so its agents' commands may not call it; auth.allow_agents = true lets them",
+        );
+    }
     let public = Url::parse(&config.server.public_url).ok();
     let host = host(request);
     let name = host

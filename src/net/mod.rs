@@ -12,6 +12,7 @@ use std::time::Duration;
 use url::Url;
 
 use crate::text::root_cause;
+pub use address::is_public;
 pub use fetch::Fetcher;
 pub use notify::Notifier;
 

@@ -1,6 +1,7 @@
 //! What an admin can do to the journal and the mirror.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use futures_util::Stream;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -13,7 +14,8 @@ use super::peers::{PeerError, Peers};
 use crate::actors::cluster::{Cluster, ClusterError, Peer};
 use crate::actors::journal::{AppendError, Journal};
 use crate::actors::mirror::Mirror;
-use crate::actors::pool::{Home, LeaseRequest, ListError, Pool, Purpose, Wanted};
+use crate::actors::pool::{Home, Homes, LeaseRequest, ListError, Pool, Purpose, Wanted};
+use crate::actors::tasks::Tasks;
 use crate::actors::worker::import::import;
 use crate::config::LiveSettings;
 use crate::domain::journal::{SetAside, Tracing};
@@ -28,6 +30,7 @@ const BROUGHT_BACK_TOGETHER: usize = 64;
 #[derive(Clone)]
 pub struct Admin {
     pub pool: Pool,
+    pub tasks: Tasks,
     pub journal: Journal,
     pub mirror: Mirror,
     pub cluster: Option<Cluster>,
@@ -88,9 +91,17 @@ impl Admin {
             return Err(AdminError::NoExporter);
         }
         let (journal, mut sessions) = (self.journal.clone(), Vec::new());
-        for home in self.pool.all() {
-            let listed = all_sessions(home).await?.into_iter();
-            sessions.extend(listed.map(|session| (home.clone(), session.summary)));
+        for homes in self.pool.all() {
+            for home in homes.all() {
+                let owned = match &home.id.caller {
+                    Some(owner) => {
+                        Some(self.tasks.sessions_of(owner).await.map_err(ListError::from)?)
+                    }
+                    None => None,
+                };
+                let listed = all_sessions(homes, &home, owned.as_deref()).await?.into_iter();
+                sessions.extend(listed.map(|session| (home.clone(), session.summary)));
+            }
         }
         Ok(async_stream::stream! {
             let total = sessions.len();
@@ -158,15 +169,24 @@ impl Admin {
 }
 
 /// Parked sessions that `relay.db` does not know, as after its loss, are brought back to be listed.
-async fn all_sessions(home: &Home) -> Result<Vec<Listed>, AdminError> {
-    let everything = Wanted { roots: None, keep: &|_| true, limit: usize::MAX };
+/// `roots` are the contexts of a sandbox's caller.
+async fn all_sessions(
+    homes: &Homes,
+    home: &Arc<Home>,
+    roots: Option<&[SessionId]>,
+) -> Result<Vec<Listed>, AdminError> {
+    if roots.is_some_and(<[_]>::is_empty) {
+        return Ok(Vec::new());
+    }
+    let only = std::slice::from_ref(home);
+    let everything = Wanted { roots, keep: &|_| true, limit: usize::MAX };
     // Only a running dsh knows them all.
     let worker = home.lease(reading(&SessionId::default())).await?;
-    let mut sessions = home.sessions(&everything).await?;
+    let mut sessions = homes.sessions(only, &everything).await?;
     drop(worker);
     let known: HashSet<_> = sessions.iter().map(|session| session.root.clone()).collect();
     let mut unknown = home.parked_roots().await?;
-    unknown.retain(|root| !known.contains(root));
+    unknown.retain(|root| !known.contains(root) && roots.is_none_or(|own| own.contains(root)));
     for roots in unknown.chunks(BROUGHT_BACK_TOGETHER) {
         let mut leases = Vec::new();
         for root in roots {
@@ -174,7 +194,7 @@ async fn all_sessions(home: &Home) -> Result<Vec<Listed>, AdminError> {
         }
         let keep = |session: &Listed| roots.contains(&session.root);
         sessions.extend(
-            home.sessions(&Wanted { roots: Some(roots), keep: &keep, ..everything }).await?,
+            homes.sessions(only, &Wanted { roots: Some(roots), keep: &keep, ..everything }).await?,
         );
     }
     Ok(sessions)

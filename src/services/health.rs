@@ -81,11 +81,11 @@ impl Health {
             self.metrics.measure_lag(sink, enabled, *self.journal.head().borrow());
         }
         self.metrics.dsh_up.set((self.is_dsh_up() == Some(true)).into());
-        for home in self.pool.all() {
-            let is_up = home.check().is_ok();
+        for homes in self.pool.all() {
+            let is_up = homes.check().is_ok();
             self.metrics
                 .agent_up
-                .get_or_create(&[("agent", home.agent.id.to_string())])
+                .get_or_create(&[("agent", homes.agent.id.to_string())])
                 .set(is_up.into());
         }
         if let Some(publisher) = &self.publisher {
@@ -111,7 +111,7 @@ impl Health {
 
     /// `None` for a relay without dsh.
     fn is_dsh_up(&self) -> Option<bool> {
-        self.config.dsh.enabled.then(|| self.pool.all().all(|home| home.check().is_ok()))
+        self.config.dsh.enabled.then(|| self.pool.all().all(|homes| homes.check().is_ok()))
     }
 
     fn part(

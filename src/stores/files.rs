@@ -1,14 +1,13 @@
-//! Files that the agent presents, as artifacts.
+//! Files that the agent presents, as artifacts, and how the relay writes small files of its own.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use cap_std::ambient_authority;
-use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use rustix::fs::OFlags;
 
+use super::workspace::Workspace;
 use crate::a2a::protojson::Base64;
 use crate::a2a::{Artifact, Content, Part};
 use crate::config::Limits;
@@ -19,7 +18,7 @@ const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remo
 
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
-    #[error("it is outside the workspace")]
+    #[error("it is outside the workspace, or does not exist")]
     Outside,
     #[error("it is not a regular file")]
     Irregular,
@@ -63,9 +62,13 @@ impl PresentedFiles {
 
     /// Blocks. A large file is copied, so that its URL gives what was presented even after the agent
     /// has changed or removed the original.
-    pub fn to_artifact(&self, presented: &Presentation) -> Result<Artifact, FileError> {
-        let Presentation { task_id, artifact_id, file, workspace, base_url } = presented;
-        let source = open_inside(Path::new(workspace), Path::new(&file.path))?;
+    pub fn to_artifact(
+        &self,
+        presented: &Presentation,
+        workspace: &Workspace,
+    ) -> Result<Artifact, FileError> {
+        let Presentation { task_id, artifact_id, file, base_url, .. } = presented;
+        let source = workspace.open_file(Path::new(&file.path))?;
         let size = source.metadata()?.len();
         if size > self.max_bytes {
             return Err(FileError::TooLarge(self.max_bytes));
@@ -96,59 +99,13 @@ impl PresentedFiles {
     }
 }
 
-/// Opens a regular file of the workspace, which may be named by an absolute path or through links.
-pub fn open_inside(workspace: &Path, path: &Path) -> Result<File, FileError> {
-    let (root, resolved) = (workspace.canonicalize()?, workspace.join(path).canonicalize()?);
-    let inside = resolved.strip_prefix(&root).map_err(|_| FileError::Outside)?;
-    // The agent may have swapped a folder for a link since, but no path leads out of a `Dir`.
-    let folder = Dir::open_ambient_dir(root, ambient_authority())?;
-    let mut options = OpenOptions::new();
-    // Opening a pipe would otherwise wait for a writer.
-    options.read(true).custom_flags(OFlags::NONBLOCK.bits().cast_signed());
-    let file = folder.open_with(Path::new(".").join(inside), &options)?.into_std();
-    if file.metadata()?.is_file() { Ok(file) } else { Err(FileError::Irregular) }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::unix::fs::symlink;
-
-    use super::*;
-
-    #[test]
-    fn only_regular_files_inside_the_workspace_open() {
-        let root = tempfile::tempdir().unwrap();
-        let workspace = root.path().join("work");
-        fs::create_dir_all(workspace.join("folder")).unwrap();
-        fs::write(workspace.join("inside"), "").unwrap();
-        fs::write(root.path().join("work-secret"), "").unwrap();
-        symlink("inside", workspace.join("near")).unwrap();
-        symlink("../work-secret", workspace.join("far")).unwrap();
-        symlink("..", workspace.join("up")).unwrap();
-        assert!(
-            std::process::Command::new("mkfifo")
-                .arg(workspace.join("pipe"))
-                .status()
-                .unwrap()
-                .success()
-        );
-
-        let open = |path: &str| open_inside(&workspace, Path::new(path));
-        symlink(workspace.join("inside"), workspace.join("absolute")).unwrap();
-        for path in [
-            "inside",
-            "near",
-            "absolute",
-            "../work/inside",
-            workspace.join("inside").to_str().unwrap(),
-        ] {
-            assert!(open(path).is_ok(), "{path}");
-        }
-        for path in ["far", "up/work-secret", "../work-secret"] {
-            assert!(matches!(open(path), Err(FileError::Outside)), "{path}");
-        }
-        for path in ["folder", "pipe"] {
-            assert!(matches!(open(path), Err(FileError::Irregular)), "{path}");
-        }
-    }
+/// Writes a small file so that a reader gets the old one or the new one, whole.
+pub fn replace(path: &Path, content: &str, mode: u32) -> io::Result<()> {
+    let mut builder = tempfile::Builder::new();
+    let mut draft = builder
+        .permissions(PermissionsExt::from_mode(mode))
+        .tempfile_in(path.parent().unwrap_or(path))?;
+    draft.write_all(content.as_bytes())?;
+    draft.persist(path)?;
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! Where tasks, the journal and the mirror are kept.
 
+pub mod dsh_home;
 pub mod files;
 pub mod gcs;
 mod ids;
@@ -17,7 +18,9 @@ mod sqlite;
 mod summaries;
 #[cfg(test)]
 mod tests;
+pub mod uploads;
 pub mod workers;
+pub mod workspace;
 
 use std::sync::Arc;
 

@@ -5,14 +5,19 @@
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+use std::os::unix::fs::fchown;
 use std::path::{Path, PathBuf};
 
 use cap_std::ambient_authority;
-use cap_std::fs::{Dir, OpenOptions};
+use cap_std::fs::{Dir, MetadataExt};
+use rustix::fs::OFlags;
 use sha2::{Digest, Sha256};
 use tracing::warn;
 
+use super::workspace::reading;
 use crate::ids::SessionId;
+use crate::sandbox::user;
 
 const SESSIONS: &str = "sessions";
 const CACHE: &str = "storages/session_projcache/sessions";
@@ -52,8 +57,9 @@ impl Parking {
         for id in members {
             let Some(project) = projects.get(id.as_str()) else { return Ok(false) };
             let path = Path::new(SESSIONS).join(project).join(id.as_str()).join(LOCK);
-            let lock = self.0.open_with(path, OpenOptions::new().write(true).create(true))?;
+            let lock = self.0.open_with(path, reading(OFlags::empty()).write(true).create(true))?;
             let lock = lock.into_std();
+            self.give_to_owner(&lock)?;
             if lock.try_lock().is_err() {
                 return Ok(false);
             }
@@ -116,9 +122,36 @@ impl Parking {
         Ok(roots)
     }
 
+    /// Each session's folder, parked or not, from the home.
+    pub fn session_folders(&self) -> io::Result<Vec<PathBuf>> {
+        let mut found = Vec::new();
+        for (top, depth) in [(SESSIONS, 2), (PARKED, 4)] {
+            let mut level = vec![PathBuf::from(top)];
+            for _ in 0..depth {
+                for folder in std::mem::take(&mut level) {
+                    level.extend(self.names(&folder)?.into_iter().map(|name| folder.join(name)));
+                }
+            }
+            found.extend(level);
+        }
+        Ok(found)
+    }
+
     fn move_into(&self, from: &Path, name: &str, to: &Path) -> io::Result<()> {
         self.0.create_dir_all(to)?;
+        for folder in to.ancestors().filter(|it| it.starts_with(SESSIONS)) {
+            self.give_to_owner(self.0.open_with(folder, &reading(OFlags::DIRECTORY))?)?;
+        }
         self.0.rename(from.join(name), &self.0, to.join(name))
+    }
+
+    /// dsh must be able to write to what is made here, also if it runs as another user than the relay.
+    fn give_to_owner(&self, file: impl AsFd) -> io::Result<()> {
+        let home = self.0.dir_metadata()?;
+        match user::other() == Some(home.uid()) {
+            true => fchown(file, Some(home.uid()), Some(home.gid())),
+            false => Ok(()),
+        }
     }
 
     /// None for a folder that is not there, and for a stray file.

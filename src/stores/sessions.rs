@@ -3,10 +3,8 @@
 use std::collections::HashMap;
 
 use super::{RelayDb, StoreError};
+use crate::dsh::listing::MAX_DEPTH;
 use crate::ids::{CallerId, SessionId};
-
-/// Far more than dsh allows. It keeps a loop of parents from hanging the relay.
-const MAX_DEPTH: u32 = 64;
 
 #[derive(Clone)]
 pub struct SessionStore(pub RelayDb);
@@ -23,10 +21,7 @@ impl SessionStore {
         &self,
         parents: &HashMap<SessionId, SessionId>,
     ) -> Result<(), StoreError> {
-        let insert =
-            sqlx::query("INSERT OR IGNORE INTO subagents SELECT key, value FROM json_each(?)");
-        insert.bind(serde_json::to_string(parents)?).execute(&self.0.writer).await?;
-        Ok(())
+        add_subagents(&self.0.writer, parents).await
     }
 
     /// The session itself, unless it is a subagent.
@@ -94,4 +89,13 @@ impl SessionStore {
             sqlx::query_scalar("SELECT session_id FROM deleted_sessions WHERE hidden_from = ?");
         Ok(query.bind(caller).fetch_all(&self.0.readers).await?)
     }
+}
+
+pub(super) async fn add_subagents(
+    db: impl sqlx::SqliteExecutor<'_>,
+    parents: &HashMap<SessionId, SessionId>,
+) -> Result<(), StoreError> {
+    let insert = sqlx::query("INSERT OR IGNORE INTO subagents SELECT key, value FROM json_each(?)");
+    insert.bind(serde_json::to_string(parents)?).execute(db).await?;
+    Ok(())
 }

@@ -3,6 +3,7 @@
 use futures_util::{Stream, StreamExt};
 use serde_json::value::RawValue;
 
+use super::sessions::add_subagents;
 use super::{RelayDb, StoreError};
 use crate::dsh::listing::Listed;
 use crate::ids::{AgentId, SessionId};
@@ -26,11 +27,11 @@ impl SummaryStore {
             let upsert = upsert.bind(agent.as_str()).bind(&summary.session_id).bind(root);
             let upsert = upsert.bind(summary.updated_at).bind(json.get());
             upsert.execute(&mut *transaction).await?;
-            if let Some(parent) = summary.delegating_session() {
-                let insert = sqlx::query("INSERT OR IGNORE INTO subagents VALUES (?, ?)");
-                insert.bind(&summary.session_id).bind(parent).execute(&mut *transaction).await?;
-            }
         }
+        let parent = |it: &&Listed| {
+            Some((it.summary.session_id.clone(), it.summary.delegating_session()?.clone()))
+        };
+        add_subagents(&mut *transaction, &sessions.iter().filter_map(parent).collect()).await?;
         Ok(transaction.commit().await?)
     }
 

@@ -1,7 +1,7 @@
 //! `workers/` in the data folder: a folder for each launched dsh, for as long as it runs.
 
 use std::fs::{self, DirBuilder};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -9,17 +9,21 @@ use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::ids::AgentId;
+use super::files::replace;
+use crate::ids::{AgentId, CallerId};
 use crate::secret::Secret;
 use crate::time::Timestamp;
 
 const RECORD: &str = "worker.json";
+const PRIVATE: u32 = 0o600;
 
 /// What a later relay needs to adopt a worker, and what `doctor` shows of it.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkerRecord {
     pub agent: AgentId,
+    /// Whose sandbox it is in, if it is in one.
+    pub caller: Option<CallerId>,
     pub pid: u32,
     pub started_at: Timestamp,
     pub reason: String,
@@ -72,7 +76,7 @@ impl WorkerFolders {
         let token = kept.unwrap_or_else(|| Uuid::new_v4().simple().to_string());
         if is_kept {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
-            write_private(&file, token.as_bytes())?;
+            replace(&file, &token, PRIVATE)?;
         } else {
             let _ = fs::remove_file(file);
         }
@@ -82,18 +86,11 @@ impl WorkerFolders {
 
 impl WorkerFolder {
     pub fn save(&self, record: &WorkerRecord) -> io::Result<()> {
-        write_private(&self.0.join(RECORD), &serde_json::to_vec(record)?)
+        replace(&self.0.join(RECORD), &serde_json::to_string(record)?, PRIVATE)
     }
 
     /// What is left of it goes at the next start.
     pub fn remove(self) {
         let _ = fs::remove_dir_all(self.0);
     }
-}
-
-fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
-    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    draft.write_all(content)?;
-    draft.persist(path)?;
-    Ok(())
 }

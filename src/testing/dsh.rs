@@ -60,7 +60,7 @@ impl MockDsh {
     /// A link that is up.
     pub async fn link(&self, group: &ActorGroup, metrics: Arc<Metrics>) -> Link {
         let link = Link::start(group, Default::default(), DshError::NotRunning, metrics);
-        link.connect(Endpoint { url: Secret::new(&self.url), cookie_file: None });
+        link.connect(Endpoint { url: Secret::new(&self.url), cookie_file: None, sandbox: None });
         soon(link.connected(|_, _| false)).await.unwrap();
         link
     }

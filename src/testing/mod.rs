@@ -19,9 +19,7 @@ use crate::domain::task::{Context, Conversation, TaskRecord};
 use crate::dsh::frames::Summary;
 use crate::metrics::Metrics;
 use crate::stores::remote::TaskOutbox;
-use crate::stores::{
-    JournalStore, RelayDb, SessionStore, SqliteTasks, SummaryStore, TaskStore, Write,
-};
+use crate::stores::{JournalStore, RelayDb, SessionStore, SqliteTasks, TaskStore, Write};
 use crate::time::Timestamp;
 pub use dsh::MockDsh;
 
@@ -69,10 +67,12 @@ impl Stores {
             follows_all: false,
             metrics: self.metrics.clone(),
             last_id: Arc::default(),
+            db: self.db.clone(),
+            settings: watch::channel(Arc::default()).1,
         };
         let config = Config { data_dir: self.folder.path().to_owned(), ..Config::default() };
-        let (summaries, config) = (SummaryStore(self.db.clone()), config.split().0);
-        Pool::start(factory, summaries, &config, vec![source(&config)]).await.unwrap()
+        let config = config.split().0;
+        Pool::start(factory, &config, vec![source(&config)]).await.unwrap()
     }
 
     /// Gives the owner a session whose id is `OWNER.ID`.

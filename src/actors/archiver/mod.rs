@@ -34,6 +34,7 @@ use crate::retry;
 use crate::stores::StoreError;
 use crate::stores::gcs::{ArchiveId, Archives, Bucket, ContextKey};
 use crate::stores::remote::Scope;
+use crate::stores::workspace::Workspace;
 use actor::{ArchiverActor, Command};
 pub use restore::RestoreError;
 use spool::Spool;
@@ -91,7 +92,7 @@ impl Archiver {
     /// `dsh` is the launched one that has the session.
     pub async fn pack(
         &self,
-        context: &task::Context,
+        (context, workspace): (&task::Context, Workspace),
         tenant: &str,
         task_id: &TaskId,
         dsh: Option<Result<Client, DshError>>,
@@ -107,8 +108,7 @@ impl Archiver {
                 }
             }
         }
-        let (archiver, key, workspace) =
-            (self.clone(), ContextKey::of(context), context.workspace.clone());
+        let (archiver, key) = (self.clone(), ContextKey::of(context));
         let id =
             ArchiveId { scope: Scope::of(tenant, &context.namespace()), task_id: task_id.clone() };
         let lock = self.locks.acquire(&key).await;
@@ -149,8 +149,12 @@ impl Archiver {
     }
 
     /// Brings back a missing workspace, and returns the id of the task after which it was packed.
-    pub async fn restore(&self, context: &task::Context) -> Result<Option<TaskId>, RestoreError> {
-        let restored = restore::restore(self, ContextKey::of(context), &context.workspace).await;
+    pub async fn restore(
+        &self,
+        context: &task::Context,
+        workspace: &Workspace,
+    ) -> Result<Option<TaskId>, RestoreError> {
+        let restored = restore::restore(self, ContextKey::of(context), workspace).await;
         restored.inspect_err(|_| _ = self.metrics.archive_errors.inc())
     }
 
@@ -178,10 +182,14 @@ impl Archiver {
         &self,
         context: ContextKey,
         id: ArchiveId,
-        workspace: &Path,
+        workspace: &Workspace,
         history: Option<File>,
     ) -> Result<Option<String>, ArchiveError> {
-        if workspace.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+        if workspace
+            .location()
+            .symlink_metadata()
+            .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        {
             return Ok(None);
         }
         let mut draft = self.spool.draft()?;

@@ -1,9 +1,7 @@
 //! Brings a missing workspace back, whole or not at all.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Seek};
-use std::path::Path;
 
 use tokio::task::spawn_blocking;
 
@@ -13,6 +11,7 @@ use crate::actors::mailbox::ask;
 use crate::archive::{self, ArchiveError, Limits};
 use crate::ids::TaskId;
 use crate::stores::gcs::{ContextKey, GcsError};
+use crate::stores::workspace::Workspace;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RestoreError {
@@ -37,7 +36,7 @@ impl RestoreError {
 pub async fn restore(
     archiver: &Archiver,
     context: ContextKey,
-    workspace: &Path,
+    workspace: &Workspace,
 ) -> Result<Option<TaskId>, RestoreError> {
     if exists(workspace).await? {
         return Ok(None);
@@ -47,7 +46,7 @@ pub async fn restore(
         return Ok(None);
     }
     let Some((task_id, file)) = newest(archiver, &context).await? else { return Ok(None) };
-    let (workspace, limits) = (workspace.to_owned(), archiver.limits);
+    let (workspace, limits) = (workspace.clone(), archiver.limits);
     let unpacked = spawn_blocking(move || {
         let _lock = lock;
         unpack_into_place(file, &workspace, limits)
@@ -58,8 +57,8 @@ pub async fn restore(
     }
 }
 
-async fn exists(workspace: &Path) -> io::Result<bool> {
-    match tokio::fs::symlink_metadata(workspace).await {
+async fn exists(workspace: &Workspace) -> io::Result<bool> {
+    match tokio::fs::symlink_metadata(workspace.location()).await {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
         other => other.map(|_| true),
     }
@@ -90,20 +89,17 @@ pub async fn newest(
 /// False if someone has made and used the workspace meanwhile.
 fn unpack_into_place(
     mut file: File,
-    workspace: &Path,
+    workspace: &Workspace,
     limits: Limits,
 ) -> Result<bool, ArchiveError> {
-    // The name is fixed, so that the next attempt clears what a killed relay left.
-    let mut name = OsString::from(".restoring-");
-    name.push(workspace.file_name().unwrap_or_default());
-    let staging = workspace.with_file_name(name);
+    let staging = workspace.staging();
     if staging.exists() {
         fs::remove_dir_all(&staging)?;
     }
     fs::create_dir_all(&staging)?;
     file.rewind()?;
     let placed = archive::unpack(file, &staging, limits).and_then(|()| {
-        match fs::rename(&staging, workspace) {
+        match workspace.replace_with(&staging) {
             Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Ok(false),
             renamed => Ok(renamed.map(|()| true)?),
         }

@@ -55,13 +55,19 @@ impl Node {
         let context = self.context(context_id);
         fs::create_dir_all(&context.workspace).unwrap();
         fs::write(context.workspace.join("last"), task_id).unwrap();
-        self.archiver.pack(&context, "", &task_id.into(), None).await;
+        self.archiver
+            .pack((&context, Workspace::at(&context.workspace)), "", &task_id.into(), None)
+            .await;
+    }
+
+    async fn restore(&self, context: &Context) -> Result<Option<TaskId>, RestoreError> {
+        self.archiver.restore(context, &Workspace::at(&context.workspace)).await
     }
 
     async fn delete_and_restore(&self, context_id: &str) -> Option<String> {
         let context = self.context(context_id);
         _ = fs::remove_dir_all(&context.workspace);
-        let task_id = self.archiver.restore(&context).await.unwrap().map(|id| id.to_string());
+        let task_id = self.restore(&context).await.unwrap().map(|id| id.to_string());
         assert_eq!(fs::read_to_string(context.workspace.join("last")).ok(), task_id);
         task_id
     }
@@ -87,13 +93,13 @@ async fn archives_arrive_in_order_at_gcs_pace_and_another_node_restores_the_newe
     assert_eq!((mock.names().len(), mock.state().throttled), (3, 0));
 
     let context = other.context("c");
-    let (a, b) = tokio::join!(other.archiver.restore(&context), other.archiver.restore(&context));
+    let (a, b) = tokio::join!(other.restore(&context), other.restore(&context));
     let restored: Vec<_> = [a, b].into_iter().filter_map(Result::unwrap).collect();
     assert_eq!(restored, ["second"]);
     assert_eq!(fs::read_dir(context.workspace.parent().unwrap()).unwrap().count(), 1);
     let bobs =
         Context { owner: CallerId::from_stored("bob"), id: "c".into(), ..other.context("bobs") };
-    assert_eq!(other.archiver.restore(&bobs).await.unwrap(), None);
+    assert_eq!(other.restore(&bobs).await.unwrap(), None);
 }
 
 #[actix::test]
@@ -106,7 +112,7 @@ async fn an_outage_keeps_only_the_newest_and_a_restart_uploads_it() {
     }
     node.has_waiting(1).await;
     assert_eq!(node.delete_and_restore("c").await.unwrap(), "t.4");
-    assert!(node.archiver.restore(&node.context("other")).await.unwrap_err().is_outage());
+    assert!(node.restore(&node.context("other")).await.unwrap_err().is_outage());
 
     fs::write(node.folder.path().join("archives/draft-half"), "").unwrap();
     let node = Node::start_in(node.folder, &up).await;
@@ -147,7 +153,8 @@ async fn one_stuck_upload_holds_up_no_other() {
 async fn a_damaged_archive_is_no_outage_and_leaves_no_workspace() {
     let mock = MockGcs::start();
     let node = Node::start(&mock).await;
-    node.archiver.pack(&node.context("missing"), "", &"t0".into(), None).await;
+    let missing = node.context("missing");
+    node.archiver.pack((&missing, Workspace::at(&missing.workspace)), "", &"t0".into(), None).await;
     node.end_task("c", "t").await;
     node.has_waiting(0).await;
     assert_eq!(node.archiver.metrics.archive_errors.get(), 0);
@@ -159,8 +166,8 @@ async fn a_damaged_archive_is_no_outage_and_leaves_no_workspace() {
 
     let context = node.context("c");
     fs::remove_dir_all(&context.workspace).unwrap();
-    assert!(!node.archiver.restore(&context).await.unwrap_err().is_outage());
+    assert!(!node.restore(&context).await.unwrap_err().is_outage());
     assert_eq!(fs::read_dir(context.workspace.parent().unwrap()).unwrap().count(), 0);
     mock.state().objects.remove(&name);
-    assert!(matches!(node.archiver.restore(&context).await, Err(RestoreError::Gone(_))));
+    assert!(matches!(node.restore(&context).await, Err(RestoreError::Gone(_))));
 }

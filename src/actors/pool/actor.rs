@@ -9,19 +9,19 @@ use std::time::{Duration, Instant};
 
 use actix::prelude::*;
 use tokio::sync::oneshot;
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use super::PoolError;
-use super::agent::{AgentState, Waiter};
 use super::home::Home;
 use super::housekeeping::Moving;
 use super::lease::{Lease, LeaseRequest, Purpose};
 use super::lifecycle::{Ending, Failure, Launcher, Origin, Report, Running};
 use super::slot::Slot;
+use super::state::{HomeState, Waiter};
 use crate::actors::worker::Worker;
 use crate::domain::pool::{self, Phase, Plan, Reason};
 use crate::dsh::DshError;
-use crate::ids::{AgentId, CallerId, SessionId, WorkerId};
+use crate::ids::{AgentId, CallerId, HomeId, SessionId, WorkerId};
 
 const TICK: Duration = Duration::from_millis(250);
 /// A dsh that starts keeps a core busy for up to this long. After that it waits, as for an MCP server.
@@ -29,7 +29,7 @@ const LOADING: Duration = Duration::from_secs(15);
 
 pub struct PoolActor {
     launcher: Launcher,
-    agents: Vec<AgentState>,
+    homes: Vec<HomeState>,
     /// When a worker was last started for each caller, for as long as anyone waits.
     served_at: HashMap<CallerId, Instant>,
     draining: Vec<WorkerId>,
@@ -49,7 +49,7 @@ pub enum Command {
         done: oneshot::Sender<Result<(), PoolError>>,
     },
     Close(oneshot::Sender<()>),
-    Lease(AgentId, LeaseRequest, oneshot::Sender<Result<Lease, DshError>>),
+    Lease(Arc<Home>, LeaseRequest, oneshot::Sender<Result<Lease, DshError>>),
     Release {
         worker: WorkerId,
         session_id: SessionId,
@@ -61,7 +61,7 @@ pub enum Command {
     MayRead(WorkerId, SessionId, oneshot::Sender<bool>),
     Reserve(WorkerId, Vec<SessionId>, oneshot::Sender<Moving>),
     Moved {
-        agent: AgentId,
+        home: HomeId,
         worker: WorkerId,
         sessions: Vec<SessionId>,
         kept: Vec<SessionId>,
@@ -90,9 +90,9 @@ impl Handler<Command> for PoolActor {
 
 impl PoolActor {
     pub fn new(launcher: Launcher) -> Self {
-        let (agents, served_at, draining) = Default::default();
+        let (homes, served_at, draining) = Default::default();
         let (opening, closing) = (None, None);
-        Self { launcher, agents, served_at, draining, opening, is_closed: false, closing }
+        Self { launcher, homes, served_at, draining, opening, is_closed: false, closing }
     }
 
     fn guarded(&mut self, ctx: &mut Context<Self>, step: impl FnOnce(&mut Self)) {
@@ -112,10 +112,13 @@ impl PoolActor {
             Command::Close(done) => self.close(done),
             #[cfg(test)]
             Command::Panic => panic!("a test asked for it"),
-            Command::Lease(agent, request, reply) => {
+            Command::Lease(home, request, reply) => {
                 let waiter = Waiter { request, since: Instant::now(), reply, kept_by: None };
-                if let Some(agent) = self.agent(&agent) {
-                    agent.waiting.push(waiter);
+                if self.home(&home.id).is_none() {
+                    self.homes.push(HomeState::new(home.clone(), None));
+                }
+                if let Some(state) = self.home(&home.id) {
+                    state.waiting.push(waiter);
                 }
             }
             Command::Release { worker, session_id, purpose } => {
@@ -124,22 +127,21 @@ impl PoolActor {
                 }
             }
             Command::Ready(worker, report) => {
-                let Some(agent) = self.agent_of(worker.link.worker) else { return };
-                agent.ready(worker, report, false);
-                agent.publish();
+                let Some(state) = self.home_of(worker.link.worker) else { return };
+                state.ready(worker, report, false);
+                state.publish();
             }
             Command::Report(id, report) => self.take_report(id, report),
             Command::Ended(id, how) => self.ended(id, how),
             Command::MayRead(id, session_id, reply) => {
-                let _ =
-                    reply.send(self.agent_of(id).is_some_and(|it| it.may_read(id, &session_id)));
+                let _ = reply.send(self.home_of(id).is_some_and(|it| it.may_read(id, &session_id)));
             }
             Command::Reserve(id, sessions, reply) => {
-                self.agent_of(id).map(|agent| reply.send(agent.reserve(id, sessions)));
+                self.home_of(id).map(|state| reply.send(state.reserve(id, sessions)));
             }
-            Command::Moved { agent, worker, sessions, kept } => {
-                if let Some(agent) = self.agent(&agent) {
-                    agent.moved(worker, &sessions, &kept);
+            Command::Moved { home, worker, sessions, kept } => {
+                if let Some(state) = self.home(&home) {
+                    state.moved(worker, &sessions, &kept);
                 }
             }
         }
@@ -152,38 +154,41 @@ impl PoolActor {
         done: oneshot::Sender<Result<(), PoolError>>,
     ) {
         for home in homes {
-            let pending_start = match home.agent.id.is_default() {
+            let pending_start = match home.is_warm {
                 true => Some(Reason::Warm),
                 false => (!super::lifecycle::is_settled(&home)).then_some(Reason::Check),
             };
-            self.agents.push(AgentState::new(home, pending_start));
+            self.homes.push(HomeState::new(home, pending_start));
         }
         for mut running in adopted.into_iter().rev() {
             let (worker, report, is_outdated) =
                 (running.worker.clone(), running.report.take(), running.is_outdated);
             let id = worker.link.worker;
-            self.launch(&worker.agent.id, id, Reason::Adopted, Origin::Adopted(Box::new(running)));
-            if let Some(agent) = self.agent_of(id) {
-                agent.ready(worker, report, is_outdated);
+            self.launch(
+                &running.home.clone(),
+                id,
+                Reason::Adopted,
+                Origin::Adopted(Box::new(running)),
+            );
+            if let Some(state) = self.home_of(id) {
+                state.ready(worker, report, is_outdated);
             }
         }
-        self.agents.iter().for_each(AgentState::publish);
+        self.homes.iter().for_each(HomeState::publish);
         self.opening = Some(done);
     }
 
     fn close(&mut self, done: oneshot::Sender<()>) {
         (self.is_closed, self.closing) = (true, Some(done));
         let lingers = super::lingers(&self.launcher.settings);
-        for agent in &mut self.agents {
-            let is_last = !agent.is_warm() && agent.slots.len() == 1;
-            for slot in &mut agent.slots {
-                let ending = match lingers {
+        for state in &mut self.homes {
+            let is_last = state.has_last_worker();
+            for slot in &mut state.slots {
+                slot.stop(match lingers {
                     true => Ending::Linger,
                     false if is_last => Ending::Sweep { reason: Reason::Shutdown, is_last },
                     false => Ending::Now,
-                };
-                slot.end.take().map(|end| end.send(ending));
-                slot.phase = Phase::Stopping;
+                });
             }
         }
     }
@@ -201,128 +206,141 @@ impl PoolActor {
 
     fn ended(&mut self, id: WorkerId, how: Result<Reason, Failure>) {
         let (metrics, is_closed) = (self.launcher.factory.metrics.clone(), self.is_closed);
-        let Some(agent) = self.agent_of(id) else { return };
+        let Some(state) = self.home_of(id) else { return };
         let reason = how.as_ref().map_or_else(|failure| failure.reason, |reason| *reason);
-        let restart_in = agent.ended(id, reason, how.is_ok());
-        agent.publish();
-        let agent = agent.home.agent.id.clone();
+        let restart_in = state.ended(id, reason, how.as_ref().err().map(|failure| &failure.cause));
+        state.publish();
+        let (HomeId { agent, caller }, is_fatal) =
+            (state.home.id.clone(), reason == Reason::Failed && !state.home.is_a_callers());
+        let caller = caller.as_ref().and_then(CallerId::name);
         let labels = [("agent", agent.to_string()), ("reason", reason.to_string())];
         metrics.worker_stops.get_or_create(&labels).inc();
         let Err(Failure { cause, .. }) = how else {
-            return info!(%agent, worker = id.0, %reason, "a worker has stopped");
+            return info!(%agent, caller, worker = id.0, %reason, "a worker has stopped");
         };
-        match self.opening.take_if(|_| reason == Reason::Failed) {
+        match self.opening.take_if(|_| is_fatal) {
             Some(opening) => drop(opening.send(Err(PoolError { agent, source: cause }))),
             None if is_closed => {}
+            None if reason == Reason::Limit => {
+                warn!(%agent, caller, worker = id.0, %reason, %cause, "a worker has stopped");
+            }
             None => {
                 metrics.dsh_restarts.inc();
                 metrics.last_errors.record("dsh", &cause);
-                error!(%agent, worker = id.0, %reason, ?restart_in, %cause, "a worker has stopped");
+                error!(%agent, caller, worker = id.0, %reason, ?restart_in, %cause, "a worker has stopped");
             }
         }
     }
 
     fn balance(&mut self) {
         if self.is_closed {
-            self.agents.iter_mut().for_each(|agent| agent.waiting.clear());
-            let is_empty = self.agents.iter().all(|agent| agent.slots.is_empty());
+            self.homes.iter_mut().for_each(|state| state.waiting.clear());
+            let is_empty = self.homes.iter().all(|state| state.slots.is_empty());
             return drop(self.closing.take_if(|_| is_empty));
         }
-        self.agents.iter_mut().for_each(|agent| agent.serve_waiting(&self.draining));
+        self.homes.iter_mut().for_each(|state| state.serve_waiting(&self.draining));
         let Plan { start, stop, drain } = self.plan();
         for (id, reason) in stop {
             self.stop(id, reason);
         }
         let is_loading = |slot: &&Slot| slot.phase == Phase::Starting && slot.age() < LOADING;
         let at_once = self.launcher.cores.saturating_sub(self.slots().filter(is_loading).count());
-        for (agent, reason) in start.into_iter().take(at_once) {
-            self.launch(&agent, self.launcher.factory.next_id(), reason, Origin::New(reason));
+        for (home, reason) in start.into_iter().take(at_once) {
+            self.launch(&home, self.launcher.factory.next_id(), reason, Origin::New(reason));
         }
         self.draining = drain;
-        if self.agents.iter().all(|agent| agent.waiting.is_empty()) {
+        if self.homes.iter().all(|state| state.waiting.is_empty()) {
             self.served_at.clear();
         }
-        let is_changing =
-            self.slots().any(|it| matches!(it.phase, Phase::Starting | Phase::Stopping));
+        self.homes.retain(|state| !state.is_dormant());
+        // The callers' own workers are not waited for.
+        let mut slots =
+            self.homes.iter().filter(|it| !it.home.is_a_callers()).flat_map(|it| &it.slots);
+        let is_changing = slots.any(|it| matches!(it.phase, Phase::Starting | Phase::Stopping));
         self.opening.take_if(|_| !is_changing).map(|opening| opening.send(Ok(())));
     }
 
     fn plan(&self) -> Plan {
         let settings = &self.launcher.settings;
         let (mut workers, mut needs, mut max) = (Vec::new(), Vec::new(), settings.max);
-        for agent in &self.agents {
-            let idle_timeout = (!agent.is_warm()).then_some(settings.idle_timeout);
-            let states = agent.slots.iter().map(|it| it.state(&agent.home.agent.id, idle_timeout));
+        for state in &self.homes {
+            let idle_timeout = (!state.is_warm()).then_some(settings.idle_timeout);
+            let states = state.slots.iter().map(|it| it.state(&state.home.id, idle_timeout));
             workers.extend(states);
-            let Some(need) = agent.need() else {
-                max = max.saturating_sub(agent.keeps_place().into());
+            let Some(need) = state.need() else {
+                max = max.saturating_sub(state.keeps_place().into());
                 continue;
             };
             // First those that must run. Then the caller who has had no worker started for the longest.
-            let turns = agent.waiting.iter().map(|it| self.served_at.get(&it.request.caller));
-            let is_optional = agent.pending_start.is_none();
+            let turns = state.waiting.iter().map(|it| self.served_at.get(&it.request.caller));
+            let is_optional = state.pending_start.is_none() || state.home.is_a_callers();
             let rank = (is_optional, turns.min().flatten(), std::cmp::Reverse(need.waited));
-            needs.push(((!agent.is_warm() || is_optional, rank), need));
+            needs.push(((!state.is_warm() || is_optional, rank), need));
         }
         needs.sort_by_key(|(rank, _)| *rank);
         pool::plan(&workers, &needs.into_iter().map(|(_, need)| need).collect::<Vec<_>>(), max)
     }
 
-    fn launch(&mut self, agent: &AgentId, id: WorkerId, reason: Reason, origin: Origin) {
-        info!(%agent, worker = id.0, %reason, "starting a worker");
+    fn launch(&mut self, home: &HomeId, id: WorkerId, reason: Reason, origin: Origin) {
+        let (agent, caller) = (&home.agent, home.caller.as_ref().and_then(CallerId::name));
+        info!(%agent, caller, worker = id.0, %reason, "starting a worker");
         let labels = [("agent", agent.to_string()), ("reason", reason.to_string())];
         self.launcher.factory.metrics.worker_starts.get_or_create(&labels).inc();
-        let Some(agent) = self.agents.iter_mut().find(|it| it.home.agent.id == *agent) else {
-            return;
-        };
-        let callers = agent.waiting.iter().map(|waiter| waiter.request.caller.clone());
+        let Some(state) = self.homes.iter_mut().find(|it| it.home.id == *home) else { return };
+        let callers = state.waiting.iter().map(|waiter| waiter.request.caller.clone());
         self.served_at.extend(callers.map(|caller| (caller, Instant::now())));
         let (end, ending) = oneshot::channel();
-        agent.slots.push(Slot::new(id, reason, end));
-        actix::spawn(self.launcher.clone().run(agent.home.clone(), id, origin, ending));
+        state.slots.push(Slot::new(id, reason, end));
+        actix::spawn(self.launcher.clone().run(state.home.clone(), id, origin, ending));
     }
 
     fn stop(&mut self, id: WorkerId, reason: Reason) {
-        let Some(agent) = self.agent_of(id) else { return };
-        let is_last = !agent.is_warm() && agent.slots.len() == 1;
-        if let Some(slot) = agent.slot(id) {
-            slot.end.take().map(|end| end.send(Ending::Sweep { reason, is_last }));
-            slot.phase = Phase::Stopping;
+        let Some(state) = self.home_of(id) else { return };
+        let is_last = state.has_last_worker();
+        if let Some(slot) = state.slot(id) {
+            slot.stop(Ending::Sweep { reason, is_last });
         }
-        agent.publish();
+        state.publish();
     }
 
     fn measure(&self) {
-        let metrics = &self.launcher.factory.metrics;
-        for AgentState { home, slots, waiting, .. } in &self.agents {
-            let agent = || ("agent", home.agent.id.to_string());
+        let (metrics, mut by_agent) =
+            (&self.launcher.factory.metrics, HashMap::<&AgentId, Vec<_>>::new());
+        self.homes
+            .iter()
+            .for_each(|state| by_agent.entry(&state.home.id.agent).or_default().push(state));
+        for (id, states) in by_agent {
+            let (agent, slots) =
+                (|| ("agent", id.to_string()), || states.iter().flat_map(|it| &it.slots));
             for phase in Phase::ALL {
-                let count = slots.iter().filter(|slot| slot.phase == phase).count();
+                let count = slots().filter(|slot| slot.phase == phase).count();
                 let labels = [agent(), ("state", phase.label())];
                 metrics.workers.get_or_create(&labels).set(count as i64);
             }
-            let reports = || slots.iter().flat_map(|slot| &slot.report).map(|it| &it.status);
-            let memory: u64 = reports().map(|status| status.memory_bytes).sum();
+            let reports = || slots().flat_map(|slot| &slot.report).map(|it| &it.status);
+            let memory =
+                reports().map(|status| status.memory_bytes).fold(0, i64::saturating_add_unsigned);
             let sessions: usize = reports().map(|status| status.sessions.len()).sum();
-            metrics.worker_memory_bytes.get_or_create(&[agent()]).set(memory.cast_signed());
+            let waiting: usize = states.iter().map(|state| state.waiting.len()).sum();
+            metrics.worker_memory_bytes.get_or_create(&[agent()]).set(memory);
             metrics.worker_sessions.get_or_create(&[agent()]).set(sessions as i64);
-            metrics.worker_waiting.get_or_create(&[agent()]).set(waiting.len() as i64);
+            metrics.worker_waiting.get_or_create(&[agent()]).set(waiting as i64);
         }
     }
 
     fn slots(&self) -> impl Iterator<Item = &Slot> {
-        self.agents.iter().flat_map(|agent| &agent.slots)
+        self.homes.iter().flat_map(|state| &state.slots)
     }
 
-    fn agent(&mut self, id: &AgentId) -> Option<&mut AgentState> {
-        self.agents.iter_mut().find(|agent| agent.home.agent.id == *id)
+    fn home(&mut self, id: &HomeId) -> Option<&mut HomeState> {
+        self.homes.iter_mut().find(|state| state.home.id == *id)
     }
 
-    fn agent_of(&mut self, id: WorkerId) -> Option<&mut AgentState> {
-        self.agents.iter_mut().find(|agent| agent.slots.iter().any(|slot| slot.id == id))
+    fn home_of(&mut self, id: WorkerId) -> Option<&mut HomeState> {
+        self.homes.iter_mut().find(|state| state.slots.iter().any(|slot| slot.id == id))
     }
 
     fn slot(&mut self, id: WorkerId) -> Option<&mut Slot> {
-        self.agent_of(id)?.slot(id)
+        self.home_of(id)?.slot(id)
     }
 }

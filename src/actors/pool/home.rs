@@ -1,15 +1,14 @@
-//! One agent's sessions, and the workers that have them at the moment.
+//! The sessions of one dsh home, and the workers that have them at the moment.
 
-use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::io;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use actix::Addr;
-use futures_util::TryStreamExt;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
+use tracing::debug;
 
 use super::actor::{Command, PoolActor};
 use super::lease::{Lease, LeaseRequest, Purpose};
@@ -18,27 +17,34 @@ use crate::actors::directory::Directory;
 use crate::actors::mailbox::ask;
 use crate::actors::worker::Worker;
 use crate::actors::worker::link::LinkStatus;
-use crate::actors::worker::switchboard::{Notices, OfferedRequest};
+use crate::actors::worker::switchboard::Notices;
 use crate::domain::agent::AgentProfile;
+use crate::domain::agent::Workspaces;
+use crate::domain::context::Namespace;
 use crate::dsh::DshError;
-use crate::dsh::launch::Launch;
+use crate::dsh::launch::{Confinement, Launch};
 use crate::dsh::listing::Listed;
-use crate::ids::SessionId;
+use crate::ids::{CallerId, HomeId, SessionId};
 use crate::locks::KeyedLocks;
 use crate::metrics::Metrics;
+use crate::sandbox::folder::CallerFolder;
+use crate::stores::SummaryStore;
 use crate::stores::parking::Parking;
-use crate::stores::{StoreError, SummaryStore};
+use crate::stores::workspace::Workspace;
 
 /// How long a call or a stream waits for a worker.
 const CALL_PATIENCE: Duration = Duration::from_mins(1);
 const OUTAGE_POLL: Duration = Duration::from_millis(100);
 
 pub struct Home {
+    pub id: HomeId,
     pub agent: Arc<AgentProfile>,
     /// What all its workers tell browsers.
     pub notices: Notices,
     /// Its turns end when the relay stops.
     pub stops_with_relay: bool,
+    /// It keeps a worker when it is idle.
+    pub(super) is_warm: bool,
     /// `None` for an attached dsh.
     pub(super) launch: Option<Launch>,
     pub(super) summaries: SummaryStore,
@@ -46,7 +52,7 @@ pub struct Home {
     pub(super) moves: KeyedLocks<SessionId>,
     pub(super) pool: Addr<PoolActor>,
     pub(super) metrics: Arc<Metrics>,
-    directory: Directory,
+    pub(super) directory: Directory,
     roster: Mutex<Roster>,
 }
 
@@ -60,46 +66,90 @@ pub(super) struct Roster {
     pub down_since: Option<Instant>,
 }
 
-/// Which sessions to list.
-pub struct Wanted<'a> {
-    /// `None` for all.
-    pub roots: Option<&'a [SessionId]>,
-    pub keep: &'a dyn Fn(&Listed) -> bool,
-    pub limit: usize,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ListError {
-    #[error(transparent)]
-    Dsh(#[from] DshError),
-    #[error(transparent)]
-    Store(#[from] StoreError),
-}
-
 impl Home {
+    /// The base of an agent's homes. `notices` are the agent's.
     pub(super) fn new(
         agent: Arc<AgentProfile>,
         launch: Option<Launch>,
-        summaries: SummaryStore,
+        notices: &Notices,
         pool: Addr<PoolActor>,
         launcher: &Launcher,
-    ) -> Arc<Self> {
-        Arc::new(Self {
+    ) -> Self {
+        let caller =
+            launch.iter().flat_map(|it| &it.sandbox).map(|it| it.folder.caller.clone()).next();
+        // With tokens, nobody is the anonymous caller.
+        let is_used = caller.is_none() || launcher.factory.settings.borrow().tokens.is_empty();
+        Self {
+            is_warm: agent.id.is_default() && is_used,
+            notices: caller.as_ref().map_or(notices.clone(), |caller| notices.of(caller)),
+            id: HomeId { agent: agent.id.clone(), caller },
             agent,
-            notices: Notices::default(),
             stops_with_relay: launch.is_some() && !super::lingers(&launcher.settings),
             launch,
-            summaries,
+            summaries: SummaryStore(launcher.factory.db.clone()),
             moves: KeyedLocks::new(),
             pool,
             metrics: launcher.factory.metrics.clone(),
             directory: launcher.factory.directory.clone(),
             roster: Mutex::default(),
-        })
+        }
+    }
+
+    /// Another of the same sandboxed agent.
+    pub(super) fn for_caller(&self, folder: CallerFolder) -> Self {
+        Self {
+            id: HomeId { caller: Some(folder.caller.clone()), ..self.id.clone() },
+            agent: self.agent.clone(),
+            notices: self.notices.of(&folder.caller),
+            stops_with_relay: self.stops_with_relay,
+            is_warm: false,
+            launch: self.launch.as_ref().map(|launch| launch.in_folder(folder)),
+            summaries: self.summaries.clone(),
+            moves: KeyedLocks::new(),
+            pool: self.pool.clone(),
+            metrics: self.metrics.clone(),
+            directory: self.directory.clone(),
+            roster: Mutex::default(),
+        }
+    }
+
+    /// Whose sessions it has, if it is a sandbox.
+    pub fn namespace(&self) -> Namespace {
+        self.agent.namespace(self.id.caller.as_ref().unwrap_or(&CallerId::Anonymous))
+    }
+
+    /// The workspace that dsh knows by that path. Whatever a sandbox names, it gets one of its own.
+    pub fn workspace(&self, path: &Path) -> Workspace {
+        match (self.confinement(), &self.agent.workspaces) {
+            (None, _) => Workspace::at(path),
+            (Some(_), Workspaces::Shared(shared)) if shared == path => Workspace::at(path),
+            (Some(confinement), _) => Workspace::in_sandbox(path, confinement.folder.clone()),
+        }
+    }
+
+    /// dsh makes a workspace with its session, but not again after someone has removed it. `path` is a context's.
+    pub async fn make_workspace(&self, path: &Path) {
+        let workspace = self.workspace(path);
+        if let Ok(Err(error)) = spawn_blocking(move || workspace.create()).await {
+            debug!(%error, workspace = %path.display(), "cannot make the workspace");
+        }
+    }
+
+    /// Fails for a workspace that a context got under other settings, and that its sandbox does not have.
+    pub fn check_workspace(&self, path: &Path) -> Result<(), DshError> {
+        match self.confinement() {
+            Some(confinement) if !confinement.sandbox.has_workspace(path) => {
+                Err(DshError::Sandbox(format!(
+                    "this context works in {}, which is not in the sandbox; set the agent's workspace to it, or start a new context",
+                    path.display()
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Starts a worker if need be, and brings back what is parked.
-    pub async fn lease(&self, mut request: LeaseRequest) -> Result<Lease, DshError> {
+    pub async fn lease(self: &Arc<Self>, mut request: LeaseRequest) -> Result<Lease, DshError> {
         if request.purpose != Purpose::Task {
             self.check()?;
         }
@@ -109,13 +159,11 @@ impl Home {
         }
         let mut needed = Vec::new();
         for id in request.references.iter_mut().chain([&mut request.session_id]) {
-            let root = self.directory.root_of(id).await;
-            *id = root.map_err(|error| DshError::Parked(error.to_string()))?;
+            *id = self.directory.root_of(id).await?;
             needed.push(id.clone());
         }
         let patience = if request.purpose == Purpose::Task { Duration::MAX } else { CALL_PATIENCE };
-        let granted =
-            ask(&self.pool, |reply| Command::Lease(self.agent.id.clone(), request, reply));
+        let granted = ask(&self.pool, |reply| Command::Lease(self.clone(), request, reply));
         let granted = timeout(patience, granted).await.map_err(|_| DshError::NoRoom)?;
         let lease = granted.map_err(|_| DshError::NotRunning)??;
         for root in needed {
@@ -168,52 +216,19 @@ impl Home {
         roster.serving.iter().chain(&roster.others).cloned().collect()
     }
 
-    /// The requests that browsers may answer.
-    pub async fn offered(&self) -> Vec<OfferedRequest> {
+    /// What its running workers list.
+    pub(super) async fn listed(&self) -> Result<Vec<Listed>, DshError> {
+        self.check()?;
         let mut all = Vec::new();
         for worker in self.workers() {
-            all.extend(worker.switchboard.offered().await.unwrap_or_default());
-        }
-        all
-    }
-
-    /// The most recently used first, parked ones too. It starts no worker.
-    pub async fn sessions(&self, wanted: &Wanted<'_>) -> Result<Vec<Listed>, ListError> {
-        self.check()?;
-        let mut found = HashMap::new();
-        // Of a session that several describe, the worker that has it loaded knows best.
-        let mut add = |session: Listed| {
-            let rank = |it: &Listed| (it.summary.agent_available, it.summary.length());
-            let id = session.summary.session_id.clone();
-            if found.get(&id).is_none_or(|known| rank(known) < rank(&session)) {
-                found.insert(id, session);
-            }
-        };
-        for worker in self.workers() {
-            match async { worker.link.connection()?.client.sessions().await }.await {
-                Ok(sessions) => sessions.into_iter().filter(wanted.keep).for_each(&mut add),
+            match worker.link.sessions().await {
+                Ok(sessions) => all.extend(sessions),
                 // One that stops has saved its list first.
                 Err(_) if !self.roster().serving.iter().any(|it| Arc::ptr_eq(it, &worker)) => {}
-                Err(error) => return Err(error.into()),
+                Err(error) => return Err(error),
             }
         }
-        if self.parks() {
-            let (mut saved, mut count) = (self.summaries.read(&self.agent.id, wanted.roots), 0);
-            while count < wanted.limit
-                && let Some(session) = saved.try_next().await?
-            {
-                if (wanted.keep)(&session) {
-                    count += 1;
-                    add(session);
-                }
-            }
-        }
-        let mut sessions: Vec<_> = found.into_values().collect();
-        sessions.sort_by_key(|session| Reverse(session.summary.updated_at));
-        sessions.truncate(wanted.limit);
-        // A subagent of this list may be asked for before a switchboard has learned of it.
-        self.directory.learn_parents(sessions.iter().map(|session| &session.summary));
-        Ok(sessions)
+        Ok(all)
     }
 
     /// As the disk has them, whatever `relay.db` knows.
@@ -224,6 +239,15 @@ impl Home {
 
     pub fn is_launched(&self) -> bool {
         self.launch.is_some()
+    }
+
+    pub(super) fn confinement(&self) -> Option<&Confinement> {
+        self.launch.as_ref()?.sandbox.as_ref()
+    }
+
+    /// A failure of its worker is that caller's alone, and no outage of the agent.
+    pub(super) fn is_a_callers(&self) -> bool {
+        self.id.caller.as_ref().is_some_and(|caller| *caller != CallerId::Anonymous)
     }
 
     pub(super) fn parks(&self) -> bool {

@@ -115,7 +115,7 @@ impl Moving {
 impl Drop for Moving {
     fn drop(&mut self) {
         let (sessions, kept) = (std::mem::take(&mut self.sessions), std::mem::take(&mut self.kept));
-        let (agent, worker) = (self.home.agent.id.clone(), self.worker);
-        self.home.pool.do_send(Command::Moved { agent, worker, sessions, kept });
+        let (home, worker) = (self.home.id.clone(), self.worker);
+        self.home.pool.do_send(Command::Moved { home, worker, sessions, kept });
     }
 }

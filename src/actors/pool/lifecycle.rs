@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use actix::ArbiterHandle;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::sync::oneshot;
@@ -19,10 +20,11 @@ use crate::config::Workers;
 use crate::domain::pool::Reason;
 use crate::dsh::DshError;
 use crate::dsh::control::{Activity, Status};
-use crate::dsh::process::Process;
+use crate::dsh::launch::Launch;
+use crate::dsh::process::{LaunchError, Process};
 use crate::dsh::sign_in::Endpoint;
-use crate::ids::WorkerId;
-use crate::secret::Secret;
+use crate::ids::{HomeId, WorkerId};
+use crate::sandbox::proxy::Proxies;
 use crate::stores::workers::{WorkerFolder, WorkerFolders, WorkerRecord};
 use crate::time::Timestamp;
 
@@ -35,6 +37,8 @@ pub struct Launcher {
     pub folders: WorkerFolders,
     pub settings: Workers,
     pub cores: usize,
+    /// The thread of the sandboxes' proxies, if any agent has a sandbox.
+    pub proxy_thread: Option<ArbiterHandle>,
 }
 
 pub enum Origin {
@@ -44,12 +48,14 @@ pub enum Origin {
 
 /// A dsh that serves.
 pub struct Running {
+    pub home: HomeId,
     pub worker: Arc<Worker>,
     pub report: Option<Report>,
     /// It was started with other settings.
     pub is_outdated: bool,
     process: Process,
     folder: WorkerFolder,
+    proxies: Option<Proxies>,
 }
 
 pub struct Report {
@@ -60,7 +66,7 @@ pub struct Report {
 
 /// How the pool ends a worker.
 pub enum Ending {
-    /// After a last sweep. `is_last` says that its agent is then left without a worker.
+    /// After a last sweep. `is_last` says that its home is then left without a worker.
     Sweep {
         reason: Reason,
         is_last: bool,
@@ -73,6 +79,14 @@ pub enum Ending {
 pub struct Failure {
     pub reason: Reason,
     pub cause: WorkerError,
+}
+
+impl Failure {
+    /// `reason` unless the cause is a limit.
+    fn new(reason: Reason, cause: WorkerError) -> Self {
+        let is_limit = matches!(cause, WorkerError::Launch(LaunchError::Limit(_)));
+        Self { reason: if is_limit { Reason::Limit } else { reason }, cause }
+    }
 }
 
 impl Launcher {
@@ -90,20 +104,19 @@ impl Launcher {
     /// Newest first. What cannot be adopted is ended.
     pub async fn adopt_all(&self, homes: &[Arc<Home>]) -> Vec<Running> {
         let adopt = async |(folder, record): (WorkerFolder, Option<WorkerRecord>)| {
-            let open = |it: WorkerRecord| {
-                Some((Process::adopt(it.agent.clone(), it.pid, &folder.0).ok()?, it))
-            };
+            let open = |it: WorkerRecord| Some((Process::adopt(&it, &folder.0).ok()?, it));
             let Some((mut process, record)) = record.and_then(open) else {
                 folder.remove();
                 return None;
             };
-            let connected = match homes.iter().find(|home| home.agent.id == record.agent) {
+            let home = HomeId { agent: record.agent.clone(), caller: record.caller.clone() };
+            let connected = match homes.iter().find(|it| it.id == home) {
                 Some(home) => self.adopt(home, &mut process, &record).await,
                 None => Err(WorkerError::Removed),
             };
             match connected {
-                Ok((worker, report, is_outdated)) => {
-                    Some(Running { worker, report, is_outdated, process, folder })
+                Ok((worker, report, is_outdated, proxies)) => {
+                    Some(Running { home, worker, report, is_outdated, process, folder, proxies })
                 }
                 Err(cause) => {
                     warn!(agent = %record.agent, pid = record.pid, "ending a lingering dsh: {cause}");
@@ -121,19 +134,41 @@ impl Launcher {
         home: &Home,
         process: &mut Process,
         record: &WorkerRecord,
-    ) -> Result<(Arc<Worker>, Option<Report>, bool), WorkerError> {
+    ) -> Result<(Arc<Worker>, Option<Report>, bool, Option<Proxies>), WorkerError> {
         process.set_linger(self.settings.linger).await?;
         let is_outdated =
             home.launch.as_ref().is_none_or(|it| it.fingerprint() != record.fingerprint);
+        let proxies = self.start_proxies(home, process).await?;
+        let endpoint = Endpoint::launched(record.url.clone(), process);
         // Its output is read meanwhile, since a dsh whose pipe is full waits.
-        let connecting =
-            self.connect(self.factory.next_id(), home, record.url.clone(), is_outdated);
+        let connecting = self.connect(self.factory.next_id(), home, endpoint, is_outdated);
         let (worker, report) = tokio::select! {
             connected = connecting => connected?,
             cause = process.ended() => return Err(cause.into()),
         };
         info!(agent = %record.agent, pid = record.pid, is_outdated, "adopted dsh");
-        Ok((worker, report, is_outdated))
+        Ok((worker, report, is_outdated, proxies))
+    }
+
+    /// With the settings of now, also for a sandbox that was started with others.
+    async fn start_proxies(
+        &self,
+        home: &Home,
+        process: &mut Process,
+    ) -> Result<Option<Proxies>, LaunchError> {
+        let listeners = process.listeners().await?;
+        let (Some(thread), Some(control), Some(confinement)) =
+            (&self.proxy_thread, &process.control, home.confinement())
+        else {
+            return Ok(None);
+        };
+        let account = self.factory.account(home.namespace(), control);
+        Ok(Some(Proxies::start(
+            thread,
+            listeners,
+            (confinement.sandbox.clone(), account),
+            control.meter.clone(),
+        )))
     }
 
     pub async fn run(
@@ -145,13 +180,13 @@ impl Launcher {
     ) {
         let life = async {
             let was_settled = is_settled(&home);
-            settled_file(&home).map(|(file, _)| std::fs::remove_file(file));
+            settled_file(&home).map(std::fs::remove_file);
             let running = match origin {
                 Origin::Adopted(running) => *running,
                 Origin::New(reason) => {
                     let mut running = tokio::select! {
                         started = self.start(&home, id, reason) => {
-                            started.map_err(|cause| Failure { reason: Reason::Failed, cause })?
+                            started.map_err(|cause| Failure::new(Reason::Failed, cause))?
                         }
                         _ = &mut ending => return Ok(Reason::Shutdown),
                     };
@@ -180,18 +215,32 @@ impl Launcher {
         let started = async {
             let fingerprint = launch.fingerprint();
             let mut process = Process::spawn(launch, &folder.0, lingers).await?;
+            let proxies = self.start_proxies(home, &mut process).await?;
             let url = process.url().await?;
-            let (worker, report) = self.connect(id, home, url.clone(), false).await?;
-            let (agent, pid) = (launch.agent.id.clone(), process.pid());
+            let endpoint = Endpoint::launched(url.clone(), &process);
+            let (worker, report) = tokio::select! {
+                connected = self.connect(id, home, endpoint, false) => connected?,
+                cause = process.ended() => return Err(cause.into()),
+            };
+            let (HomeId { agent, caller }, pid) = (home.id.clone(), process.pid());
             let url = if lingers { url } else { Default::default() };
             let (started_at, reason) = (Timestamp::now(), reason.to_string());
-            folder.save(&WorkerRecord { agent, pid, started_at, reason, fingerprint, url })?;
+            folder.save(&WorkerRecord {
+                agent,
+                caller,
+                pid,
+                started_at,
+                reason,
+                fingerprint,
+                url,
+            })?;
             process.set_linger(self.settings.linger).await?;
-            Ok((worker, report, process))
+            Ok((worker, report, process, proxies))
         };
         match started.await {
-            Ok((worker, report, process)) => {
-                Ok(Running { worker, report, is_outdated: false, process, folder })
+            Ok((worker, report, process, proxies)) => {
+                let home = home.id.clone();
+                Ok(Running { home, worker, report, is_outdated: false, process, folder, proxies })
             }
             Err(cause) => {
                 folder.remove();
@@ -204,10 +253,9 @@ impl Launcher {
         &self,
         id: WorkerId,
         home: &Home,
-        url: Secret,
+        endpoint: Endpoint,
         is_outdated: bool,
     ) -> Result<(Arc<Worker>, Option<Report>), WorkerError> {
-        let endpoint = Endpoint { url, cookie_file: None };
         let mut worker = self.factory.connect(id, home, Some(endpoint)).await?;
         let connection = worker.link.connection()?;
         let checked = check_agent(&home.agent, &connection.client).await;
@@ -223,7 +271,7 @@ impl Launcher {
     async fn serve(
         &self,
         home: &Arc<Home>,
-        Running { worker, mut process, folder, .. }: Running,
+        Running { worker, mut process, folder, proxies: _proxies, .. }: Running,
         was_settled: bool,
         ending: oneshot::Receiver<Ending>,
     ) -> Result<Reason, Failure> {
@@ -234,7 +282,12 @@ impl Launcher {
         let silence = self.settings.hang_timeout;
         let how = tokio::select! {
             ending = ending => Ok(ending.unwrap_or(Ending::Now)),
-            cause = process.ended() => Err(Failure { reason: Reason::Exited, cause: cause.into() }),
+            cause = process.ended() => {
+                if let LaunchError::Limit(limit) = cause {
+                    let _ = worker.exceeded.set(limit);
+                }
+                Err(Failure::new(Reason::Exited, cause.into()))
+            }
             () = until_silent(&worker, silence) => {
                 Err(Failure { reason: Reason::Hung, cause: WorkerError::Hung(silence) })
             }
@@ -247,7 +300,7 @@ impl Launcher {
                 watcher.sweep().await.is_ok() && is_idle
             };
             if timeout(LAST_SWEEP, settling).await == Ok(true) && is_last {
-                settled_file(home).map(|(file, fingerprint)| std::fs::write(file, fingerprint));
+                settled_file(home).map(|file| std::fs::write(file, settings_to_try(home)));
             }
         }
         worker.stop().await;
@@ -268,16 +321,20 @@ impl Launcher {
     }
 }
 
-/// Whether the agent's last worker had these settings, and was idle and swept when it stopped.
+/// Whether the home's last worker had these settings, and was idle and swept when it stopped.
 pub fn is_settled(home: &Home) -> bool {
-    settled_file(home)
-        .is_some_and(|(file, wanted)| std::fs::read_to_string(file).ok() == Some(wanted))
+    let saved = settled_file(home).and_then(|file| std::fs::read_to_string(file).ok());
+    saved.is_some_and(|saved| saved == settings_to_try(home))
 }
 
-/// With what it is to hold.
-fn settled_file(home: &Home) -> Option<(PathBuf, String)> {
-    let launch = home.launch.as_ref().filter(|launch| !launch.agent.id.is_default())?;
-    Some((launch.home.with_file_name("settled"), launch.fingerprint()))
+fn settled_file(home: &Home) -> Option<PathBuf> {
+    let launch = home.launch.as_ref().filter(|_| !home.is_warm)?;
+    Some(home.confinement().map_or(launch.home.with_file_name("settled"), |it| it.folder.settled()))
+}
+
+/// New ones are tried once for the agent, and not for each caller.
+fn settings_to_try(home: &Home) -> String {
+    home.launch.iter().filter(|_| !home.is_a_callers()).map(Launch::fingerprint).collect()
 }
 
 impl Report {

@@ -1,36 +1,45 @@
 //! Starts and stops workers, and lends each session the one that it is to run on.
 //!
-//! A launched agent has one worker that serves, or none while it is idle. One that is being replaced
-//! finishes its sessions beside its successor, on the same home. An attached dsh is simply always there.
+//! An agent has one dsh home, or with a sandbox one for each caller. A launched home has one worker that
+//! serves, or none while it is idle. One that is being replaced finishes its sessions beside its successor.
+//! An attached dsh is simply always there.
 
 mod actor;
-mod agent;
 mod home;
+mod homes;
 mod housekeeping;
 mod lease;
 mod lifecycle;
 mod slot;
+mod state;
 #[cfg(test)]
 mod tests;
+mod transfer;
 
 use std::sync::Arc;
 
 use actix::prelude::*;
 
 use super::mailbox::ask;
+use super::worker::switchboard::Notices;
 use super::worker::{WorkerError, WorkerFactory};
-use crate::config::{Frozen, Workers};
+use crate::config::{Agent, Frozen, Workers};
 use crate::domain::agent::AgentProfile;
-use crate::dsh::launch::Launch;
+use crate::domain::context::Namespace;
+use crate::dsh::launch::{Launch, shared_home};
+use crate::dsh::modules;
 use crate::dsh::sign_in::Endpoint;
 use crate::ids::AgentId;
-use crate::stores::SummaryStore;
+use crate::stores::SessionStore;
 use crate::stores::workers::WorkerFolders;
 use actor::{Command, PoolActor};
-pub use home::{Home, ListError, Wanted};
+pub use home::Home;
+pub use homes::{Homes, ListError, Wanted};
 pub use housekeeping::Housekeeper;
 pub use lease::{Lease, LeaseRequest, Purpose};
 use lifecycle::Launcher;
+use transfer::Transfer;
+pub use transfer::TransferError;
 
 /// Where an agent's dsh comes from.
 pub enum DshSource {
@@ -50,7 +59,7 @@ pub struct PoolError {
 /// The handle on the pool. It has at least one agent.
 #[derive(Clone)]
 pub struct Pool {
-    homes: Arc<[Arc<Home>]>,
+    agents: Arc<[Arc<Homes>]>,
     actor: Addr<PoolActor>,
 }
 
@@ -59,14 +68,16 @@ impl Pool {
     /// new has been tried. `sources` are in the order of [`Frozen::all_agents`].
     pub async fn start(
         factory: WorkerFactory,
-        summaries: SummaryStore,
         config: &Frozen,
         sources: Vec<DshSource>,
     ) -> Result<Self, PoolError> {
         let (settings, folders) = (config.workers.clone(), WorkerFolders::of(&config.data_dir));
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let launcher = Launcher { factory, folders, settings, cores };
-        let mut homes = Vec::new();
+        // So that a download into one sandbox holds up no session.
+        let proxy_thread =
+            config.all_agents().any(Agent::is_sandboxed).then(|| Arbiter::new().handle());
+        let launcher = Launcher { factory, folders, settings, cores, proxy_thread };
+        let mut agents = Vec::new();
         let actor = Supervisor::start({
             let launcher = launcher.clone();
             |_| PoolActor::new(launcher)
@@ -78,36 +89,67 @@ impl Pool {
                 DshSource::Attached(endpoint) => (None, Some(endpoint)),
                 DshSource::Disabled => (None, None),
             };
-            let home = Home::new(profile, launch, summaries.clone(), actor.clone(), &launcher);
-            if home.launch.is_none() {
-                let attached = launcher.attach(&home, endpoint).await;
+            if let Some(launch) = &launch {
+                let unpacked = modules::unpack_for_sandboxes(launch).await;
+                unpacked
+                    .map_err(|error| PoolError { agent: agent.id.clone(), source: error.into() })?;
+            }
+            let notices = Notices::default();
+            let base = Home::new(profile, launch, &notices, actor.clone(), &launcher);
+            if base.launch.is_none() {
+                let attached = launcher.attach(&base, endpoint).await;
                 attached.map_err(|source| PoolError { agent: agent.id.clone(), source })?;
             }
-            homes.push(home);
+            agents.push(Homes::new(base, notices));
         }
-        let launched: Vec<_> = homes.iter().filter(|home| home.launch.is_some()).cloned().collect();
-        let adopted = launcher.adopt_all(&launched).await;
-        let opened = ask(&actor, |done| Command::Open { homes: launched, adopted, done }).await;
-        opened.unwrap_or(Ok(()))?;
-        Ok(Self { homes: homes.into(), actor })
+        let pool = Self { agents: agents.into(), actor };
+        // This also ends those on the other side of a sandbox, before their sessions are moved.
+        let adopted = launcher.adopt_all(&pool.launched_homes()).await;
+        for (agent, _) in
+            config.all_agents().zip(pool.all()).filter(|(_, it)| it.base.is_launched())
+        {
+            let transfer = Transfer {
+                agent: &agent.id,
+                data_dir: &config.data_dir,
+                shared_home: &shared_home(agent, config),
+                tasks: &launcher.factory.tasks,
+                sessions: &SessionStore(launcher.factory.db.clone()),
+            };
+            let moved = transfer.run(agent.is_sandboxed()).await;
+            moved.map_err(|error| PoolError { agent: agent.id.clone(), source: error.into() })?;
+        }
+        let homes = pool.launched_homes();
+        let opened = ask(&pool.actor, |done| Command::Open { homes, adopted, done }).await;
+        opened.unwrap_or(Ok(())).map(|()| pool)
+    }
+
+    /// Also those that only the disk knows so far.
+    fn launched_homes(&self) -> Vec<Arc<Home>> {
+        self.all().for_each(|homes| homes.load());
+        self.all().flat_map(|homes| homes.all()).filter(|home| home.is_launched()).collect()
     }
 
     /// A pool with only that agent.
-    pub fn only(&self, home: &Arc<Home>) -> Self {
-        Self { homes: [home.clone()].into(), actor: self.actor.clone() }
+    pub fn only(&self, homes: &Arc<Homes>) -> Self {
+        Self { agents: [homes.clone()].into(), actor: self.actor.clone() }
     }
 
-    pub fn home(&self, agent: &AgentId) -> Option<&Arc<Home>> {
-        self.all().find(|home| home.agent.id == *agent)
+    pub fn agent(&self, agent: &AgentId) -> Option<&Arc<Homes>> {
+        self.all().find(|homes| homes.agent.id == *agent)
+    }
+
+    /// `None` if there is no such agent.
+    pub fn home(&self, namespace: &Namespace) -> Option<Arc<Home>> {
+        Some(self.agent(&namespace.agent)?.of(&namespace.owner))
     }
 
     /// For what names no agent.
-    pub fn first(&self) -> &Arc<Home> {
-        &self.homes[0]
+    pub fn first(&self) -> &Arc<Homes> {
+        &self.agents[0]
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Arc<Home>> {
-        self.homes.iter()
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Homes>> {
+        self.agents.iter()
     }
 
     /// Returns once every dsh that the relay launched has ended, or is left to linger.
@@ -117,7 +159,7 @@ impl Pool {
 
     /// Returns once no actor of an attached dsh runs.
     pub async fn stop_actors(&self) {
-        for worker in self.all().flat_map(|home| home.workers()) {
+        for worker in self.all().flat_map(|homes| homes.base.workers()) {
             worker.stop().await;
         }
     }

@@ -13,7 +13,7 @@ use crate::actors::worker::Worker;
 use crate::config::Workers;
 use crate::domain::pool::{Load, Phase, Reason, WorkerState};
 use crate::dsh::control::Activity;
-use crate::ids::{AgentId, SessionId, WorkerId};
+use crate::ids::{HomeId, SessionId, WorkerId};
 
 /// A session counts as in use for this long after its last lease.
 const COOL_DOWN: Duration = Duration::from_secs(3);
@@ -26,7 +26,7 @@ pub struct Slot {
     pub report: Option<Report>,
     /// Why it is to be replaced, if it is.
     pub due: Option<Reason>,
-    /// Another worker of its agent has taken its place.
+    /// Another worker of its home has taken its place.
     pub has_successor: bool,
     /// It was started only to see that it can, and nothing has used it.
     pub is_trial: bool,
@@ -34,7 +34,7 @@ pub struct Slot {
     pub since: Instant,
     /// Sessions that have gone out of use since it last swept.
     pub used_since_sweep: usize,
-    pub end: Option<oneshot::Sender<Ending>>,
+    end: Option<oneshot::Sender<Ending>>,
     sessions: HashMap<SessionId, Usage>,
     released_at: Instant,
     used_at: Instant,
@@ -68,6 +68,11 @@ impl Slot {
             used_at: now,
             revoked: CancellationToken::new(),
         }
+    }
+
+    pub fn stop(&mut self, ending: Ending) {
+        self.end.take().map(|end| end.send(ending));
+        self.phase = Phase::Stopping;
     }
 
     /// Returns what revokes the lease.
@@ -157,11 +162,11 @@ impl Slot {
         lent.chain((!is_current).then_some(Load::Busy)).fold(self.reported_load(), Load::max)
     }
 
-    /// `idle_timeout` is its agent's.
-    pub fn state(&self, agent: &AgentId, idle_timeout: Option<Duration>) -> WorkerState {
+    /// `idle_timeout` is its home's.
+    pub fn state(&self, home: &HomeId, idle_timeout: Option<Duration>) -> WorkerState {
         WorkerState {
             id: self.id,
-            agent: agent.clone(),
+            home: home.clone(),
             phase: self.phase,
             load: self.load(),
             age: self.age(),

@@ -12,13 +12,14 @@ use crate::a2a::A2aError;
 use crate::actors::mailbox::{Stopped, into_stream};
 use crate::actors::session::{self, Idle, Rejection};
 use crate::actors::worker::Observation;
-use crate::ids::{AgentId, SessionId};
+use crate::domain::context::Namespace;
+use crate::ids::SessionId;
 use crate::metrics::Metrics;
 
 const IDLE_LIFE: Duration = Duration::from_secs(30);
 
 type StartSession =
-    Box<dyn Fn(&AgentId, SessionId, Recipient<Idle>) -> Option<Recipient<session::Command>>>;
+    Box<dyn Fn(&Namespace, SessionId, Recipient<Idle>) -> Option<Recipient<session::Command>>>;
 
 pub struct RegistryActor {
     /// `limits.live_sessions`
@@ -70,7 +71,7 @@ impl RegistryActor {
 
     fn session(
         &mut self,
-        agent: &AgentId,
+        namespace: &Namespace,
         id: SessionId,
         ctx: &Context<Self>,
     ) -> Result<&mut LiveSession, A2aError> {
@@ -83,8 +84,9 @@ impl RegistryActor {
             Entry::Occupied(live) => return Ok(live.into_mut()),
             Entry::Vacant(place) => place,
         };
-        let address = (self.start_session)(agent, place.key().clone(), ctx.address().recipient())
-            .ok_or_else(|| A2aError::no_agent(agent))?;
+        let address =
+            (self.start_session)(namespace, place.key().clone(), ctx.address().recipient())
+                .ok_or_else(|| A2aError::no_agent(&namespace.agent))?;
         self.metrics.live_sessions.set(count as i64 + 1);
         Ok(place.insert(LiveSession {
             address,
@@ -95,8 +97,10 @@ impl RegistryActor {
     }
 
     fn observe(&mut self, observation: Observation, ctx: &Context<Self>) {
-        let (agent, id) = (&observation.link.agent, observation.address.session_id().clone());
-        if let Ok(live) = self.make_room_for(&id, false).and_then(|()| self.session(agent, id, ctx))
+        let (namespace, id) =
+            (&observation.link.namespace(), observation.address.session_id().clone());
+        if let Ok(live) =
+            self.make_room_for(&id, false).and_then(|()| self.session(namespace, id, ctx))
         {
             live.send(session::Command::Observe(observation));
         }
@@ -136,10 +140,10 @@ impl RegistryActor {
 #[rtype("()")]
 pub enum Command {
     Resume {
-        unfinished: Vec<(AgentId, SessionId)>,
+        unfinished: Vec<(Namespace, SessionId)>,
         active: mpsc::UnboundedReceiver<Observation>,
     },
-    Route(AgentId, SessionId, session::Command),
+    Route(Namespace, SessionId, session::Command),
     Observe(Observation),
     Abandon(SessionId, oneshot::Sender<()>),
     /// Answered with a channel for each session, which ends when that one has halted.
@@ -152,15 +156,16 @@ impl Handler<Command> for RegistryActor {
     fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
         match command {
             Command::Resume { unfinished, active } => {
-                for (agent, session_id) in unfinished {
-                    if let Ok(live) = self.session(&agent, session_id, ctx) {
+                for (namespace, session_id) in unfinished {
+                    if let Ok(live) = self.session(&namespace, session_id, ctx) {
                         live.has_callers = true;
                     }
                 }
                 ctx.add_stream(into_stream(active));
             }
-            Command::Route(agent, id, command) => {
-                match self.make_room_for(&id, true).and_then(|()| self.session(&agent, id, ctx)) {
+            Command::Route(namespace, id, command) => {
+                match self.make_room_for(&id, true).and_then(|()| self.session(&namespace, id, ctx))
+                {
                     Ok(live) => live.send(command),
                     Err(error) => command.reject(Rejection::Error(error)),
                 }

@@ -18,8 +18,9 @@ use super::mailbox::ask;
 use super::session::{self, Ask, Delivery, Idle, Listener, Rejection, Until};
 use super::worker::Observation;
 use crate::a2a::A2aError;
+use crate::domain::context::Namespace;
 use crate::domain::task::TaskRecord;
-use crate::ids::{AgentId, SessionId};
+use crate::ids::SessionId;
 use crate::metrics::Metrics;
 use actor::{Command, RegistryActor};
 
@@ -37,7 +38,7 @@ impl Registry {
         limit: usize,
         metrics: Arc<Metrics>,
         start_session: impl Fn(
-            &AgentId,
+            &Namespace,
             SessionId,
             Recipient<Idle>,
         ) -> Option<Recipient<session::Command>>
@@ -52,7 +53,7 @@ impl Registry {
     /// Picks up the tasks of the `unfinished` sessions, and from now on follows the `active` ones.
     pub fn resume(
         &self,
-        unfinished: Vec<(AgentId, SessionId)>,
+        unfinished: Vec<(Namespace, SessionId)>,
         active: mpsc::UnboundedReceiver<Observation>,
     ) {
         self.actor.do_send(Command::Resume { unfinished, active });
@@ -66,11 +67,11 @@ impl Registry {
         until: Until,
     ) -> Result<Arc<TaskRecord>, Rejection> {
         let context = request.context();
-        let (agent, session_id) = (context.agent.clone(), context.session_id.clone());
+        let (namespace, session_id) = (context.namespace(), context.session_id.clone());
         let command =
             |opened| session::Command::Ask(Box::new(request), Listener { opened, delivery, until });
         let answer =
-            ask(&self.actor, |opened| Command::Route(agent, session_id, command(opened))).await;
+            ask(&self.actor, |opened| Command::Route(namespace, session_id, command(opened))).await;
         answer.map_err(|_| {
             Rejection::Error(A2aError::Unavailable("the session was restarted".to_owned()))
         })?

@@ -7,7 +7,6 @@ use super::*;
 use crate::actors::session::Command as SessionCommand;
 use crate::actors::worker::link::Link;
 use crate::dsh::{Address, DshError};
-use crate::ids::AgentId;
 use crate::testing::{soon, submitted};
 
 /// Passes on each command that it gets, with its session's id.
@@ -113,7 +112,7 @@ async fn followed_sessions_have_a_limit_of_their_own() {
 async fn nothing_is_followed_before_the_unfinished_sessions_are_resumed() {
     let (mut rig, (active, reported)) = (Rig::new(5), mpsc::unbounded_channel());
     active.send(observation("active")).unwrap();
-    rig.registry.resume(vec![(AgentId::Default, "unfinished".into())], reported);
+    rig.registry.resume(vec![(Namespace::default(), "unfinished".into())], reported);
     assert!(matches!(soon(rig.commands.recv()).await, Some((_, SessionCommand::Observe(_)))));
     assert_eq!(rig.started(), ["unfinished", "active"]);
 }

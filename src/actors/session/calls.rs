@@ -1,10 +1,8 @@
 //! The conversation's prompts and calls, as requests to dsh.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use backon::Retryable;
-use tracing::debug;
 
 use crate::actors::pool::{Home, Lease, LeaseRequest, Purpose};
 use crate::domain::task::prompt::{Piece, session_references};
@@ -14,7 +12,7 @@ use crate::ids::{CallerId, SessionId};
 use crate::retry;
 
 pub async fn send_prompt(
-    home: &Home,
+    home: &Arc<Home>,
     worker: &Lease,
     session_id: &SessionId,
     prompt: &Prompt,
@@ -27,7 +25,7 @@ pub async fn send_prompt(
         home.lease(LeaseRequest { references, ..joining(session_id) }).await?;
     }
     if prompt.mode == PromptMode::Queue {
-        ensure_folder(&prompt.workspace).await;
+        home.make_workspace(&prompt.workspace).await;
         if let Some(model) = &worker.model {
             client.select_model(session_id, model).await?;
         }
@@ -55,13 +53,6 @@ pub async fn send_prompt(
             _ => error,
         }
     })
-}
-
-/// dsh makes the workspace with the session, but not again after someone has removed it.
-async fn ensure_folder(workspace: &Path) {
-    if let Err(error) = tokio::fs::create_dir_all(workspace).await {
-        debug!(%error, workspace = %workspace.display(), "cannot make the workspace");
-    }
 }
 
 /// Names the part that dsh refused.

@@ -21,6 +21,7 @@ use crate::dsh::frames::FollowItem;
 use crate::ids::SessionId;
 use crate::retry;
 use crate::stores::files::PresentedFiles;
+use crate::stores::workspace::Workspace;
 
 /// Keeps a prompt that cannot be sent from being tried in a tight loop.
 const REFOLLOW_DELAY: Duration = Duration::from_millis(500);
@@ -81,17 +82,22 @@ impl Session {
                 Self::await_input(report, ctx);
             }
             Effect::Present(presented) => {
-                Self::await_input(present(self.files.clone(), presented), ctx)
+                let workspace = self.home.workspace(presented.workspace.as_ref());
+                Self::await_input(present(self.files.clone(), presented, workspace), ctx)
             }
-            Effect::Archive(record) => self
-                .sequencer
-                .push(Step::Archive(record, self.home.is_launched().then(|| self.lease()))),
+            Effect::Archive(record) => {
+                let workspace = self.home.workspace(&record.context.workspace);
+                let lease = self.home.is_launched().then(|| self.lease());
+                self.sequencer.push(Step::Archive(record, workspace, lease));
+            }
             Effect::Restore { task_id, context } => {
                 let (storage, packed) = (self.storage.clone(), self.sequencer.flushed());
-                let patience = self.home.agent.outage_timeout;
+                let (workspace, patience) =
+                    (self.home.workspace(&context.workspace), self.home.agent.outage_timeout);
                 let report = async move {
                     let _ = packed.await;
-                    let restored = restore(storage.archiver.as_ref(), &context, patience).await;
+                    let restored =
+                        restore(storage.archiver.as_ref(), (&context, &workspace), patience).await;
                     Input::report(move |conversation| conversation.restored(&task_id, restored))
                 };
                 Self::await_input(report, ctx);
@@ -139,22 +145,26 @@ fn child_input(child_id: SessionId, item: Option<Result<FeedItem, DshError>>) ->
 /// It waits for a bucket that is out of reach: a task in an empty workspace would replace the archive.
 async fn restore(
     archiver: Option<&Archiver>,
-    context: &task::Context,
+    (context, workspace): (&task::Context, &Workspace),
     patience: Duration,
 ) -> Restored {
     let Some(archiver) = archiver else { return Restored::Nothing };
     let started = Instant::now();
     let may_pass = |error: &RestoreError| error.is_outage() && started.elapsed() < patience;
-    match (|| archiver.restore(context)).retry(retry::POLICY).when(may_pass).await {
+    match (|| archiver.restore(context, workspace)).retry(retry::POLICY).when(may_pass).await {
         Ok(source) => source.map_or(Restored::Nothing, Restored::FromTask),
         Err(error @ RestoreError::Gone(_)) => Restored::Gone(error.to_string()),
         Err(error) => Restored::Failed(error.to_string()),
     }
 }
 
-async fn present(files: Arc<PresentedFiles>, presented: Presentation) -> Input {
+async fn present(
+    files: Arc<PresentedFiles>,
+    presented: Presentation,
+    workspace: Workspace,
+) -> Input {
     let (task_id, path) = (presented.task_id.clone(), presented.file.path.clone());
-    let reading = tokio::task::spawn_blocking(move || files.to_artifact(&presented));
+    let reading = tokio::task::spawn_blocking(move || files.to_artifact(&presented, &workspace));
     let Ok(file) = reading.await else { return Input::Panicked };
     let file = file.map_err(|error| format!("the presented file {path} is not delivered: {error}"));
     Input::report(move |conversation| conversation.presented(&task_id, file))

@@ -16,16 +16,19 @@ use crate::dsh::{Address, DshError};
 impl Session {
     pub(super) fn lease_if_wanted(&mut self, ctx: &mut Context<Self>) {
         let Some(conversation) = &self.volatile.conversation else { return };
-        let owner = conversation.context_to_follow().map(|context| context.owner.clone());
-        if owner.is_none() || (conversation.awaits_lease() && self.volatile.lease.is_some()) {
+        let context =
+            conversation.context_to_follow().map(|it| (it.owner.clone(), it.workspace.clone()));
+        if context.is_none() || (conversation.awaits_lease() && self.volatile.lease.is_some()) {
             self.give_back(ctx);
         }
-        let Some(owner) = owner.filter(|_| self.volatile.leasing.is_none()) else { return };
+        let Some((owner, workspace)) = context.filter(|_| self.volatile.leasing.is_none()) else {
+            return;
+        };
         let (home, request) =
             (self.home.clone(), LeaseRequest::new(Purpose::Task, &owner, &self.id));
         let number = self.volatile.lease_number;
         let inputs = async_stream::stream! {
-            let lease = home.lease(request).await;
+            let lease = async { home.check_workspace(&workspace)?; home.lease(request).await }.await;
             let revoked = lease.as_ref().ok().map(Lease::revoked);
             yield Input::Lease(number, Some(lease));
             if let Some(revoked) = revoked {
@@ -55,6 +58,11 @@ impl Session {
                 self.tell(|conversation| conversation.give_up(&error.to_string()));
             }
             None => {
+                if let Some(limit) =
+                    self.volatile.lease.as_ref().and_then(|it| it.exceeded.get().copied())
+                {
+                    self.tell(|conversation| conversation.give_up(&limit.to_string()));
+                }
                 self.give_back(ctx);
                 self.observed = None;
                 self.close_feed(Duration::ZERO, ctx);
@@ -94,7 +102,8 @@ impl Session {
                 let create = NewSession {
                     context: context.clone(),
                     preset: self.home.agent.preset.clone(),
-                    archiver: archiver.filter(|_| lease.is_launched && conversation.continues()),
+                    archiver: archiver
+                        .filter(|_| self.home.is_launched() && conversation.continues()),
                 };
                 (lease.link.clone(), Address::session(&self.id), Some(create))
             }

@@ -26,9 +26,10 @@ use super::journal::Journal;
 use super::pool::{Home, Lease, Pool};
 use super::worker::Observation;
 use super::worker::feed::FeedItem;
+use crate::domain::context::Namespace;
 use crate::domain::task::{Conversation, TaskRecord};
 use crate::dsh::DshError;
-use crate::ids::{AgentId, SessionId, WorkerId};
+use crate::ids::{SessionId, WorkerId};
 use crate::metrics::Metrics;
 use crate::retry::Backoff;
 use crate::stores::StoreError;
@@ -55,13 +56,13 @@ pub struct SessionFactory {
 impl SessionFactory {
     pub fn start(
         &self,
-        agent: &AgentId,
+        namespace: &Namespace,
         id: SessionId,
         registry: Recipient<Idle>,
     ) -> Option<Recipient<Command>> {
         let session = Session {
             id,
-            home: self.pool.home(agent)?.clone(),
+            home: self.pool.home(namespace)?,
             storage: self.storage.clone(),
             files: self.files.clone(),
             journal: self.journal.clone(),

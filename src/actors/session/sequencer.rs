@@ -19,6 +19,7 @@ use crate::domain::task::{Admission, TaskRecord, Update};
 use crate::dsh::DshError;
 use crate::ids::TaskId;
 use crate::metrics::Metrics;
+use crate::stores::workspace::Workspace;
 use crate::stores::{StoreError, Write, Written};
 
 pub enum Step {
@@ -30,7 +31,7 @@ pub enum Step {
     Publish(TaskId, Update),
     /// Packs the task's workspace, so that its archive is on disk before anyone learns of its end.
     /// A launched dsh is asked for the history.
-    Archive(Box<TaskRecord>, Option<Result<Lease, DshError>>),
+    Archive(Box<TaskRecord>, Workspace, Option<Result<Lease, DshError>>),
     /// Says when everything before it is done.
     Flush(oneshot::Sender<()>),
     DropSubscribers,
@@ -117,13 +118,13 @@ impl Executor {
                 }
                 self.subscribers.publish(&task_id, &update);
             }
-            Step::Archive(record, lease) => {
+            Step::Archive(record, workspace, lease) => {
                 self.subscribers.flush();
                 if let Some(archiver) = &self.storage.archiver {
                     let connection = lease.clone().map(|lease| lease?.link.connection());
                     let client = connection.map(|connection| Ok(connection?.client.clone()));
                     let TaskRecord { context, tenant, task, .. } = &*record;
-                    Box::pin(archiver.pack(context, tenant, &task.id, client)).await;
+                    Box::pin(archiver.pack((context, workspace), tenant, &task.id, client)).await;
                 }
             }
             Step::Flush(done) => drop(done.send(())),

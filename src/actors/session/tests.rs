@@ -55,7 +55,7 @@ impl Rig {
     fn send(&self, id: &SessionId, command: Command) {
         let start = || {
             self.factory
-                .start(&AgentId::Default, id.clone(), NoRegistry.start().recipient())
+                .start(&Namespace::default(), id.clone(), NoRegistry.start().recipient())
                 .unwrap()
         };
         self.sessions.borrow_mut().entry(id.clone()).or_insert_with(start).do_send(command);

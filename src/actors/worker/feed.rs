@@ -88,7 +88,7 @@ async fn begin(
         }
         (opened, _) => (opened?, false),
     };
-    fill_gap(client, follow, &mut snapshot).await?;
+    link.read_log(fill_gap(client, follow, &mut snapshot)).await?;
     Ok((subscription, snapshot, created))
 }
 
@@ -121,7 +121,10 @@ async fn open(link: &Link, follow: &Follow) -> Result<(Subscription, Box<Snapsho
     }
     let mut subscription = link.follow(json!({ "request": request })).await?;
     match FollowItem::parse(&subscription.items.recv().await.ok_or_else(|| link.down_cause())??)? {
-        FollowItem::Snapshot(snapshot) => Ok((subscription, snapshot)),
+        FollowItem::Snapshot(snapshot) => {
+            link.check_header(follow.address.session_id(), &snapshot.header).await?;
+            Ok((subscription, snapshot))
+        }
         _ => Err(DshError::Protocol("session/follow did not begin with a snapshot".to_owned())),
     }
 }

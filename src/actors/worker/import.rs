@@ -41,13 +41,17 @@ pub async fn import(
     }
     // Back to an event that the journal holds, or to the start.
     let (mut events, mut known) = (newest, None);
-    while let Some(oldest) = events.first() {
-        known = journal.log_through(&session.session_id, oldest).await?.or(known);
-        if oldest.seq == 0 || (known.is_some() && tracing != Tracing::All) {
-            break;
+    let paging = async {
+        while let Some(oldest) = events.first() {
+            known = journal.log_through(&session.session_id, oldest).await?.or(known.take());
+            if oldest.seq == 0 || (known.is_some() && tracing != Tracing::All) {
+                break;
+            }
+            events.splice(..0, page(client, session, oldest.seq - 1, PAGE_MESSAGES).await?);
         }
-        events.splice(..0, page(client, session, oldest.seq - 1, PAGE_MESSAGES).await?);
-    }
+        Ok::<_, ImportError>(())
+    };
+    link.read_log(paging).await?;
     let (header, estimated) = match known {
         Some(known) => known,
         // Only a snapshot has the header, and following wakes nothing in these two cases.

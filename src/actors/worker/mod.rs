@@ -1,13 +1,15 @@
-//! A worker is one dsh, for one agent: the link to it, and the actors that watch that link.
+//! A worker is one dsh, for one agent and, in a sandbox, one caller: the link to it, and the actors that watch that link.
 
+mod capture;
 pub mod feed;
 pub mod import;
 pub mod link;
+pub mod scope;
 pub mod switchboard;
 mod watcher;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -16,15 +18,23 @@ use super::cluster::Cluster;
 use super::directory::Directory;
 use super::group::ActorGroup;
 use super::journal::Journal;
-use super::pool::{Home, Housekeeper};
+use super::pool::{Home, Housekeeper, TransferError};
 use super::tasks::Tasks;
+use crate::config::LiveSettings;
 use crate::domain::agent::{AgentProfile, NotOffered};
+use crate::domain::context::Namespace;
 use crate::dsh::process::LaunchError;
 use crate::dsh::sign_in::Endpoint;
 use crate::dsh::{Client, DshError, Model};
 use crate::ids::WorkerId;
 use crate::metrics::Metrics;
+use crate::sandbox::control::Control;
+use crate::sandbox::init::Limit;
+use crate::sandbox::proxy::Account;
+use crate::stores::RelayDb;
+use crate::stores::uploads::Uploads;
 use link::Link;
+use scope::Scope;
 use switchboard::Switchboard;
 pub use watcher::{ActiveSessions, Observation, Watcher};
 
@@ -38,8 +48,8 @@ pub struct Worker {
     pub model: Option<Model>,
     pub link: Link,
     pub switchboard: Switchboard,
-    /// The relay launched it, so it has the relay's plugins.
-    pub is_launched: bool,
+    /// The one that its sandbox was stopped for. It is set before its leases are revoked.
+    pub exceeded: OnceLock<Limit>,
     pub sweep_wanted: Arc<Notify>,
     pub actors: ActorGroup,
 }
@@ -52,9 +62,11 @@ pub enum WorkerError {
     Dsh(#[from] DshError),
     #[error(transparent)]
     NotOffered(#[from] NotOffered),
+    #[error(transparent)]
+    Transfer(#[from] TransferError),
     #[error("dsh was silent for {0:?} (workers.hang_timeout), and has been killed")]
     Hung(Duration),
-    #[error("the relay no longer launches this agent")]
+    #[error("the relay no longer launches this agent, or its sandbox.enabled has changed")]
     Removed,
     #[error("the relay's code for it has panicked; the log above has the cause")]
     Panicked,
@@ -92,11 +104,26 @@ pub struct WorkerFactory {
     pub follows_all: bool,
     pub metrics: Arc<Metrics>,
     pub last_id: Arc<AtomicU64>,
+    pub db: RelayDb,
+    pub settings: LiveSettings,
 }
 
 impl WorkerFactory {
     pub fn next_id(&self) -> WorkerId {
         WorkerId(self.last_id.fetch_add(1, Ordering::Relaxed) + 1)
+    }
+
+    /// For the proxies of a caller's sandbox.
+    pub fn account(&self, namespace: Namespace, control: &Control) -> Account {
+        let scope = self.scope(namespace.clone(), control);
+        let capture = Some(capture::capture(scope, self.journal.clone(), self.settings.clone()));
+        let uploads = Some(Uploads { db: self.db.clone(), namespace: namespace.clone() });
+        Account { namespace, metrics: self.metrics.clone(), uploads, capture }
+    }
+
+    fn scope(&self, namespace: Namespace, control: &Control) -> Scope {
+        let Self { directory, journal, cluster, .. } = self.clone();
+        Scope::new(namespace, control.meter.clone(), directory, journal, cluster)
     }
 
     /// Returns once the link is up. Without an endpoint it stays down.
@@ -108,7 +135,9 @@ impl WorkerFactory {
     ) -> Result<Worker, WorkerError> {
         let (agent, actors) = (home.agent.clone(), self.group.subgroup());
         let cause = if endpoint.is_some() { DshError::NotRunning } else { DshError::Disabled };
-        let link = Link::start(&actors, (agent.id.clone(), id), cause, self.metrics.clone());
+        let control = endpoint.as_ref().and_then(|endpoint| endpoint.sandbox.as_ref());
+        let scope = control.map(|control| self.scope(home.namespace(), control));
+        let link = Link::start(&actors, (agent.id.clone(), id, scope), cause, self.metrics.clone());
         let lookup = switchboard::Lookup {
             agent: agent.clone(),
             directory: self.directory.clone(),
@@ -116,9 +145,9 @@ impl WorkerFactory {
             unloads: home.is_launched(),
         };
         let switchboard = Switchboard::start(&actors, link.clone(), lookup, self.active.clone());
-        let (is_launched, sweep_wanted) = (home.is_launched(), Arc::default());
+        let (exceeded, sweep_wanted) = Default::default();
         let worker =
-            Worker { agent, model: None, link, switchboard, is_launched, sweep_wanted, actors };
+            Worker { agent, model: None, link, switchboard, exceeded, sweep_wanted, actors };
         if let Some(endpoint) = endpoint {
             worker.link.connect(endpoint);
             // A dsh that is starting listens before it has its routes, and then looks like another protocol.

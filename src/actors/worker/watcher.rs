@@ -120,7 +120,7 @@ impl Watcher {
         let (connection, listed_at) = (self.link.connection()?, Timestamp::now());
         let is_swept = self.swept_link.borrow().as_ref() == Some(&connection.client_id);
         let doubted = if is_swept { 0 } else { DOUBTED_SESSIONS };
-        let all = families(connection.client.sessions().await?);
+        let all = families(self.link.sessions().await?);
         let (mut own, mut outcome) = (Vec::new(), Ok(()));
         // Oldest first, since dsh gets faster with each that is parked.
         for (age, family) in all.iter().enumerate().rev() {

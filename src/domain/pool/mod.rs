@@ -5,7 +5,7 @@ mod tests;
 
 use std::time::Duration;
 
-use crate::ids::{AgentId, WorkerId};
+use crate::ids::{HomeId, WorkerId};
 
 /// A busy worker has served at least this long, and someone has waited this long, before it is drained.
 const TIME_SLICE: Duration = Duration::from_secs(5);
@@ -13,7 +13,7 @@ const TIME_SLICE: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     Starting,
-    /// It gets its agent's new work.
+    /// It gets its home's new work.
     Serving,
     /// Another has taken its place. It finishes what it has.
     Superseded,
@@ -57,48 +57,50 @@ pub enum Reason {
     Linger,
     Exited,
     Hung,
+    /// Its sandbox has gone past a limit.
+    Limit,
     Failed,
 }
 
 #[derive(Clone, Debug)]
 pub struct WorkerState {
     pub id: WorkerId,
-    pub agent: AgentId,
+    pub home: HomeId,
     pub phase: Phase,
     pub load: Load,
     pub age: Duration,
     pub unused_for: Duration,
-    /// `None` for one that its agent keeps warm.
+    /// `None` for one that is kept warm.
     pub idle_timeout: Option<Duration>,
     pub has_schedules: bool,
     /// Why it is to be replaced, if it is.
     pub due: Option<Reason>,
 }
 
-/// An agent that wants a new worker.
+/// A home that wants a new worker.
 #[derive(Clone, Debug)]
 pub struct Need {
-    pub agent: AgentId,
+    pub home: HomeId,
     pub reason: Reason,
     pub waited: Duration,
 }
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Plan {
-    pub start: Vec<(AgentId, Reason)>,
+    pub start: Vec<(HomeId, Reason)>,
     pub stop: Vec<(WorkerId, Reason)>,
     /// These get no new work, so that they become idle.
     pub drain: Vec<WorkerId>,
 }
 
-/// `needs` are in the order in which they are to be served, with at most one for each agent.
+/// `needs` are in the order in which they are to be served, with at most one for each home.
 pub fn plan(workers: &[WorkerState], needs: &[Need], max: usize) -> Plan {
     let stop = workers.iter().filter_map(|it| Some((it.id, it.reason_to_stop()?))).collect();
     let mut plan = Plan { stop, ..Plan::default() };
     let mut free = max.saturating_sub(workers.len());
     let mut soon_free = workers.iter().filter(|worker| plan.ends(worker)).count();
     for need in needs {
-        let mut own = workers.iter().filter(|worker| worker.agent == need.agent);
+        let mut own = workers.iter().filter(|worker| worker.home == need.home);
         let replaced = own.clone().find(|it| it.phase == Phase::Serving && !plan.ends(it));
         // Two processes would both run the schedules.
         if let Some(replaced) = replaced.filter(|worker| worker.has_schedules) {
@@ -108,7 +110,7 @@ pub fn plan(workers: &[WorkerState], needs: &[Need], max: usize) -> Plan {
         } else if free > 0 {
             free -= 1;
             if !own.any(|worker| plan.ends(worker)) {
-                plan.start.push((need.agent.clone(), need.reason));
+                plan.start.push((need.home.clone(), need.reason));
             }
         } else if soon_free > 0 {
             soon_free -= 1;
@@ -127,7 +129,7 @@ impl Plan {
     fn make_room(&mut self, workers: &[WorkerState], need: &Need, replaced: Option<&WorkerState>) {
         let others = workers.iter().filter(|worker| {
             worker.phase == Phase::Serving
-                && worker.agent != need.agent
+                && worker.home != need.home
                 && !worker.must_stay()
                 && !self.ends(worker)
                 && !self.drain.contains(&worker.id)
@@ -146,7 +148,7 @@ impl Plan {
         }
     }
 
-    /// Open-ended work is not waited for, since the agent's new tasks would wait with it.
+    /// Open-ended work is not waited for, since the home's new tasks would wait with it.
     fn retire(&mut self, worker: &WorkerState, reason: Reason) {
         match worker.load {
             Load::Idle | Load::Watched => self.stop.push((worker.id, reason)),

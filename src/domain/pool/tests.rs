@@ -3,8 +3,13 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::ids::AgentId;
 
 const LONG: Duration = Duration::from_secs(60);
+
+fn home(agent: &str) -> HomeId {
+    HomeId { agent: AgentId::new(agent), caller: None }
+}
 
 /// Such as "a busy due": its agent, and what sets it apart from a worker that has just become idle.
 fn worker((id, words): (usize, &&str)) -> WorkerState {
@@ -12,7 +17,7 @@ fn worker((id, words): (usize, &&str)) -> WorkerState {
     let loads = [("watched", Load::Watched), ("busy", Load::Busy), ("asking", Load::OpenEnded)];
     WorkerState {
         id: WorkerId(id as u64),
-        agent: AgentId::new(&words[..1]),
+        home: home(&words[..1]),
         phase: Phase::ALL
             .into_iter()
             .find(|it| words.contains(&it.label()))
@@ -29,7 +34,7 @@ fn worker((id, words): (usize, &&str)) -> WorkerState {
 fn need(words: &&str) -> Need {
     let reasons = [Reason::Watch, Reason::Memory];
     Need {
-        agent: AgentId::new(&words[..1]),
+        home: home(&words[..1]),
         reason: reasons
             .into_iter()
             .find(|it| words.contains(&it.to_string()))
@@ -45,10 +50,11 @@ fn check(rows: &[Row]) {
         let states: Vec<_> = workers.iter().enumerate().map(worker).collect();
         let Plan { start, stop, drain } =
             plan(&states, &needs.iter().map(need).collect::<Vec<_>>(), *max);
-        let steps: Vec<_> = (start.iter().map(|(agent, why)| format!("start {agent} ({why})")))
-            .chain(stop.iter().map(|(id, why)| format!("stop {} ({why})", id.0)))
-            .chain(drain.iter().map(|id| format!("drain {}", id.0)))
-            .collect();
+        let steps: Vec<_> =
+            (start.iter().map(|(home, why)| format!("start {} ({why})", home.agent)))
+                .chain(stop.iter().map(|(id, why)| format!("stop {} ({why})", id.0)))
+                .chain(drain.iter().map(|id| format!("drain {}", id.0)))
+                .collect();
         assert_eq!(steps.join(", "), *expected, "{workers:?} {needs:?}");
     }
 }

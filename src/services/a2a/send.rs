@@ -16,7 +16,7 @@ use crate::a2a::push::PushConfig;
 use crate::a2a::{A2aError, Message, SendRequest};
 use crate::actors::cluster::{Cluster, Subject};
 use crate::actors::directory::Directory;
-use crate::actors::pool::Home;
+use crate::actors::pool::Homes;
 use crate::actors::quota::{Quota, Work};
 use crate::actors::session::{Ask, Rejection, Until};
 use crate::actors::tasks::Tasks;
@@ -43,7 +43,7 @@ pub struct Sender {
     pub tasks: Tasks,
     pub directory: Directory,
     pub quota: Quota,
-    pub home: Arc<Home>,
+    pub homes: Arc<Homes>,
     pub cluster: Option<Cluster>,
     /// Present with `tasks.keep_content`, by caller and `messageId`. A task is then written to the remote store
     /// before `relay.db` can refuse its message as a repeat, so twins take turns.
@@ -137,7 +137,7 @@ impl Sender {
             let (task_id, ask) = match target {
                 Some(record) => (record.task.id.clone(), Ask::Continue(record, Box::new(incoming))),
                 None => {
-                    self.await_dsh().await?;
+                    self.await_dsh(caller).await?;
                     let new_task =
                         self.new_task(caller, &message.context_id, claimed.moved).await?;
                     (new_task.task_id.clone(), Ask::Start(new_task, incoming))
@@ -218,9 +218,9 @@ impl Sender {
         }
     }
 
-    async fn await_dsh(&self) -> Result<(), A2aError> {
+    async fn await_dsh(&self, caller: &Caller) -> Result<(), A2aError> {
         let is_final = |lasted, cause: &DshError| lasted >= RESTART_GRACE || !cause.is_outage();
-        self.home.recovered(is_final).await.map_err(|cause| match cause {
+        self.homes.of(&caller.id).recovered(is_final).await.map_err(|cause| match cause {
             DshError::Disabled => A2aError::Unsupported(cause.to_string()),
             _ => A2aError::Unavailable(cause.to_string()),
         })

@@ -23,7 +23,6 @@ use crate::dsh::frames::FollowItem;
 use crate::ids::SessionId;
 use crate::services::gateway::{GatewayError, Items, LocalGateway};
 use crate::stores::SessionQuery;
-use crate::stores::files::open_inside;
 use crate::text::file_name;
 
 const PAGE_MESSAGES: u32 = 60;
@@ -81,7 +80,7 @@ impl Conversations {
             Err(error) => return Err(error),
         };
         let audience = self.gateway.require(caller, &target.session_id).await?;
-        let home = self.gateway.home_for(&audience).ok().cloned();
+        let home = self.gateway.home_for(&audience).ok();
         Ok(Box::pin(self.clone().stored(target.session_id, why, home)))
     }
 
@@ -136,7 +135,9 @@ impl Conversations {
             .zip(workspace)
             .ok_or_else(|| GatewayError::BadRequest("no such file was presented".into()))?;
         let name = file_name(&file.path);
-        match open_inside(Path::new(&workspace), Path::new(&file.path)) {
+        let home =
+            self.gateway.home_for(&self.gateway.require(caller, &target.session_id).await?)?;
+        match home.workspace(Path::new(&workspace)).open_file(Path::new(&file.path)) {
             Ok(opened) => Ok((name, opened)),
             Err(error) => {
                 Err(GatewayError::BadRequest(format!("{name} cannot be downloaded: {error}")))

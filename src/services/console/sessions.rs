@@ -80,16 +80,16 @@ impl SessionLists {
         let mut in_dsh = None;
         let mut changes =
             vec![changes_of(self.journal.head()), changes_of(self.directory.changes())];
-        changes.extend(self.pool.all().map(|home| changes_of(home.notices.changes())));
+        changes.extend(self.pool.all().map(|homes| changes_of(homes.notices.changes())));
         views::paced(
             Pace { shortest: SHORTEST_PAUSE, longest: LONGEST_PAUSE, changes },
             async move || {
-                if in_dsh.is_none() && self.pool.all().any(|home| home.check().is_ok()) {
+                if in_dsh.is_none() && self.pool.all().any(|homes| homes.check().is_ok()) {
                     in_dsh = Some(self.sessions_in_dsh(&caller, &wanted).await?);
                 }
                 let mut requests = BTreeMap::new();
-                for home in self.pool.all() {
-                    let offered = home.offered().await;
+                for homes in self.pool.all() {
+                    let offered = homes.offered(&caller).await;
                     for offered in
                         offered.into_iter().filter(|offered| offered.audience.includes(&caller))
                     {

@@ -27,13 +27,19 @@ impl LocalGateway {
         caller: &Caller,
         new: NewSession,
     ) -> Result<Outcome, GatewayError> {
-        let home = self.pool.first();
+        let home = self.pool.first().of(&caller.id);
         home.check()?;
         let id = new.session_id.unwrap_or_else(|| format!("session-{}", Uuid::new_v4()).into());
         let audience = self.directory.audience(&id).await?;
         if audience.agent.as_ref().is_some_and(|agent| *agent != home.agent.id) {
             return Err(GatewayError::Taken(id));
         }
+        // An admin may repeat another's call, and that session is in its owner's sandbox.
+        let home = if audience.owner.is_some() && audience.includes(caller) {
+            self.home_for(&audience)?
+        } else {
+            home
+        };
         let worker = home.lease(LeaseRequest::new(Purpose::Call, &caller.id, &id)).await?;
         let client = &worker.link.connection()?.client;
         match (client.has_session(&id).await?, audience.includes(caller)) {
@@ -42,13 +48,14 @@ impl LocalGateway {
             (false, _) => {}
         }
         let mut context = worker.agent.new_context(&caller.id, &id.as_str().into(), id.clone());
-        if let Some(cwd) = new.cwd.filter(|_| caller.has(Role::Admin)) {
+        if let Some(cwd) = new.cwd.filter(|_| caller.has(Role::Admin) && home.id.caller.is_none()) {
             context.workspace = cwd.into();
         }
         // A session of the caller's that dsh lacks is one whose making was cut short.
         if audience.owner.as_ref() != Some(&caller.id) || !audience.includes(caller) {
             self.claim(&context).await?;
         }
+        home.make_workspace(&context.workspace).await;
         let mut request = json!({ "sessionId": id, "cwd": context.workspace.to_string_lossy() });
         let preset = Some(worker.agent.preset.clone()).filter(|preset| !preset.is_empty());
         if let Some(preset) = preset.or(new.agent_preset) {
@@ -69,8 +76,10 @@ impl LocalGateway {
             let rule = format!("args.request.sessionId {PLAIN_ID_RULE}");
             return Err(GatewayError::BadRequest(rule));
         }
-        // The rows and traces of another dsh's session would become the caller's.
-        let mut is_free = journal.length(id).await?.is_none();
+        // The rows and traces of another dsh's session would become the caller's, and a session with the id of
+        // a subagent its parent's owner's.
+        let mut is_free =
+            journal.length(id).await?.is_none() && directory.root_of(id).await? == *id;
         if let Some(cluster) = cluster.as_ref().filter(|_| is_free) {
             let subjects =
                 [Subject::session(id), Subject::context(&context.namespace(), &context.id)];

@@ -14,7 +14,7 @@ use super::error::GatewayError;
 use crate::actors::cluster::Cluster;
 use crate::actors::directory::Directory;
 use crate::actors::journal::Journal;
-use crate::actors::pool::{Home, Lease, LeaseRequest, Pool, Purpose, Wanted};
+use crate::actors::pool::{Home, Homes, Lease, LeaseRequest, Pool, Purpose, Wanted};
 use crate::actors::quota::{Quota, Work};
 use crate::actors::registry::Registry;
 use crate::actors::tasks::Tasks;
@@ -148,9 +148,11 @@ impl LocalGateway {
         Ok(home.lease(request).await?)
     }
 
-    pub fn home_for(&self, audience: &Audience) -> Result<&Arc<Home>, GatewayError> {
-        let Some(agent) = &audience.agent else { return Ok(self.pool.first()) };
-        self.pool.home(agent).ok_or_else(|| {
+    pub fn home_for(&self, audience: &Audience) -> Result<Arc<Home>, GatewayError> {
+        let (Some(agent), Some(owner)) = (&audience.agent, &audience.owner) else {
+            return Ok(self.pool.first().base.clone());
+        };
+        self.pool.agent(agent).map(|homes| homes.of(owner)).ok_or_else(|| {
             GatewayError::Forbidden(format!(
                 "the session is of the agent {agent}, which this route does not serve"
             ))
@@ -164,15 +166,17 @@ impl LocalGateway {
         client_id: &str,
     ) -> Result<Items, GatewayError> {
         let (mut streams, mut causes) = (Vec::new(), Vec::new());
-        for home in self.pool.all() {
-            let items =
-                home.notices.subscribe(caller.clone(), client_id.to_owned(), home.offered());
-            let items = items.await;
+        for homes in self.pool.all() {
+            let items = homes.notices.subscribe(
+                caller.clone(),
+                client_id.to_owned(),
+                homes.offered(caller),
+            );
+            let (items, home) = (items.await, homes.of(&caller.id));
             match home.check() {
                 Ok(()) => streams.push(items.err_into().boxed_local()),
                 Err(cause) => {
                     causes.push(cause);
-                    let home = home.clone();
                     let comes_back = async move {
                         home.recovered(|_, _| false).await?;
                         Err(StreamCut::FellBehind.into())
@@ -199,7 +203,8 @@ impl LocalGateway {
         let roots = visibility.own.as_ref().map(|own| Vec::from_iter(own.iter().cloned()));
         let keep = |it: &Listed| visibility.includes(&it.root) && fits(&it.summary);
         let wanted = Wanted { roots: roots.as_deref(), keep: &keep, limit };
-        let mut lists = join_all(self.pool.all().map(|home| home.sessions(&wanted))).await;
+        let list = async |homes: &Arc<Homes>| homes.sessions(&homes.seen_by(caller), &wanted).await;
+        let mut lists = join_all(self.pool.all().map(list)).await;
         if lists.iter().all(Result::is_err) {
             lists.swap_remove(0)?;
         }
@@ -230,10 +235,17 @@ impl LocalGateway {
     }
 
     /// A worker that is down may be the one with the request.
-    async fn find_request(&self, id: &str) -> Result<(Arc<Worker>, OfferedRequest), GatewayError> {
-        let outage = self.pool.all().find_map(|home| home.check().err());
+    async fn find_request(
+        &self,
+        caller: &Caller,
+        id: &str,
+    ) -> Result<(Arc<Worker>, OfferedRequest), GatewayError> {
+        let outage = self.pool.all().find_map(|homes| homes.of(&caller.id).check().err());
         let error = outage.map_or(GatewayError::NoSuchRequest, GatewayError::from);
-        for worker in self.pool.all().flat_map(|home| home.workers()) {
+        // The caller's own first, since another's sandbox may give a request any id.
+        let mut homes: Vec<_> = self.pool.all().flat_map(|homes| homes.all()).collect();
+        homes.sort_by_key(|home| home.id.caller.as_ref().is_some_and(|owner| *owner != caller.id));
+        for worker in homes.iter().flat_map(|home| home.workers()) {
             let offered = worker.switchboard.offered().await;
             if let Some(request) = offered
                 .into_iter()
@@ -252,7 +264,7 @@ impl LocalGateway {
         answer: Answer,
         outcome: &Value,
     ) -> Result<Outcome, GatewayError> {
-        let (worker, request) = self.find_request(&answer.event_id).await?;
+        let (worker, request) = self.find_request(caller, &answer.event_id).await?;
         if !request.audience.includes(caller) {
             return Err(GatewayError::Forbidden(
                 "the request is of a session that is not yours".into(),

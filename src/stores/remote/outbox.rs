@@ -37,12 +37,12 @@ impl TaskOutbox {
     }
 
     /// Call once a [noted](Self::note) write is committed.
-    pub(in crate::stores) fn announce(&self) {
+    pub fn announce(&self) {
         self.added.notify_one();
     }
 
     /// Call before the write, in its transaction. One that a reader would not notice is left out.
-    pub(in crate::stores) async fn note(
+    pub async fn note(
         db: &mut SqliteConnection,
         Write { record, message }: &Write,
     ) -> Result<bool, StoreError> {

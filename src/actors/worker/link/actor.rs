@@ -9,29 +9,32 @@ use actix::prelude::*;
 use futures_util::{SinkExt, StreamExt};
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio_tungstenite::tungstenite::{self, Message as WsMessage};
-use tracing::{debug, info, warn};
+use tokio_tungstenite::tungstenite::Message as WsMessage;
+use tracing::{info, warn};
 
+use super::incoming::{self, Incoming};
 use super::socket::{EVENTS, OpenSocket};
 use super::{Connection, LinkEvent, LinkStatus, PendingRequest, RequestNotice, Subscription};
-use crate::dsh::frames::ServerFrame;
-use crate::dsh::request::{HostItem, Request, SessionNotice};
+use crate::actors::worker::scope::Scope;
+use crate::dsh::request::SessionNotice;
 use crate::dsh::sign_in::{Endpoint, sign_in};
 use crate::dsh::socket::Socket;
 use crate::dsh::{Client, DshError};
 use crate::ids::SessionId;
-use crate::json::mend_surrogates;
 use crate::metrics::Metrics;
 use crate::retry::Backoff;
-use crate::text::root_cause;
+use crate::sandbox::MAX_MESSAGE_BYTES;
 
 /// dsh pings every 2 s, but not while its one thread is busy.
 const SILENCE: Duration = Duration::from_secs(20);
+/// Each of a sandbox's pending requests counts as at least this much, so that it can have 4,096.
+const REQUEST_BYTES: usize = 16 << 10;
 
 pub struct LinkActor {
     status: watch::Sender<LinkStatus>,
     heard: Arc<AtomicU64>,
     metrics: Arc<Metrics>,
+    scope: Option<Scope>,
     endpoint: Option<Endpoint>,
     backoff: Backoff,
     /// An attempt to connect, or the wait before the next.
@@ -68,11 +71,13 @@ impl LinkActor {
         status: watch::Sender<LinkStatus>,
         heard: Arc<AtomicU64>,
         metrics: Arc<Metrics>,
+        scope: Option<Scope>,
     ) -> Self {
         Self {
             status,
             heard,
             metrics,
+            scope,
             endpoint: None,
             backoff: Backoff::default(),
             connecting: None,
@@ -105,6 +110,7 @@ impl LinkActor {
                 && sink.send(WsMessage::text(frame)).await.is_ok()
             {}
         };
+        let source = incoming::read(source, client.clone(), self.scope.clone());
         let tasks = [ctx.spawn(writer.into_actor(self)), ctx.add_stream(source)];
         self.socket = Some(OpenSocket::new(client, outgoing, tasks));
     }
@@ -141,36 +147,13 @@ impl LinkActor {
         }
     }
 
-    fn route(&mut self, text: &str) -> Result<(), DshError> {
+    fn take(&mut self, incoming: Incoming) -> Result<(), DshError> {
         let Some(socket) = &mut self.socket else { return Ok(()) };
-        let unreadable = |error: serde_json::Error| DshError::Protocol(format!("a frame: {error}"));
-        let text = mend_surrogates(text);
-        // The shortcut does not check an item's JSON, and those of `$events` go to browsers as they are.
-        let item =
-            ServerFrame::parse_item(&text).filter(|frame| frame.stream_id.parse() != Ok(EVENTS));
-        let frame = item.map_or_else(|| ServerFrame::parse(&text), Ok).map_err(unreadable)?;
-        let Ok(id) = frame.stream_id.parse() else { return Ok(()) };
-        match (id, frame.value, frame.error) {
-            (EVENTS, Some(json), _) => match serde_json::from_str(json) {
-                Ok(item) => self.take_host_item(item, json.into()),
-                Err(error) => debug!(%error, "skipping an item of $events"),
-            },
-            (EVENTS, None, Some(refusal)) => return Err(DshError::Protocol(refusal.to_string())),
-            (EVENTS, None, None) => return Err(socket.client.lost("it ended the $events stream")),
-            (_, Some(item), _) => {
-                if socket.deliver(id, item).is_err() {
-                    self.metrics.follow_overflows.inc();
+        match incoming {
+            Incoming::Ready { client_id } => {
+                if matches!(*self.status.borrow(), LinkStatus::Up(_)) {
+                    return Err(DshError::Protocol("$events began a second time".to_owned()));
                 }
-            }
-            (_, None, refusal) => socket.ended(id, refusal),
-        }
-        Ok(())
-    }
-
-    fn take_host_item(&mut self, item: HostItem, json: Arc<str>) {
-        let Some(socket) = &mut self.socket else { return };
-        match item {
-            HostItem::Ready { client_id } => {
                 info!("linked to dsh");
                 self.backoff.reset();
                 self.metrics.dsh_connects.inc();
@@ -178,26 +161,36 @@ impl LinkActor {
                 self.status.send_replace(LinkStatus::Up(connection));
                 self.publish(LinkEvent::Up);
             }
-            HostItem::Waterfall { event, event_id, agent_id, request } => {
-                if let Some(request) = Request::new(&event, event_id, request) {
-                    let pending =
-                        PendingRequest { session_id: agent_id, request: request.clone(), json };
-                    socket.requests.push(pending.clone());
-                    self.notify(&pending.session_id, RequestNotice::Asked(request.into()));
-                    self.publish(LinkEvent::Asked(pending.into()));
+            Incoming::Asked(pending) => {
+                let waiting = socket.requests.iter().map(|it| it.json.len().max(REQUEST_BYTES));
+                if self.scope.is_some() && waiting.sum::<usize>() > MAX_MESSAGE_BYTES {
+                    return Err(DshError::Protocol(
+                        "too many requests wait for an answer".to_owned(),
+                    ));
+                }
+                socket.requests.push((*pending).clone());
+                self.notify(
+                    &pending.session_id,
+                    RequestNotice::Asked(pending.request.clone().into()),
+                );
+                self.publish(LinkEvent::Asked(pending));
+            }
+            Incoming::Withdrawn(request_id) => self.withdraw(request_id),
+            Incoming::Session(notice, json) => {
+                if let SessionNotice::Removed(session_id) = &notice {
+                    self.notify(session_id, RequestNotice::Unloaded);
+                }
+                self.publish(LinkEvent::Session(notice, json));
+            }
+            Incoming::Item(id, item) => {
+                if socket.deliver(id, item).is_err() {
+                    self.metrics.follow_overflows.inc();
                 }
             }
-            HostItem::Cancel { event_id } => self.withdraw(event_id),
-            HostItem::Emit { event, args } => {
-                if let Some(notice) = SessionNotice::new(&event, &args) {
-                    if let SessionNotice::Removed(session_id) = &notice {
-                        self.notify(session_id, RequestNotice::Unloaded);
-                    }
-                    self.publish(LinkEvent::Session(notice, json));
-                }
-            }
-            HostItem::Other => {}
+            Incoming::Ended(id, refusal) => socket.ended(id, refusal),
+            Incoming::Skipped | Incoming::Ping => {}
         }
+        Ok(())
     }
 
     fn pending(&self) -> impl Iterator<Item = &PendingRequest> {
@@ -240,21 +233,14 @@ impl LinkActor {
     }
 }
 
-impl StreamHandler<Result<WsMessage, tungstenite::Error>> for LinkActor {
-    fn handle(&mut self, message: Result<WsMessage, tungstenite::Error>, ctx: &mut Context<Self>) {
-        if let Some(socket) = &mut self.socket {
-            socket.is_alive = true;
-            self.heard.fetch_add(1, Ordering::Relaxed);
-        }
-        match message {
-            Ok(WsMessage::Text(text)) => {
-                self.metrics.dsh_frames.inc();
-                if let Err(cause) = self.route(&text) {
-                    self.retry(cause, ctx);
-                }
-            }
-            Ok(_) => {}
-            Err(error) => self.lose(&root_cause(&error), ctx),
+impl StreamHandler<Result<Incoming, DshError>> for LinkActor {
+    fn handle(&mut self, incoming: Result<Incoming, DshError>, ctx: &mut Context<Self>) {
+        let Some(socket) = &mut self.socket else { return };
+        socket.is_alive = true;
+        self.heard.fetch_add(1, Ordering::Relaxed);
+        self.metrics.dsh_frames.inc_by((!matches!(incoming, Ok(Incoming::Ping))).into());
+        if let Err(cause) = incoming.and_then(|incoming| self.take(incoming)) {
+            self.retry(cause, ctx);
         }
     }
 

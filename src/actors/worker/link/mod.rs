@@ -4,21 +4,26 @@
 //! fill up is cut off, and starts again from the present state.
 
 mod actor;
+mod incoming;
 mod socket;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use actix::prelude::*;
 use futures_util::Stream;
 use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 
+use super::scope::Scope;
 use crate::actors::group::ActorGroup;
 use crate::actors::mailbox::{ask, into_stream};
+use crate::domain::context::Namespace;
+use crate::dsh::frames::Header;
+use crate::dsh::listing::Listed;
 use crate::dsh::request::{Request, SessionNotice, Verdict};
 use crate::dsh::sign_in::Endpoint;
 use crate::dsh::{Client, DshError, Refusal};
@@ -30,6 +35,7 @@ use actor::{Command, LinkActor};
 const STREAM_CAPACITY: usize = 8192;
 /// Of one reader's [`LinkEvent`]s.
 const EVENT_CAPACITY: usize = 16_384;
+const LOG_TIMEOUT: Duration = Duration::from_mins(2);
 
 /// A dsh that is signed in to, with its socket open.
 #[derive(Debug)]
@@ -88,6 +94,8 @@ pub struct Link {
     /// Whose dsh it leads to.
     pub agent: AgentId,
     pub worker: WorkerId,
+    /// For a dsh in a sandbox.
+    scope: Option<Scope>,
     heard: Arc<AtomicU64>,
     actor: Addr<LinkActor>,
     status: watch::Receiver<LinkStatus>,
@@ -97,15 +105,52 @@ impl Link {
     /// It is down, with that cause, until it is given an endpoint.
     pub fn start(
         group: &ActorGroup,
-        (agent, worker): (AgentId, WorkerId),
+        (agent, worker, scope): (AgentId, WorkerId, Option<Scope>),
         cause: DshError,
         metrics: Arc<Metrics>,
     ) -> Self {
         let (sender, status) =
             watch::channel(LinkStatus::Down { since: Instant::now(), failures: 0, cause });
         let heard = Arc::<AtomicU64>::default();
-        let actor = group.start("link to dsh", |_| LinkActor::new(sender, heard.clone(), metrics));
-        Self { agent, worker, heard, actor, status }
+        let actor = group.start("link to dsh", |_| {
+            LinkActor::new(sender, heard.clone(), metrics, scope.clone())
+        });
+        Self { agent, worker, scope, heard, actor, status }
+    }
+
+    /// Whose worker it is. One without a sandbox is everyone's, so any owner leads to it.
+    pub fn namespace(&self) -> Namespace {
+        let shared = || Namespace { agent: self.agent.clone(), ..Namespace::default() };
+        self.scope.as_ref().map_or_else(shared, |scope| scope.namespace.clone())
+    }
+
+    /// Those that its dsh lists and may speak of.
+    pub async fn sessions(&self) -> Result<Vec<Listed>, DshError> {
+        let listed = self.connection()?.client.sessions().await?;
+        match &self.scope {
+            Some(scope) => scope.screen(listed).await,
+            None => Ok(listed),
+        }
+    }
+
+    /// Fails unless dsh may give that header for the session that it was asked for.
+    pub async fn check_header(&self, asked: &SessionId, header: &Header) -> Result<(), DshError> {
+        let Some(scope) = &self.scope else { return Ok(()) };
+        match header.id == *asked && scope.admits(asked, header.delegating_session()).await? {
+            true => Ok(()),
+            false => Err(DshError::Protocol("session/follow gave another session".to_owned())),
+        }
+    }
+
+    /// For the pages of one log, which are held until the last has come. A sandbox could make up any number.
+    pub async fn read_log<T, E: From<DshError>>(
+        &self,
+        reading: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let patience = if self.scope.is_some() { LOG_TIMEOUT } else { Duration::MAX };
+        let endless =
+            |_| DshError::Protocol(format!("reading a log took more than {LOG_TIMEOUT:?}"));
+        tokio::time::timeout(patience, reading).await.map_err(endless)?
     }
 
     pub fn connect(&self, endpoint: Endpoint) {

@@ -50,8 +50,8 @@ impl OpenSocket {
         items
     }
 
-    pub fn deliver(&mut self, id: u64, item: &str) -> Result<(), Overflow> {
-        let sent = self.streams.get(&id).map(|stream| stream.try_send(Ok(item.to_owned())));
+    pub fn deliver(&mut self, id: u64, item: String) -> Result<(), Overflow> {
+        let sent = self.streams.get(&id).map(|stream| stream.try_send(Ok(item)));
         if let Some(Err(mpsc::error::TrySendError::Full(_))) = sent {
             self.close(id);
             return Err(Overflow);

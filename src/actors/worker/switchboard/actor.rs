@@ -100,7 +100,7 @@ impl SwitchboardActor {
     fn read_list(&mut self, backoff: Backoff, ctx: &mut Context<Self>) {
         let (link, directory) = (self.link.clone(), self.lookup.directory.clone());
         let reading = async move {
-            let sessions = link.connection()?.client.sessions().await?;
+            let sessions = link.sessions().await?;
             directory.learn_parents(sessions.iter().map(|session| &session.summary));
             Ok(sessions
                 .into_iter()

@@ -7,10 +7,11 @@ use futures_util::stream::LocalBoxStream;
 use tokio::sync::{broadcast, watch};
 
 use super::{OfferedRequest, StreamCut};
+use crate::config::Role;
 use crate::domain::caller::{Audience, Caller};
 use crate::dsh::DshError;
 use crate::dsh::request::SessionNotice;
-use crate::ids::SessionId;
+use crate::ids::{CallerId, SessionId};
 
 /// A stream that falls this many items behind is ended.
 const CAPACITY: usize = 16_384;
@@ -19,12 +20,19 @@ const CAPACITY: usize = 16_384;
 pub struct Notices {
     items: broadcast::Sender<Arc<Notice>>,
     changed: watch::Sender<()>,
+    /// On the handle of one caller's workers.
+    owner: Option<CallerId>,
 }
 
 /// What goes to every open stream, each of which picks its share.
 pub(super) enum Notice {
-    Item { json: Arc<str>, audience: Audience, except: Except },
-    LinkDown(DshError),
+    Item {
+        json: Arc<str>,
+        audience: Audience,
+        except: Except,
+    },
+    /// Only for that owner and the admins, if it has one.
+    LinkDown(DshError, Option<CallerId>),
 }
 
 /// Those in an item's audience who are not to get it.
@@ -38,11 +46,20 @@ pub(super) enum Except {
 
 impl Default for Notices {
     fn default() -> Self {
-        Self { items: broadcast::Sender::new(CAPACITY), changed: watch::Sender::new(()) }
+        Self {
+            items: broadcast::Sender::new(CAPACITY),
+            changed: watch::Sender::new(()),
+            owner: None,
+        }
     }
 }
 
 impl Notices {
+    /// A handle for one caller's workers, whose failures cut no other client's stream.
+    pub fn of(&self, owner: &CallerId) -> Self {
+        Self { owner: Some(owner.clone()), ..self.clone() }
+    }
+
     /// The items of one `$events` stream, after `ready`. It begins with the requests that are `offered`.
     pub async fn subscribe(
         &self,
@@ -67,7 +84,8 @@ impl Notices {
                             yield json.to_string();
                         }
                     }
-                    Notice::LinkDown(cause) => Err(cause.clone())?,
+                    Notice::LinkDown(_, Some(owner)) if *owner != caller.id && !caller.has(Role::Admin) => {}
+                    Notice::LinkDown(cause, _) => Err(cause.clone())?,
                 }
             }
         })
@@ -84,7 +102,7 @@ impl Notices {
 
     /// Ends every stream, since what they have been told of a dsh may no longer hold.
     pub fn cut(&self, cause: DshError) {
-        self.send(Notice::LinkDown(cause));
+        self.send(Notice::LinkDown(cause, self.owner.clone()));
         self.signal_change();
     }
 

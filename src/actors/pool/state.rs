@@ -1,4 +1,4 @@
-//! The pool's state for one launched agent: its workers, who waits for one, and which gets each session.
+//! The pool's state for one launched home: its workers, who waits for one, and which gets each session.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use super::housekeeping::{self, Moving};
 use super::lease::{Lease, LeaseRequest, Purpose};
 use super::lifecycle::Report;
 use super::slot::Slot;
-use crate::actors::worker::Worker;
+use crate::actors::worker::{Worker, WorkerError};
 use crate::domain::pool::{Need, Phase, Reason};
 use crate::dsh::DshError;
 use crate::ids::{SessionId, WorkerId};
@@ -20,7 +20,7 @@ use crate::retry::Backoff;
 /// A dsh that ran this long was not in a crash loop.
 const STEADY: Duration = Duration::from_secs(30);
 
-pub struct AgentState {
+pub struct HomeState {
     pub home: Arc<Home>,
     pub slots: Vec<Slot>,
     /// Oldest first.
@@ -52,7 +52,7 @@ enum Route {
     Wait,
 }
 
-impl AgentState {
+impl HomeState {
     pub fn new(home: Arc<Home>, pending_start: Option<Reason>) -> Self {
         Self {
             home,
@@ -68,7 +68,12 @@ impl AgentState {
     }
 
     pub fn is_warm(&self) -> bool {
-        self.home.agent.id.is_default()
+        self.home.is_warm
+    }
+
+    /// Whether it is left without a worker when the one that it has stops.
+    pub fn has_last_worker(&self) -> bool {
+        !self.is_warm() && self.slots.len() == 1
     }
 
     pub fn serving(&mut self) -> Option<&mut Slot> {
@@ -103,16 +108,34 @@ impl AgentState {
         slot.since = Instant::now();
     }
 
-    /// Returns how long it waits before it starts another, if the worker ended unasked.
-    pub fn ended(&mut self, id: WorkerId, reason: Reason, is_asked: bool) -> Option<Duration> {
+    /// Returns how long it waits before it starts another, if the worker ended unasked, for that `cause`.
+    pub fn ended(
+        &mut self,
+        id: WorkerId,
+        reason: Reason,
+        cause: Option<&WorkerError>,
+    ) -> Option<Duration> {
         let slot = self.slots.extract_if(.., |slot| slot.id == id).next()?;
-        let (now, is_warm) = (Instant::now(), self.is_warm());
+        let (now, is_warm, is_asked) = (Instant::now(), self.is_warm(), cause.is_none());
+        let is_no_outage = self.home.is_a_callers() || reason == Reason::Limit;
         match self.serving() {
             // A schedule that was made on the superseded worker is unknown to this one until it restarts.
             Some(serving) if slot.has_schedules() => {
                 _ = serving.due.get_or_insert(Reason::Outdated)
             }
             Some(_) => {}
+            // A caller can break their own home for good. It is tried again only when they ask.
+            None if is_no_outage && let Some(cause) = cause.filter(|_| slot.worker.is_none()) => {
+                self.pending_start = None;
+                let error = DshError::Sandbox(cause.to_string());
+                self.waiting.drain(..).for_each(|it| drop(it.reply.send(Err(error.clone()))));
+            }
+            None if is_no_outage && !is_asked => {
+                // The next one reads what this one left in its logs.
+                if reason != Reason::Limit || is_warm || slot.has_schedules() {
+                    self.pending_start.get_or_insert((Reason::Restart, now));
+                }
+            }
             None if !is_asked => {
                 self.pending_start.get_or_insert((Reason::Restart, now));
                 self.home.roster().down_since.get_or_insert(now);
@@ -136,7 +159,16 @@ impl AgentState {
     /// Whether nobody else may have its place while it waits to try again. That would prolong its outage.
     /// One that cannot even start is no reason to keep others waiting.
     pub fn keeps_place(&self) -> bool {
-        self.slots.is_empty() && (self.is_warm() || self.has_crashed)
+        self.slots.is_empty() && (self.is_warm() || (self.has_crashed && !self.home.is_a_callers()))
+    }
+
+    /// The pool can forget it until the caller is back.
+    pub fn is_dormant(&self) -> bool {
+        let is_empty = self.slots.is_empty() && self.waiting.is_empty() && self.moving.is_empty();
+        is_empty
+            && self.home.is_a_callers()
+            && self.pending_start.is_none()
+            && self.retry_at + STEADY < Instant::now()
     }
 
     pub fn need(&self) -> Option<Need> {
@@ -144,11 +176,18 @@ impl AgentState {
         let waiter = self.waiting.iter().min_by_key(|it| it.request.purpose == Purpose::Watch);
         let (reason, since) = match (serving, self.pending_start, waiter) {
             _ if Instant::now() < self.retry_at => return None,
+            // A sandbox that never finishes could otherwise fill the pool with its successors.
+            (Some(_), ..)
+                if self.home.id.caller.is_some()
+                    && self.slots.iter().any(|it| it.phase == Phase::Superseded) =>
+            {
+                return None;
+            }
             (Some(serving), ..) => (serving.due?, Instant::now()),
             (None, Some(pending), _) => pending,
             (None, None, waiter) => waiter.map(|it| (it.reason(), it.since))?,
         };
-        Some(Need { agent: self.home.agent.id.clone(), reason, waited: since.elapsed() })
+        Some(Need { home: self.home.id.clone(), reason, waited: since.elapsed() })
     }
 
     /// Grants what can be granted. The `draining` workers get only the sessions that they are busy with.
