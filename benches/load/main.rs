@@ -7,6 +7,7 @@
 mod client;
 mod memory;
 mod real_dsh;
+mod sandbox;
 mod scale;
 mod servers;
 mod streams;
@@ -41,6 +42,9 @@ async fn main() {
     }
     if wants("contexts") {
         workers::flat_cost().await;
+    }
+    if wants("sandbox") {
+        sandbox::run().await;
     }
     if wants("webhooks") {
         webhooks::run().await;

@@ -110,3 +110,18 @@ pub fn memory(pid: u32) -> f64 {
     let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
     line.map_or(0.0, |line| line.trim_end_matches("kB").trim().parse().unwrap())
 }
+
+/// The process and all below it.
+pub fn tree(root: u32) -> Vec<u32> {
+    let parent_of = |entry: std::fs::DirEntry| {
+        let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
+        let parent = stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()?;
+        Some((entry.file_name().to_str()?.parse().ok()?, parent))
+    };
+    let parents: std::collections::HashMap<u32, u32> =
+        std::fs::read_dir("/proc").unwrap().flatten().filter_map(parent_of).collect();
+    let is_below = |pid: &u32| {
+        std::iter::successors(Some(pid), |pid| parents.get(pid)).any(|ancestor| *ancestor == root)
+    };
+    parents.keys().copied().filter(is_below).collect()
+}

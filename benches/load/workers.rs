@@ -1,10 +1,9 @@
 //! Launched workers with the real dsh: whether a new context's cost stays flat, and how long a start takes.
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use crate::client::{Reading, repeat};
-use crate::servers::{cpu_with_ended_children, memory, settle};
+use crate::servers::{cpu_with_ended_children, memory, settle, tree};
 use crate::support::*;
 use crate::table::{self, figure, quantile};
 
@@ -13,21 +12,6 @@ const CONTEXTS: usize = 5000;
 const COMPARED: usize = 300;
 const STEP: usize = 100;
 const STARTS: usize = 11;
-
-/// The process and all below it.
-fn tree(root: u32) -> Vec<u32> {
-    let parent_of = |entry: std::fs::DirEntry| {
-        let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
-        let parent = stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()?;
-        Some((entry.file_name().to_str()?.parse().ok()?, parent))
-    };
-    let parents: HashMap<u32, u32> =
-        std::fs::read_dir("/proc").unwrap().flatten().filter_map(parent_of).collect();
-    let is_below = |pid: &u32| {
-        std::iter::successors(Some(pid), |pid| parents.get(pid)).any(|ancestor| *ancestor == root)
-    };
-    parents.keys().copied().filter(is_below).collect()
-}
 
 fn entries(folder: impl AsRef<std::path::Path>) -> usize {
     std::fs::read_dir(folder).map_or(0, Iterator::count)

@@ -13,7 +13,7 @@ use crate::dsh::install::{self, InstallError};
 use crate::dsh::launch::{Confinement, Launch};
 use crate::dsh::process::{LaunchError, Process};
 use crate::dsh::sign_in::{Endpoint, sign_in};
-use crate::dsh::{Client, DshError, SUPPORTED_VERSION, agent_patch};
+use crate::dsh::{Client, DshError, SUPPORTED_VERSION, agent_patch, lean};
 use crate::ids::CallerId;
 use crate::sandbox::SandboxError;
 use crate::sandbox::folder::CallerFolder;
@@ -243,6 +243,10 @@ async fn model_key(
             .unwrap_or_default(),
     };
     Ok(key_finding(match agent_patch::key_variable(&provider, &config.providers) {
+        // Without its UI, dsh has no call for this and no way to store a key.
+        Some(variable) if lean::is_lean(agent) => {
+            Some((variable, std::env::var_os(variable).is_some()))
+        }
         Some(variable) => Some((variable, client.has_credential(variable).await?)),
         None => None,
     }))

@@ -10,7 +10,7 @@ pub use server::start_model;
 pub fn environment(model_url: &str) -> Vec<(&'static str, String)> {
     vec![
         ("DEEPSEEK_BASE_URL", model_url.to_owned()),
-        ("DEEPSEEK_API_KEY", "scripted".to_owned()),
+        ("DEEPSEEK_API_KEY", "scripted-key".to_owned()),
         ("DSH_TELEMETRY_DISABLED", "1".to_owned()),
     ]
 }

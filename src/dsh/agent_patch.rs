@@ -50,7 +50,7 @@ pub fn write(place: Place, agent: &Agent, providers: &Providers) -> io::Result<P
     }
     if agent.is_sandboxed() {
         rows.push(
-            json!({ "id": "web-deepseek-api", "config": { "baseURL": Routes::tools_url() } }),
+            json!({ "id": "web-deepseek-api", "config": { "apiKeyEnv": DEEPSEEK_KEY, "baseURL": Routes::tools_url() } }),
         );
     }
     place.write(&format!("agent-{}.yml", agent.id), &format!("{:#}\n", Value::Array(rows)), PRIVATE)

@@ -23,7 +23,11 @@ const SERVICES: &str = "
     settings";
 
 /// The preset `cordis` works on dsh's plugins, the UI's among them, so it keeps everything.
+pub fn is_lean(agent: &Agent) -> bool {
+    (agent.is_sandboxed() || !agent.id.is_default()) && agent.preset != "cordis"
+}
+
 pub fn left_out(agent: &Agent) -> impl Iterator<Item = &'static str> {
-    let is_lean = (agent.is_sandboxed() || !agent.id.is_default()) && agent.preset != "cordis";
+    let is_lean = is_lean(agent);
     [UI, SERVICES].into_iter().flat_map(str::split_whitespace).filter(move |_| is_lean)
 }

@@ -26,8 +26,9 @@ impl Programs {
         let find = |program, package| {
             which::which(program).map_err(|_| Problem::Missing { program, package })
         };
+        let bwrap = find("bwrap", "bubblewrap")?;
         let setpriv = user::other().map(|id| find("setpriv", "util-linux").map(|it| (it, id)));
-        Ok(Self { bwrap: find("bwrap", "bubblewrap")?, setpriv: setpriv.transpose()? })
+        Ok(Self { bwrap, setpriv: setpriv.transpose()? })
     }
 }
 
@@ -158,7 +159,7 @@ fn worker_mounts(worker_folder: &Path) -> io::Result<Vec<Mount>> {
     let mut mounts = vec![Mount { at: seen_at.to_owned(), kind: Kind::ReadOnly(files.clone()) }];
     let nobody = "nobody:x:65534:65534::/:/bin/false";
     for (name, content) in [
-        ("passwd", format!("{USER}:x:{UID}:{UID}::{HOME}:/bin/bash\n{nobody}\n")),
+        ("passwd", format!("{USER}:x:{UID}:{UID}:{USER}:{HOME}:/bin/bash\n{nobody}\n")),
         ("group", format!("{USER}:x:{UID}:\nnogroup:x:65534:\n")),
         ("hosts", "127.0.0.1 localhost sandbox\n::1 localhost\n".to_owned()),
     ] {

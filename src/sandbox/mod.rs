@@ -125,6 +125,8 @@ impl Sandbox {
             ("HOME", HOME),
             ("USER", USER),
             ("LOGNAME", USER),
+            // Git makes no commit without one.
+            ("EMAIL", "agent@localhost"),
             ("LANG", "C.UTF-8"),
             ("DSH_HOME", &home),
             ("DSH_TELEMETRY_DISABLED", "1"),

@@ -41,7 +41,7 @@ async fn each_model_request_shows_only_its_own_agents_settings() {
     for (id, model, key) in [
         ("poet", "poet-model", "poets-key"),
         ("judge", "judge-model", "none"),
-        ("default", "deepseek-flash", "scripted"),
+        ("default", "deepseek-flash", "scripted-key"),
     ] {
         let calls = recorder.calls_with(&format!("for-{id}"));
         assert!(calls.iter().any(|call| !items(&call.body["tools"]).is_empty()));

@@ -109,7 +109,7 @@ async fn a_launched_dsh_gets_the_history_and_its_uploads_back() {
     let forged = json!({"file_path": ".dsh-relay-history.jsonl", "content": "forged"});
     relay.send(after(&first, &tool("write", forged))).await;
     uploaded(&relay).await;
-    let (home, workspace) = (relay.folder().join("data/dsh-home"), relay.workspace(&first));
+    let (home, workspace) = (relay.dsh_home(), relay.workspace(&first));
     let uploads = || {
         let all = contents(&home.join("attachments/v1")).into_iter();
         let named =

@@ -55,7 +55,7 @@ async fn the_adapters_calls_carry_a_whole_conversation() {
     assert_contains(socket.turn(id).await.0, "blue");
 
     // The page is reloaded, after its adapter has passed the request on.
-    let path = relay.folder().join("guarded");
+    let path = relay.outside("guarded");
     ann.prompt(id, &guarded_write(&path)).await;
     let approval = socket.request().await;
     assert_eq!(ann.reply(&approval, json!({"kind": "next"})).await["ok"], true);
@@ -89,11 +89,9 @@ async fn the_adapters_calls_carry_a_whole_conversation() {
 
 #[tokio::test]
 async fn a_request_waits_across_a_cut_link_and_a_restart_of_the_relay() {
-    let dsh = Dsh::shared();
-    let proxy = Proxy::to(dsh.port);
-    let mut relay = Setup::attached_to(&dsh.url_through(proxy.port)).with_tokens().start();
+    let (proxy, mut relay) = Setup::attached().with_tokens().start_behind_proxy().await;
     let ann = relay.caller("ann");
-    let (id, path) = (&ann.create().await, relay.folder().join("guarded"));
+    let (id, path) = (&ann.create().await, relay.outside("guarded"));
     let mut socket = ann.socket().await.watch().await;
     socket.follow(id).await;
     ann.prompt(id, &guarded_write(&path)).await;
@@ -118,7 +116,7 @@ async fn a_browser_can_answer_for_its_owners_task_and_hears_when_the_task_did() 
     let relay = Setup::attached().with_tokens().start();
     let ann = relay.caller("ann");
     let mut socket = ann.socket().await.watch().await;
-    let task = ann.send(message(&guarded_write(&relay.folder().join("a")))).await;
+    let task = ann.send(message(&guarded_write(&relay.outside("a")))).await;
     ann.reply(&socket.request().await, allow()).await;
     ann.when(&task, |task| state(task) == "COMPLETED").await;
 
@@ -133,13 +131,13 @@ async fn a_browser_can_answer_for_its_owners_task_and_hears_when_the_task_did() 
 async fn the_policy_on_approvals_holds_for_browsers() {
     for (policy, is_written) in [("allow", true), ("reject", false)] {
         let relay = Setup::attached().with_tokens().set("agent.approvals", policy).start();
-        let (ann, path) = (relay.caller("ann"), relay.folder().join("guarded"));
+        let (ann, path) = (relay.caller("ann"), relay.outside("guarded"));
         let (id, mut socket) = (&ann.create().await, ann.socket().await);
         socket.follow(id).await;
         ann.prompt(id, &guarded_write(&path)).await;
         assert_eq!((socket.turn(id).await.1, path.exists()), ("completed".into(), is_written));
 
-        let (task, path) = (ann.send(message("hi")).await, relay.folder().join("in-a-context"));
+        let (task, path) = (ann.send(message("hi")).await, relay.outside("in-a-context"));
         let id = text(&task["contextId"]);
         socket.follow(id).await;
         ann.prompt(id, &guarded_write(&path)).await;
@@ -206,8 +204,7 @@ async fn a_deleted_session_cancels_its_tasks_and_gets_no_more_turns() {
 
 #[tokio::test]
 async fn a_delete_that_fails_hides_nothing_and_can_be_repeated() {
-    let proxy = Proxy::to(Dsh::shared().port);
-    let relay = Setup::attached_to(&Dsh::shared().url_through(proxy.port)).with_tokens().start();
+    let (proxy, relay) = Setup::attached().with_tokens().start_behind_proxy().await;
     let ann = relay.caller("ann");
     let (id, mut socket) = (&ann.create().await, ann.socket().await);
     socket.follow(id).await;

@@ -25,7 +25,7 @@ async fn each_method_needs_the_sessions_owner_or_an_admin() {
     let relay = Setup::attached().with_tokens().start();
     let ann = relay.caller("ann");
     let (id, mut socket) = (&ann.create().await, ann.socket().await.watch().await);
-    ann.prompt(id, &guarded_write(&relay.folder().join("guarded"))).await;
+    ann.prompt(id, &guarded_write(&relay.outside("guarded"))).await;
     let approval = socket.request().await;
 
     let about = |mut request: Value| {
@@ -151,13 +151,15 @@ async fn a_client_sees_its_sessions_and_their_children_and_nothing_else() {
     );
     assert!(relay.caller("admin").sessions().await.iter().any(|session| session == child));
     let below = |parent: &str| json!({"kind": "subagent", "parentSessionId": parent, "childSessionId": child, "mode": "unknown"});
+    // His own sandbox has no such session.
+    let not_his = if runs_sandboxed() { "subagent/not-found" } else { "subagent/unauthorized" };
     for (caller, endpoint, address, expected) in [
         (&ann, "session/follow", below(id), Value::Null),
         (&admin, "session/follow", address(id), Value::Null),
         (&bob, "session/follow", address(id), json!("session/not-found")),
         (&bob, "session/follow", address(child), json!("session/not-found")),
         (&bob, "session/follow", below(id), json!("session/not-found")),
-        (&bob, "session/follow", below(&own), json!("subagent/unauthorized")),
+        (&bob, "session/follow", below(&own), json!(not_his)),
         (&admin, "session/control", address(id), json!("gateway/forbidden")),
     ] {
         let first = caller
@@ -174,13 +176,17 @@ async fn a_client_can_neither_adopt_nor_refer_to_another_session() {
     let relay = Setup::attached().with_tokens().start();
     let (ann, bob) = (relay.caller("ann"), relay.caller("bob"));
     let (from_ui, from_webhook, chosen) = (unique(), unique(), unique());
-    Dsh::shared().converse(&from_ui, "private").await;
+    // A sandbox has no UI.
+    let from_ui = (!runs_sandboxed()).then_some(from_ui);
+    if let Some(id) = &from_ui {
+        Dsh::shared().converse(id, "private").await;
+    }
     relay.caller("hook").deliver(Log::new(&from_webhook).says("a", "private").batch(..)).await;
     let from_a2a = text(&ann.send(message("private")).await["contextId"]).to_owned();
     assert_eq!(ann.call("session/create", json!({"sessionId": chosen})).await["sessionId"], chosen);
 
     let own = bob.create().await;
-    for other in [from_ui, from_webhook, from_a2a, chosen] {
+    for other in from_ui.into_iter().chain([from_webhook, from_a2a, chosen]) {
         let adopted =
             bob.post_call("session/create", json!({"request": {"sessionId": other}})).await;
         assert_eq!(verdict(adopted).await, "200 session/conflict");

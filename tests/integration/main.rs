@@ -35,6 +35,7 @@ mod release;
 mod replies;
 mod requests;
 mod rest;
+mod sandbox;
 mod security;
 mod stand_in;
 mod subscribers;

@@ -132,8 +132,9 @@ async fn presented_files_become_artifacts_for_their_owner_alone() {
     let large: Vec<u8> = (0..300_000u32).map(|n| (n % 251) as u8).collect();
     fs::write(workspace.join("small.txt"), "alpha").unwrap();
     fs::write(workspace.join("large #1.bin"), &large).unwrap();
-    fs::write(relay.folder().join("secret"), "secret").unwrap();
-    std::os::unix::fs::symlink(relay.folder(), workspace.join("link")).unwrap();
+    let secret = relay.outside("secret");
+    fs::write(&secret, "secret").unwrap();
+    std::os::unix::fs::symlink(secret.parent().unwrap(), workspace.join("link")).unwrap();
     let files = json!([{"path": "small.txt", "description": "the result"}, {"path": "large #1.bin"}, {"path": "link/secret"}]);
     let mut events =
         ann.stream(after(&first, &tool("present", json!({"files": files})))).await.end().await;

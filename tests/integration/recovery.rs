@@ -2,19 +2,13 @@
 
 use crate::support::*;
 
-fn proxied() -> (Proxy, Relay) {
-    let proxy = Proxy::to(Dsh::shared().port);
-    let relay = Setup::attached_to(&Dsh::shared().url_through(proxy.port)).start();
-    (proxy, relay)
-}
-
 async fn is_ready(relay: &A2a) -> bool {
     relay.fetch("/readyz").await.status() == 200
 }
 
 #[tokio::test]
 async fn a_link_lost_mid_answer_leaves_no_gap_and_no_repeat() {
-    let (proxy, relay) = proxied();
+    let (proxy, relay) = Setup::attached().start_behind_proxy().await;
     let mut events = relay.stream(message("@stream 300 20")).await;
     let task = events.answering().await;
     // Once while the answer goes on, and once until after its end.
@@ -36,7 +30,7 @@ async fn a_link_lost_mid_answer_leaves_no_gap_and_no_repeat() {
 
 #[tokio::test]
 async fn a_gap_longer_than_a_snapshot_is_paged_in() {
-    let (proxy, relay) = proxied();
+    let (proxy, relay) = Setup::attached().start_behind_proxy().await;
     let write = |n| tool("write", json!({"file_path": format!("{n}.txt"), "content": "x"}));
     let mut events = relay.stream(message("@stream 40 50")).await;
     let task = events.answering().await;
@@ -55,7 +49,7 @@ async fn a_gap_longer_than_a_snapshot_is_paged_in() {
 
 #[tokio::test]
 async fn a_prompt_whose_call_breaks_runs_exactly_once() {
-    let (proxy, relay) = proxied();
+    let (proxy, relay) = Setup::attached().start_behind_proxy().await;
     let context = unique();
     proxy.lose_request("session/prompt");
     assert_eq!(answer(&relay.send(in_context(&context, "@count")).await), "prompts seen: 1");
@@ -76,10 +70,11 @@ async fn a_killed_relay_picks_up_running_and_queued_tasks() {
         relay.submit(after(&still_running, "@count")).await,
     ];
     relay.kill();
-    eventually("one turn ends", async || {
-        !Dsh::shared().is_busy(text(&ends_meanwhile["contextId"])).await
-    })
-    .await;
+    // In a sandbox the model is reached through the relay, so dsh asks it again once that is back.
+    if !runs_sandboxed() {
+        let session = text(&ends_meanwhile["contextId"]);
+        eventually("one turn ends", async || !Dsh::shared().is_busy(session).await).await;
+    }
     relay.start_again();
 
     assert_eq!(relay.subscribe(&still_running).await.end().await.answer(), numbered(300));
@@ -104,7 +99,7 @@ async fn a_relay_killed_just_after_accepting_runs_each_task_once() {
 
 #[tokio::test]
 async fn a_cancel_during_an_outage_is_carried_out_after_a_restart() {
-    let (proxy, mut relay) = proxied();
+    let (proxy, mut relay) = Setup::attached().start_behind_proxy().await;
     let task = relay.stream(message("@stream 100000 50")).await.answering().await;
     proxy.cut();
     let writes = relay.metric("task_store_writes_total").await;
@@ -200,14 +195,17 @@ async fn a_dsh_that_stops_with_its_relay_fails_only_the_running_task() {
     relay.kill();
     relay.start_again();
     assert_recovered(&relay, &events.task().await, &queued).await;
-    assert_text_is_kept(&relay, &events).await;
+    // In a sandbox the model's stream breaks with the relay, and dsh discards what it had of it.
+    if !runs_sandboxed() {
+        assert_text_is_kept(&relay, &events).await;
+    }
 }
 
 #[tokio::test]
 async fn an_attached_dsh_that_restarts_needs_no_new_token() {
     let mut dsh = Dsh::start();
     let mut relay = Setup::attached_to(&dsh.url()).start();
-    let asking = relay.send(message(&guarded_write(&relay.folder().join("never")))).await;
+    let asking = relay.send(message(&guarded_write(&relay.outside("never")))).await;
     let delegating = relay
         .submit(message(&tool(
             "subagent",
@@ -233,10 +231,8 @@ async fn an_attached_dsh_that_restarts_needs_no_new_token() {
 
 #[tokio::test]
 async fn no_task_waits_for_ever_on_a_dsh_that_stays_away() {
-    let proxy = Proxy::to(Dsh::shared().port);
-    let relay = Setup::attached_to(&Dsh::shared().url_through(proxy.port))
-        .set("dsh.outage_timeout", "3s")
-        .start();
+    let setup = Setup::attached().set("dsh.outage_timeout", "3s");
+    let (proxy, relay) = setup.start_behind_proxy().await;
     let running = relay.stream(message("@stream 100 50")).await.answering().await;
     let queued = relay.submit(after(&running, "later")).await;
     proxy.cut();

@@ -25,7 +25,7 @@ async fn at_an_agents_url_the_next_message_of_the_context_is_the_reply() {
     assert_contains(&refusal["message"], "no request is waiting");
 
     for (word, is_written) in [("n", false), ("Y", true)] {
-        let path = relay.folder().join("guarded");
+        let path = relay.outside("guarded");
         let asking = agent.send(after(&done, &guarded_write(&path))).await;
         assert_contains(
             &agent.refused(after(&asking, "maybe")).await["message"],
@@ -50,7 +50,7 @@ async fn at_the_base_path_it_is_the_reply_only_if_that_is_unmistakable() {
             json!([{"data": {"requestId": status_data(task)["requestId"], "answers": answers}}]),
         )
     };
-    let (question, approval) = (colour_question(), guarded_write(&relay.folder().join("guarded")));
+    let (question, approval) = (colour_question(), guarded_write(&relay.outside("guarded")));
     type Reply = fn(&Value) -> Value;
     let cases: [(&str, Reply); 4] = [
         (&question, referring),
@@ -79,7 +79,7 @@ async fn at_the_base_path_it_is_the_reply_only_if_that_is_unmistakable() {
 async fn an_unattended_task_never_waits() {
     let unattended = |prompt: &str| with_options(message(prompt), json!({"unattended": true}));
     let relay = Setup::attached().start();
-    let path = relay.folder().join("guarded");
+    let path = relay.outside("guarded");
     let both = format!("{}\n{}", guarded_write(&path), colour_question());
     let done = relay.send(unattended(&both)).await;
     assert_eq!((state(&done), path.exists()), ("COMPLETED", false));
@@ -89,6 +89,8 @@ async fn an_unattended_task_never_waits() {
     // A message cannot undo the agent's setting.
     let allowing =
         Setup::attached().set("agent.unattended", "true").set("agent.approvals", "allow").start();
+    let path = allowing.outside("guarded");
+    let both = format!("{}\n{}", guarded_write(&path), colour_question());
     let done = allowing.send(with_options(message(&both), json!({"unattended": false}))).await;
     assert_eq!((state(&done), path.exists()), ("COMPLETED", true));
 }

@@ -14,7 +14,7 @@ async fn decided(task: &Value) -> Vec<Value> {
 #[tokio::test]
 async fn an_approval_ends_the_send_stream_and_the_reply_carries_on() {
     let relay = Setup::attached().start();
-    let path = relay.folder().join("guarded");
+    let path = relay.outside("guarded");
     let mut events = relay.stream(message(&guarded_write(&path))).await.end().await;
     assert_eq!(events.states(), ["WORKING", "INPUT_REQUIRED"]);
     assert_eq!(events.closing()["metadata"]["dshAgent"]["reason"], "approval");
@@ -37,7 +37,7 @@ async fn an_approval_ends_the_send_stream_and_the_reply_carries_on() {
 #[tokio::test]
 async fn requests_come_one_at_a_time_and_a_bad_reply_changes_nothing() {
     let relay = Setup::attached().start();
-    let (yes, no) = (relay.folder().join("yes"), relay.folder().join("no"));
+    let (yes, no) = (relay.outside("yes"), relay.outside("no"));
     let first =
         relay.send(message(&format!("{}\n{}", guarded_write(&yes), guarded_write(&no)))).await;
     let id = &status_data(&first)["requestId"];
@@ -69,9 +69,8 @@ async fn a_reply_that_comes_twice_does_not_steer() {
     let mut events = relay.stream(message("@stream 20 50")).await;
     let task = events.answering().await;
     let subagent = tool("subagent", json!({"description": "d", "prompt": "@stream 100000 50"}));
-    let task = relay
-        .send(to(&task, format!("{}\n{subagent}", guarded_write(&relay.folder().join("x")))))
-        .await;
+    let task =
+        relay.send(to(&task, format!("{}\n{subagent}", guarded_write(&relay.outside("x"))))).await;
     relay.submit(to(&task, "allow")).await;
     for again in [to(&task, "allow"), decision(&task, "allowed-once")] {
         assert_contains(relay.refused(again).await, "no request is waiting");
@@ -85,7 +84,7 @@ async fn a_reply_that_comes_twice_does_not_steer() {
 #[tokio::test]
 async fn an_approved_write_happens_once_and_a_rejected_one_never_across_a_restart() {
     let mut relay = Setup::attached().start();
-    let (yes, no) = (relay.folder().join("yes"), relay.folder().join("no"));
+    let (yes, no) = (relay.outside("yes"), relay.outside("no"));
     let approved = relay.send(message(&guarded_write(&yes))).await;
     let rejected = relay.send(message(&guarded_write(&no))).await;
     relay.kill();
@@ -139,9 +138,8 @@ async fn a_question_takes_a_label_free_text_or_data() {
 
 #[tokio::test]
 async fn a_reply_that_does_not_reach_dsh_leaves_the_request_pending() {
-    let proxy = Proxy::to(Dsh::shared().port);
-    let relay = Setup::attached_to(&Dsh::shared().url_through(proxy.port)).start();
-    let path = relay.folder().join("guarded");
+    let (proxy, relay) = Setup::attached().start_behind_proxy().await;
+    let path = relay.outside("guarded");
     let task = relay.send(message(&guarded_write(&path))).await;
     let reply = to(&task, "allow");
     proxy.lose_request("$events/result");
@@ -158,7 +156,7 @@ async fn a_reply_that_does_not_reach_dsh_leaves_the_request_pending() {
 #[tokio::test]
 async fn a_request_settled_elsewhere_moves_the_task_on() {
     let (mut relay, dsh) = (Setup::attached().start(), Dsh::shared());
-    let write = guarded_write(&relay.folder().join("guarded"));
+    let write = guarded_write(&relay.outside("guarded"));
     let task = relay.send(message(&write)).await;
     let session = text(&task["contextId"]);
     let subscriber = relay.subscribe(&task).await;
@@ -184,21 +182,20 @@ async fn a_request_settled_elsewhere_moves_the_task_on() {
 
 #[tokio::test]
 async fn approvals_can_be_decided_unattended_but_only_our_own() {
-    let dsh = Dsh::shared();
     for (policy, writes) in [("allow", true), ("reject", false)] {
         let relay = Setup::attached().set("agent.approvals", policy).start();
-        let foreign = json!({"contextId": unique()});
+        let (dsh, foreign) = (Dsh::shared(), json!({"contextId": unique()}));
         let session = text(&foreign["contextId"]);
         dsh.call(
             "session/create",
-            json!({"request": {"sessionId": session, "cwd": relay.folder().join("ui")}}),
+            json!({"request": {"sessionId": session, "cwd": relay.folder().join("data/workspaces/ui")}}),
         )
         .await;
-        dsh.prompt(session, &guarded_write(&relay.folder().join("foreign"))).await;
+        dsh.prompt(session, &guarded_write(&relay.outside("foreign"))).await;
         eventually("dsh asks", async || !dsh.events(session, "approval/asked").await.is_empty())
             .await;
 
-        let path = relay.folder().join("guarded");
+        let path = relay.outside("guarded");
         let events = relay.stream(message(&guarded_write(&path))).await.end().await;
         assert_eq!((events.states(), path.exists()), (vec!["WORKING", "COMPLETED"], writes));
         assert!(decided(&foreign).await.is_empty());
@@ -209,10 +206,9 @@ async fn approvals_can_be_decided_unattended_but_only_our_own() {
 #[tokio::test]
 async fn an_unanswered_request_expires() {
     let relay = Setup::attached().set("agent.request_timeout", "1s").start();
-    for (prompt, says) in [
-        (guarded_write(&relay.folder().join("x")), "rejected"),
-        (colour_question(), "Nobody answered"),
-    ] {
+    for (prompt, says) in
+        [(guarded_write(&relay.outside("x")), "rejected"), (colour_question(), "Nobody answered")]
+    {
         let task = relay.send(message(&prompt)).await;
         assert_eq!(state(&task), "INPUT_REQUIRED");
         assert_contains(answer(&relay.when(&task, |task| state(task) == "COMPLETED").await), says);
@@ -226,7 +222,7 @@ async fn someone_elses_approval_cannot_block_the_queue_for_ever() {
         .set("agent.approvals", "allow")
         .start();
     let first = relay.send(message("hello")).await;
-    let path = relay.folder().join("foreign");
+    let path = relay.outside("foreign");
     Dsh::shared().prompt(text(&first["contextId"]), &guarded_write(&path)).await;
     let events = relay.stream(after(&first, "mine")).await.end().await;
     assert_eq!((&*events.answer(), events.states()), ("echo: mine", vec!["WORKING", "COMPLETED"]));

@@ -35,6 +35,8 @@ pub struct PoolActor {
     draining: Vec<WorkerId>,
     /// Waits for the first workers.
     opening: Option<oneshot::Sender<Result<(), PoolError>>>,
+    /// Those include the callers' own.
+    awaits_callers: bool,
     is_closed: bool,
     /// Waits for the last.
     closing: Option<oneshot::Sender<()>>,
@@ -46,6 +48,8 @@ pub enum Command {
     Open {
         homes: Vec<Arc<Home>>,
         adopted: Vec<Running>,
+        /// Sessions have come into sandboxes, and are in no list until a worker has seen them.
+        has_moved: bool,
         done: oneshot::Sender<Result<(), PoolError>>,
     },
     Close(oneshot::Sender<()>),
@@ -92,7 +96,16 @@ impl PoolActor {
     pub fn new(launcher: Launcher) -> Self {
         let (homes, served_at, draining) = Default::default();
         let (opening, closing) = (None, None);
-        Self { launcher, homes, served_at, draining, opening, is_closed: false, closing }
+        Self {
+            launcher,
+            homes,
+            served_at,
+            draining,
+            opening,
+            awaits_callers: false,
+            is_closed: false,
+            closing,
+        }
     }
 
     fn guarded(&mut self, ctx: &mut Context<Self>, step: impl FnOnce(&mut Self)) {
@@ -108,7 +121,10 @@ impl PoolActor {
 
     fn take(&mut self, command: Command) {
         match command {
-            Command::Open { homes, adopted, done } => self.open(homes, adopted, done),
+            Command::Open { homes, adopted, has_moved, done } => {
+                self.awaits_callers = has_moved;
+                self.open(homes, adopted, done);
+            }
             Command::Close(done) => self.close(done),
             #[cfg(test)]
             Command::Panic => panic!("a test asked for it"),
@@ -253,9 +269,11 @@ impl PoolActor {
             self.served_at.clear();
         }
         self.homes.retain(|state| !state.is_dormant());
-        // The callers' own workers are not waited for.
-        let mut slots =
-            self.homes.iter().filter(|it| !it.home.is_a_callers()).flat_map(|it| &it.slots);
+        let mut slots = self
+            .homes
+            .iter()
+            .filter(|it| self.awaits_callers || !it.home.is_a_callers())
+            .flat_map(|it| &it.slots);
         let is_changing = slots.any(|it| matches!(it.phase, Phase::Starting | Phase::Stopping));
         self.opening.take_if(|_| !is_changing).map(|opening| opening.send(Ok(())));
     }

@@ -10,6 +10,7 @@ mod homes;
 mod housekeeping;
 mod lease;
 mod lifecycle;
+mod modules;
 mod slot;
 mod state;
 #[cfg(test)]
@@ -27,7 +28,6 @@ use crate::config::{Agent, Frozen, Workers};
 use crate::domain::agent::AgentProfile;
 use crate::domain::context::Namespace;
 use crate::dsh::launch::{Launch, shared_home};
-use crate::dsh::modules;
 use crate::dsh::sign_in::Endpoint;
 use crate::ids::AgentId;
 use crate::stores::SessionStore;
@@ -91,8 +91,7 @@ impl Pool {
             };
             if let Some(launch) = &launch {
                 let unpacked = modules::unpack_for_sandboxes(launch).await;
-                unpacked
-                    .map_err(|error| PoolError { agent: agent.id.clone(), source: error.into() })?;
+                unpacked.map_err(|source| PoolError { agent: agent.id.clone(), source })?;
             }
             let notices = Notices::default();
             let base = Home::new(profile, launch, &notices, actor.clone(), &launcher);
@@ -105,6 +104,7 @@ impl Pool {
         let pool = Self { agents: agents.into(), actor };
         // This also ends those on the other side of a sandbox, before their sessions are moved.
         let adopted = launcher.adopt_all(&pool.launched_homes()).await;
+        let mut has_moved = false;
         for (agent, _) in
             config.all_agents().zip(pool.all()).filter(|(_, it)| it.base.is_launched())
         {
@@ -116,10 +116,12 @@ impl Pool {
                 sessions: &SessionStore(launcher.factory.db.clone()),
             };
             let moved = transfer.run(agent.is_sandboxed()).await;
-            moved.map_err(|error| PoolError { agent: agent.id.clone(), source: error.into() })?;
+            has_moved |= 0 < moved
+                .map_err(|error| PoolError { agent: agent.id.clone(), source: error.into() })?;
         }
         let homes = pool.launched_homes();
-        let opened = ask(&pool.actor, |done| Command::Open { homes, adopted, done }).await;
+        let opened =
+            ask(&pool.actor, |done| Command::Open { homes, adopted, has_moved, done }).await;
         opened.unwrap_or(Ok(())).map(|()| pool)
     }
 

@@ -41,12 +41,12 @@ pub struct Transfer<'a> {
 }
 
 impl Transfer<'_> {
-    /// Blocks for much of the time, while nothing is served yet.
-    pub async fn run(&self, is_sandboxed: bool) -> Result<(), TransferError> {
+    /// Returns how many sessions it has moved. It blocks for much of the time, while nothing is served yet.
+    pub async fn run(&self, is_sandboxed: bool) -> Result<usize, TransferError> {
         let root = folder::root(self.data_dir, self.agent);
         let [done, undone] = if is_sandboxed { [INSIDE, OUTSIDE] } else { [OUTSIDE, INSIDE] };
         if root.join(done).exists() || !(is_sandboxed || root.exists()) {
-            return Ok(());
+            return Ok(0);
         }
         self.io(fs::create_dir_all(&root))?;
         let _ = fs::remove_file(root.join(undone));
@@ -79,7 +79,7 @@ impl Transfer<'_> {
             let side = if is_sandboxed { "into" } else { "out of" };
             info!(agent = %self.agent, "moved {count} sessions {side} their callers' sandboxes");
         }
-        self.io(fs::write(root.join(done), ""))
+        self.io(fs::write(root.join(done), "")).map(|()| count)
     }
 
     /// `to` gives the home for an owner's sessions. Those that are nobody's stay.

@@ -49,12 +49,13 @@ pub fn dsh_program() -> PathBuf {
 pub fn scripted(command: &mut Command) -> &mut Command {
     command
         .env("DEEPSEEK_BASE_URL", &MODEL.1)
-        .env("DEEPSEEK_API_KEY", "scripted")
+        .env("DEEPSEEK_API_KEY", "scripted-key")
         .env("DSH_TELEMETRY_DISABLED", "1")
 }
 
 pub struct Dsh {
-    process: Running,
+    /// `None` for a relay's.
+    process: Option<Running>,
     home: PathBuf,
     _scratch: Option<tempfile::TempDir>,
     pub port: u16,
@@ -64,6 +65,9 @@ pub struct Dsh {
 impl Dsh {
     /// One dsh for all the tests that do it no harm, since each takes seconds to start.
     pub fn shared() -> &'static Self {
+        if runs_sandboxed() {
+            return Box::leak(Box::new(Self::in_newest_sandbox()));
+        }
         static SHARED: LazyLock<(Dsh, File)> = LazyLock::new(|| {
             // A static is never dropped, so its home is one that the next run clears and reuses.
             let slots = (0..)
@@ -73,9 +77,26 @@ impl Dsh {
             let (lock, home) = locked.find(|(lock, _)| lock.try_lock().is_ok()).unwrap();
             let _ = fs::remove_dir_all(&home);
             let (process, port, token) = launch(&home, 0, &[]);
-            (Dsh { process, home, _scratch: None, port, token }, lock)
+            (Dsh { process: Some(process), home, _scratch: None, port, token }, lock)
         });
         &SHARED.0
+    }
+
+    fn in_newest_sandbox() -> Self {
+        let (folder, record) =
+            DATA_DIR.with_borrow(|it| workers_of(it)).pop().expect("no sandbox runs");
+        let token = text(&record["url"]).split_once("token=").unwrap().1.to_owned();
+        Self {
+            process: None,
+            home: PathBuf::new(),
+            _scratch: None,
+            port: port_into(&folder),
+            token,
+        }
+    }
+
+    fn process(&mut self) -> &mut Running {
+        self.process.as_mut().unwrap()
     }
 
     pub fn start() -> Self {
@@ -87,16 +108,17 @@ impl Dsh {
         let scratch = scratch();
         let home = scratch.path().to_owned();
         let (process, port, token) = launch(&home, 0, arguments);
-        Self { process, home, _scratch: Some(scratch), port, token }
+        Self { process: Some(process), home, _scratch: Some(scratch), port, token }
     }
 
     pub fn kill(&mut self) {
-        self.process.kill();
+        self.process().kill();
     }
 
     /// On the same port and home, with a new token.
     pub fn start_again(&mut self) {
-        (self.process, _, self.token) = launch(&self.home, self.port, &[]);
+        let (process, _, token) = launch(&self.home, self.port, &[]);
+        (self.process, self.token) = (Some(process), token);
     }
 
     pub fn url(&self) -> String {
@@ -142,8 +164,8 @@ impl Dsh {
 
     /// Lets dsh write out its logs first.
     pub fn stop(&mut self) {
-        self.process.signal(rustix::process::Signal::TERM);
-        self.process.wait();
+        self.process().signal(rustix::process::Signal::TERM);
+        self.process().wait();
     }
 
     /// Prompts as a person in dsh's own UI would.
@@ -185,7 +207,7 @@ impl Dsh {
 
     #[allow(dead_code, reason = "the benchmarks use it")]
     pub fn pid(&self) -> u32 {
-        self.process.0.id()
+        self.process.as_ref().unwrap().0.id()
     }
 
     /// Waits for a request of the session, and settles it as dsh's own UI would.

@@ -12,6 +12,8 @@ mod receiver;
 mod recorder;
 mod redis;
 mod relay;
+mod sandbox;
+mod site;
 mod stand_in;
 
 use std::time::{Duration, Instant};
@@ -30,7 +32,9 @@ pub use receiver::*;
 pub use recorder::*;
 pub use redis::*;
 pub use relay::*;
+pub use sandbox::*;
 pub use serde_json::{Value, json};
+pub use site::*;
 pub use stand_in::*;
 
 /// Only ever reached by a failing test, so it can be generous to a busy machine.

@@ -5,7 +5,8 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
-use rustix::process::Signal;
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::*;
 
@@ -20,13 +21,20 @@ pub struct Setup {
 
 impl Setup {
     pub fn bare() -> Self {
+        Self::in_folder(scratch())
+    }
+
+    pub fn in_folder(folder: tempfile::TempDir) -> Self {
         let (wrapper, arguments, environment) = Default::default();
-        let setup = Self { folder: scratch(), wrapper, arguments, environment };
+        let setup = Self { folder, wrapper, arguments, environment };
         setup.set("data_dir", "data").set("server.port", "0")
     }
 
     /// Attached to the shared dsh.
     pub fn attached() -> Self {
+        if runs_sandboxed() {
+            return Self::launching().set("workers.linger", "1m");
+        }
         Self::attached_to(&Dsh::shared().url())
     }
 
@@ -40,7 +48,12 @@ impl Setup {
     }
 
     pub fn launching() -> Self {
-        Self::bare().set("dsh.command", dsh_program().to_str().unwrap())
+        let setup = Self::bare().set("dsh.command", dsh_program().to_str().unwrap());
+        if runs_sandboxed() { setup.set("agent.sandbox.enabled", "true") } else { setup }
+    }
+
+    pub fn sandboxed() -> Self {
+        Self::launching().set("agent.sandbox.enabled", "true")
     }
 
     pub fn on_a_blank_disk(&self) -> Self {
@@ -103,9 +116,29 @@ impl Setup {
     pub fn start(self) -> Relay {
         let (process, url) = self.spawn();
         let url = url.unwrap_or_else(|| panic!("the relay did not start:\n{}", self.log()));
+        DATA_DIR.set(self.folder().join("data"));
         // A restart keeps the port, as it would for a user.
         let setup = self.set("server.port", url.rsplit(':').next().unwrap());
         Relay { process, client: A2a::new(&url.replace("0.0.0.0", "127.0.0.1")), setup }
+    }
+
+    /// Starts an [attached](Self::attached) one, whose way to dsh leads through the proxy.
+    pub async fn start_behind_proxy(self) -> (Proxy, Relay) {
+        if !runs_sandboxed() {
+            let proxy = Proxy::to(Dsh::shared().port);
+            let relay = self.set("dsh.url", &Dsh::shared().url_through(proxy.port)).start();
+            return (proxy, relay);
+        }
+        let mut relay = self.start();
+        // This starts the caller's worker, and makes no session.
+        relay
+            .caller("ann")
+            .try_call("session/create", json!({"request": {"sessionId": "not an id"}}))
+            .await;
+        relay.kill();
+        let proxy = interpose(&workers_of(&relay.folder().join("data")).pop().unwrap().0);
+        relay.start_again();
+        (proxy, relay)
     }
 
     /// The output of a relay that must refuse to start.
@@ -154,6 +187,29 @@ impl Relay {
 
     pub fn workspace(&self, task: &Value) -> PathBuf {
         self.folder().join("data/workspaces").join(text(&task["contextId"]))
+    }
+
+    /// That of the default agent, on a relay without tokens.
+    pub fn dsh_home(&self) -> PathBuf {
+        let data = self.folder().join("data");
+        if runs_sandboxed() { sandbox_of(&data, "default", "") } else { data }.join("dsh-home")
+    }
+
+    /// A path outside the workspaces, to which an agent can write if it is given full access. In a sandbox
+    /// it is ann's, or without tokens the one caller's.
+    pub fn outside(&self, name: &str) -> PathBuf {
+        if !runs_sandboxed() {
+            return self.folder().join(name);
+        }
+        let has_tokens = self.setup.environment.iter().any(|(name, _)| name.ends_with("TOKENS"));
+        let (data, caller) = (self.folder().join("data"), if has_tokens { "ann" } else { "" });
+        let path = data.join("workspaces").join(name);
+        fs::create_dir_all(data.join("workspaces")).unwrap();
+        let _ = std::os::unix::fs::symlink(
+            sandbox_of(&data, "default", caller).join("workspaces").join(name),
+            &path,
+        );
+        path
     }
 
     pub fn log(&self) -> String {
@@ -237,6 +293,22 @@ impl Deref for Relay {
 
 impl Drop for Relay {
     fn drop(&mut self) {
+        // They would linger beside the next tests.
+        for (folder, record) in
+            workers_of(&self.folder().join("data")).into_iter().filter(|_| runs_sandboxed())
+        {
+            // While something reads it, the id is still that worker's.
+            if rustix::fs::open(
+                folder.join("tether"),
+                OFlags::WRONLY | OFlags::NONBLOCK,
+                Mode::empty(),
+            )
+            .is_ok()
+            {
+                let group = Pid::from_raw(record["pid"].as_i64().unwrap() as i32).unwrap();
+                let _ = kill_process_group(group, Signal::KILL);
+            }
+        }
         if std::thread::panicking() {
             eprintln!("the relay's log:\n{}", self.log());
         }

@@ -17,7 +17,7 @@ fn group_size(dsh: u32) -> usize {
 #[tokio::test]
 async fn ten_restarts_under_traffic_fail_no_task_and_then_no_process_is_left() {
     let mut relay = Setup::launching().set("workers.linger", "8s").start();
-    let (path, dsh) = (relay.folder().join("guarded"), relay.dsh_pid());
+    let (path, dsh) = (relay.outside("guarded"), relay.dsh_pid());
     let asking = relay.send(message(&guarded_write(&path))).await;
     let (client, stop) = (A2a::clone(&relay), AtomicBool::new(false));
     let traffic = async |context: &str, prompt: &str, expected: &dyn Fn(usize) -> String| {
@@ -64,7 +64,7 @@ async fn ten_restarts_under_traffic_fail_no_task_and_then_no_process_is_left() {
 #[ignore = "starts dsh many times; scripts/test-all runs it"]
 async fn a_relay_with_other_settings_lets_an_adopted_worker_finish_and_starts_its_own() {
     let mut relay = Setup::launching().config("[workers]\nlinger = '1m'").start();
-    let (path, old) = (relay.folder().join("guarded"), relay.dsh_pid());
+    let (path, old) = (relay.outside("guarded"), relay.dsh_pid());
     let counted = relay.send(message("@count")).await;
     let asking = relay.send(message(&guarded_write(&path))).await;
     assert!(relay.terminate().success());
@@ -88,13 +88,13 @@ async fn a_dsh_that_dies_while_it_lingers_or_after_its_adoption_is_replaced() {
     let mut relay = Setup::launching().set("workers.linger", "8s").start();
     let (first, gone) = (relay.send(message("@count")).await, relay.dsh_pid());
     assert!(relay.terminate().success());
-    kill_by_id(gone);
+    kill_dsh(gone);
     relay.start_again();
     eventually("its watcher has ended", async || group_size(gone) == 0).await;
 
     relay.kill();
     relay.start_again();
-    kill_by_id(relay.dsh_pid());
+    kill_dsh(relay.dsh_pid());
     eventually("it is missed", async || stops(&relay, "default", "exited") == 1).await;
     assert_eq!(answer(&relay.send(after(&first, "@count")).await), "prompts seen: 2");
 }

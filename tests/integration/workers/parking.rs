@@ -17,7 +17,7 @@ fn in_place(home: &Path) -> (usize, usize) {
 }
 
 async fn all_parked(relay: &Relay) {
-    let home = relay.folder().join("data/dsh-home");
+    let home = relay.dsh_home();
     eventually("every session is parked", async || in_place(&home) == (0, 0)).await;
 }
 
@@ -113,7 +113,7 @@ async fn kills_while_sessions_are_parked_and_workers_replaced_lose_no_conversati
         }
         contexts.extend(fresh.into_iter().filter(|task| state(task) == "COMPLETED"));
         // In turn: as a successor starts, and as the first session leaves dsh's folder.
-        let (home, started) = (relay.folder().join("data/dsh-home"), relay.dsh_pid());
+        let (home, started) = (relay.dsh_home(), relay.dsh_pid());
         let before = in_place(&home);
         eventually("it is under way", async || match round % 2 {
             0 => relay.dsh_pid() != started || in_place(&home) < before,
