@@ -15,6 +15,7 @@ use crate::stores::files::replace;
 const UID: &str = "1000";
 const SPEC: &str = "sandbox.json";
 
+#[derive(Clone)]
 pub struct Programs {
     bwrap: PathBuf,
     /// For a relay that runs as root, with the id that it changes to.

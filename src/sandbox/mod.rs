@@ -74,6 +74,7 @@ pub enum Problem {
 }
 
 /// What all the sandboxes of one agent have in common.
+#[derive(Clone)]
 pub struct Sandbox {
     pub settings: config::Sandbox,
     pub routes: Routes,

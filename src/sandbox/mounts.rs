@@ -35,6 +35,7 @@ pub enum Kind {
     Cover,
 }
 
+#[derive(Clone)]
 pub struct HostPaths {
     /// dsh's own executable.
     pub program: PathBuf,

@@ -3,13 +3,15 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use crate::actors::worker::WorkerError;
-use crate::dsh::launch::Launch;
+use crate::config;
+use crate::dsh::launch::{Confinement, Launch};
 use crate::dsh::process::Process;
 use crate::dsh::sign_in::{Endpoint, sign_in};
 use crate::ids::CallerId;
@@ -29,6 +31,11 @@ pub async fn unpack_for_sandboxes(launch: &Launch) -> Result<(), WorkerError> {
     let scratch = tempfile::tempdir_in(parent)?;
     let mut plain = launch.in_folder(CallerFolder::new(scratch.path(), &CallerId::Anonymous));
     (plain.agent.mcp_servers, plain.agent.patches, plain.capture) = Default::default();
+    // The agent's limits are for what callers do.
+    if let Some(Confinement { sandbox, .. }) = &mut plain.sandbox {
+        let settings = &mut Arc::make_mut(sandbox).settings;
+        *settings = config::Sandbox { env: settings.env.clone(), ..Default::default() };
+    }
     let mut process = Process::spawn(&plain, scratch.path(), false).await?;
     let client = sign_in(&Endpoint::launched(process.url().await?, &process)).await?;
     client.create_session(&"modules".into(), "/tmp".as_ref(), "").await?;

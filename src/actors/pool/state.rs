@@ -130,11 +130,10 @@ impl HomeState {
                 let error = DshError::Sandbox(cause.to_string());
                 self.waiting.drain(..).for_each(|it| drop(it.reply.send(Err(error.clone()))));
             }
+            None if reason == Reason::Limit && !is_warm && !slot.has_schedules() => {}
+            // The next one reads what this one left in its logs.
             None if is_no_outage && !is_asked => {
-                // The next one reads what this one left in its logs.
-                if reason != Reason::Limit || is_warm || slot.has_schedules() {
-                    self.pending_start.get_or_insert((Reason::Restart, now));
-                }
+                self.pending_start.get_or_insert((Reason::Restart, now));
             }
             None if !is_asked => {
                 self.pending_start.get_or_insert((Reason::Restart, now));

@@ -95,7 +95,7 @@ pub struct Link {
     pub agent: AgentId,
     pub worker: WorkerId,
     /// For a dsh in a sandbox.
-    scope: Option<Scope>,
+    scope: Option<Arc<Scope>>,
     heard: Arc<AtomicU64>,
     actor: Addr<LinkActor>,
     status: watch::Receiver<LinkStatus>,
@@ -115,7 +115,7 @@ impl Link {
         let actor = group.start("link to dsh", |_| {
             LinkActor::new(sender, heard.clone(), metrics, scope.clone())
         });
-        Self { agent, worker, scope, heard, actor, status }
+        Self { agent, worker, scope: scope.map(Arc::new), heard, actor, status }
     }
 
     /// Whose worker it is. One without a sandbox is everyone's, so any owner leads to it.
