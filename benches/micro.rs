@@ -10,6 +10,7 @@ mod source {
     pub mod a2a;
     pub mod actors;
     pub mod archive;
+    pub mod atomic;
     pub mod config;
     pub mod domain;
     pub mod dsh;

@@ -43,7 +43,11 @@ fn check_depth(text: &str, max_depth: usize) -> Result<(), ShapeError> {
 /// Whether `text` has more than [`MAX_VALUES`] keys and values, going by its punctuation alone. For
 /// JSON that may be too deep for [`check_shape`], or hold numbers that it refuses.
 pub fn has_too_many_values(text: &str) -> bool {
-    if text.len() <= MAX_VALUES {
+    has_more_values(text, MAX_VALUES)
+}
+
+pub fn has_more_values(text: &str, limit: usize) -> bool {
+    if text.len() <= limit {
         return false;
     }
     let (mut bytes, mut in_string, mut values) = (text.bytes(), false, 1);
@@ -55,7 +59,7 @@ pub fn has_too_many_values(text: &str) -> bool {
             _ => {}
         }
     }
-    values > MAX_VALUES
+    values > limit
 }
 
 /// Replaces each escaped half of a surrogate pair that stands alone with U+FFFD. JavaScript writes

@@ -7,6 +7,7 @@ mod a2a;
 mod actors;
 mod app;
 mod archive;
+mod atomic;
 mod cli;
 mod config;
 mod demo;

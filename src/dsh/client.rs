@@ -21,9 +21,9 @@ use super::socket::{self, Socket};
 use super::{Address, DshError, Outcome, Refusal, ServerResponse};
 use crate::a2a::protojson::Base64;
 use crate::ids::SessionId;
-use crate::json::mend_surrogates;
-use crate::sandbox::MAX_MESSAGE_BYTES;
+use crate::json::{has_more_values, mend_surrogates};
 use crate::sandbox::control::Control;
+use crate::sandbox::{MAX_MESSAGE_BYTES, MAX_MESSAGE_VALUES};
 use crate::secret::Secret;
 use crate::text::root_cause;
 
@@ -386,7 +386,8 @@ impl Client {
                 )));
             }
         }
-        Ok(String::from_utf8_lossy(&body).into_owned())
+        let text = String::from_utf8_lossy(&body).into_owned();
+        check_values(&text).map(|()| text)
     }
 
     pub(super) async fn send(
@@ -409,5 +410,15 @@ impl Client {
 
     pub(super) fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> DshError {
         self.lost(root_cause(error))
+    }
+}
+
+/// For a frame or an answer of a sandbox.
+pub fn check_values(text: &str) -> Result<(), DshError> {
+    match has_more_values(text, MAX_MESSAGE_VALUES) {
+        true => Err(DshError::Protocol(format!(
+            "it sent more than {MAX_MESSAGE_VALUES} JSON values at once"
+        ))),
+        false => Ok(()),
     }
 }

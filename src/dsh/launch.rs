@@ -15,7 +15,7 @@ use super::process::is_own_secret;
 use crate::config::{Agent, Frozen, Providers};
 use crate::ids::CallerId;
 use crate::sandbox::folder::CallerFolder;
-use crate::sandbox::{self, Sandbox, SandboxError, loopback};
+use crate::sandbox::{self, Sandbox, SandboxError};
 
 #[derive(Clone)]
 pub struct Launch {
@@ -48,7 +48,6 @@ impl Launch {
         mut environment: Vec<(&'static str, String)>,
     ) -> Result<Self, SandboxError> {
         environment.push((PLACEHOLDER_KEY.0, PLACEHOLDER_KEY.1.to_owned()));
-        environment.push(loopback::mark(&config.data_dir));
         let mut launch = Self {
             agent: agent.clone(),
             program,

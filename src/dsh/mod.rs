@@ -1,6 +1,7 @@
 //! dsh's remote protocol, and dsh as a process.
 
 pub mod agent_patch;
+pub mod bounds;
 mod client;
 pub mod control;
 pub mod event;
@@ -23,8 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::SessionId;
 
-use crate::stores::StoreError;
-pub use client::{Client, Model, PromptBlock, PromptMode, UPLOAD};
+pub use client::{Client, Model, PromptBlock, PromptMode, UPLOAD, check_values};
 pub use outcome::{Outcome, ServerResponse};
 
 /// dsh breaks its protocol between releases, so the relay supports exactly one.
@@ -60,12 +60,6 @@ pub enum DshError {
     Protocol(String),
     #[error(transparent)]
     Refused(#[from] Refusal),
-}
-
-impl From<StoreError> for DshError {
-    fn from(error: StoreError) -> Self {
-        Self::Store(error.to_string())
-    }
 }
 
 impl DshError {

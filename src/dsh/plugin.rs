@@ -8,7 +8,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use crate::stores::files::replace;
+use crate::atomic::replace;
 
 /// A file of `plugin/`, whose name ends in `.mjs`.
 pub(super) struct Module {

@@ -19,8 +19,8 @@ use super::tether::{self, Pipes, Tether};
 use crate::ids::AgentId;
 use crate::sandbox::control::Control;
 use crate::sandbox::init::Limit;
+use crate::sandbox::loopback;
 use crate::secret::Secret;
-use crate::stores::workers::WorkerRecord;
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long dsh holds up its start for an MCP server that does not answer. Then it names the server.
@@ -93,14 +93,17 @@ impl Process {
         let child = command.stdin(stdin).stdout(stdout).spawn()?;
         let (agent, pid) = (launch.agent.id.clone(), child.id().unwrap_or_default());
         info!(%agent, pid, "started dsh");
+        if let Err(error) = loopback::mark(pid) {
+            warn!(%agent, %error, "cannot mark dsh, so without tokens its commands can call the relay");
+        }
         let has_mcp_servers = !launch.agent.mcp_servers.is_empty();
         Ok(Self { child: Some(child), has_mcp_servers, ..Self::of(agent, pid, pipes, control)? })
     }
 
     /// Fails unless it still lingers. While it does, its watcher keeps `pid` from being used again.
-    pub fn adopt(record: &WorkerRecord, folder: &Path) -> io::Result<Self> {
-        let control = record.caller.as_ref().map(|_| Control::open(folder).map(Arc::new));
-        Self::of(record.agent.clone(), record.pid, Pipes::open(folder)?, control.transpose()?)
+    pub fn adopt(agent: AgentId, pid: u32, folder: &Path, is_sandboxed: bool) -> io::Result<Self> {
+        let control = is_sandboxed.then(|| Control::open(folder).map(Arc::new));
+        Self::of(agent, pid, Pipes::open(folder)?, control.transpose()?)
     }
 
     fn of(

@@ -25,7 +25,7 @@ struct FromAgent;
 
 pub fn mark_agents(config: &Frozen, access: Access) -> impl Fn(&dyn Any, &mut Extensions) + use<> {
     let launches = config.dsh.enabled && (config.dsh.url.is_empty() || !config.agents.is_empty());
-    let agents = (launches && !config.allow_agents).then(|| AgentProcesses::new(&config.data_dir));
+    let agents = (launches && !config.allow_agents).then(AgentProcesses::default);
     move |connection, data| {
         if let Some((agents, stream)) = agents.as_ref().zip(connection.downcast_ref())
             && !access.has_tokens()

@@ -9,7 +9,7 @@ use super::folder::CallerFolder;
 use super::init::{Limits, Spec};
 use super::mounts::{Kind, Mount};
 use super::{HOME, INIT, MODULES, Problem, Sandbox, USER, unpacked_modules, user, worker_files};
-use crate::stores::files::replace;
+use crate::atomic::replace;
 
 /// What the user's id looks like inside.
 const UID: &str = "1000";
@@ -63,7 +63,7 @@ impl Sandbox {
             arguments,
             environment: self.environment(),
             folder: self.paths.dsh_home.clone(),
-            own_folders: [&self.paths.own()[..], &[Path::new(MODULES).join("pkg")]].concat(),
+            own_folders: self.paths.own().into(),
             loopback_hosts: self.settings.loopback_hosts().collect(),
             limits: Limits {
                 memory_bytes: self.settings.memory_bytes,
@@ -131,7 +131,7 @@ impl Sandbox {
                 Kind::Writable(source) => words.word("--bind").word(source),
                 Kind::Link(target) => words.word("--symlink").word(target),
                 Kind::Folder => words.word("--dir"),
-                Kind::Cover => words.word("--tmpfs"),
+                Kind::Cover | Kind::Memory => words.word("--tmpfs"),
             }
             .word(at);
         }
@@ -144,13 +144,17 @@ impl Sandbox {
     }
 
     fn module_mounts(&self, worker_folder: &Path) -> io::Result<Vec<Mount>> {
-        let (own, at) = (unpacked_modules(worker_folder), Path::new(MODULES).join("pkg"));
-        std::fs::create_dir_all(&own)?;
-        user::give_all(&own)?;
+        let at = Path::new(MODULES).join("pkg");
+        if self.keeps_modules {
+            let own = unpacked_modules(worker_folder);
+            std::fs::create_dir_all(&own)?;
+            user::give_all(&own)?;
+            return Ok(vec![Mount { at, kind: Kind::Writable(own) }]);
+        }
         let shared = std::fs::read_dir(&self.modules).into_iter().flatten().flatten();
         let shared =
             shared.map(|it| Mount { at: at.join(it.file_name()), kind: Kind::ReadOnly(it.path()) });
-        Ok(shared.chain([Mount { at: at.clone(), kind: Kind::Writable(own) }]).collect())
+        Ok(shared.chain([Mount { at: at.clone(), kind: Kind::Memory }]).collect())
     }
 }
 

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use super::user;
+use crate::atomic::replace;
 use crate::ids::{AgentId, CallerId};
-use crate::stores::files::replace;
 
 /// The file with the caller's name, which may be any text.
 const CALLER: &str = "caller";

@@ -8,107 +8,111 @@ use std::fs;
 use std::io;
 use std::net::SocketAddr;
 use std::os::unix::fs::DirEntryExt;
-use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
-use sha2::{Digest, Sha256};
+/// A launched dsh is marked by a lower limit on file locks than the relay has. Linux does not enforce that
+/// limit, every command inherits it, and none can raise it or lose it with its variables or its parent.
+static OWN_LIMIT: LazyLock<u64> = LazyLock::new(|| lock_limit("self").unwrap_or(UNLIMITED));
+const UNLIMITED: u64 = 1 << 31;
+/// A process that was looked at before it was marked has to be looked at again.
+static MARKED: AtomicU64 = AtomicU64::new(0);
 
-/// A launched dsh has this variable, and its commands inherit it. So one that has lost its parent is known
-/// too. dsh would keep a name that begins with `DSH_` from them.
-const MARK: &str = "LAUNCHED_BY_RELAY";
-
-/// The variable and its value, for the workers of that data folder.
-pub fn mark(data_dir: &Path) -> (&'static str, String) {
-    (MARK, hex::encode(&Sha256::digest(data_dir.as_os_str().as_encoded_bytes())[..8]))
+/// For a process that has just been started, and has no commands yet.
+pub fn mark(pid: u32) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::process::{Pid, Resource, Rlimit, prlimit};
+        let (pid, limit) = (Pid::from_raw(pid.cast_signed()), Some(OWN_LIMIT.saturating_sub(1)));
+        let pid = pid.ok_or(io::ErrorKind::InvalidInput)?;
+        prlimit(Some(pid), Resource::Locks, Rlimit { current: limit, maximum: limit })?;
+    }
+    MARKED.fetch_add(1, Ordering::SeqCst);
+    Ok(())
 }
 
-pub struct AgentProcesses {
-    /// As it stands in an environment.
-    mark: String,
-    known: Mutex<HashMap<Process, bool>>,
+#[derive(Default)]
+pub struct AgentProcesses(Mutex<Known>);
+
+#[derive(Default)]
+struct Known {
+    marked: u64,
+    /// By id, and by the inode of its folder in `/proc`, which differs when the id is used again.
+    is_agents: HashMap<(u32, u64), bool>,
 }
 
-/// Its id, and the inode of its folder in `/proc`, which differs when the id is used again.
-type Process = (u32, u64);
+/// A TCP socket on this machine.
+#[derive(Clone, Copy, PartialEq)]
+struct Socket {
+    /// 0 once no process holds it.
+    inode: u32,
+    uid: u32,
+}
 
 impl AgentProcesses {
-    pub fn new(data_dir: &Path) -> Self {
-        let (name, value) = mark(data_dir);
-        Self { mark: format!("{name}={value}"), known: Mutex::default() }
-    }
-
     /// False where that cannot be told.
     pub fn hold_other_end(&self, stream: &tokio::net::TcpStream) -> bool {
         // One that has hung up cannot be traced, but its request can still be read.
         let (Ok(own), Ok(peer)) = (stream.local_addr(), stream.peer_addr()) else { return true };
-        let inode = match socket_inode(peer, own) {
-            Ok(Some(0)) => return true,
-            Ok(Some(inode)) => inode,
+        let socket = match find_socket(peer, own) {
+            Ok(Some(Socket { inode: 0, .. })) => return true,
+            Ok(Some(socket)) => socket,
             // It is on another machine, unless it has just been reset.
             Ok(None) => return stream.peer_addr().is_err(),
             Err(_) => return false,
         };
-        let (agents, others) = self.sort_processes();
-        let socket = format!("socket:[{inode}]");
-        let held: Vec<_> = agents.iter().map(|pid| holds(*pid, &socket)).collect();
+        let ((agents, others), name) =
+            (self.sort_processes(), format!("socket:[{}]", socket.inode));
+        let held: Vec<_> = agents.iter().map(|pid| holds(*pid, &name)).collect();
         if held.contains(&Some(true)) {
             return true;
         }
         // A command can hide its files, or end while it is looked for.
-        match held.contains(&None) {
-            true => !others.iter().any(|pid| holds(*pid, &socket) == Some(true)),
-            false => socket_inode(peer, own).ok().flatten() != Some(inode),
+        match held.contains(&None) && socket.uid == rustix::process::geteuid().as_raw() {
+            true => !others.iter().any(|pid| holds(*pid, &name) == Some(true)),
+            false => find_socket(peer, own).ok().flatten() != Some(socket),
         }
     }
 
     /// The agents' processes, and the others.
     fn sort_processes(&self) -> (Vec<u32>, Vec<u32>) {
-        let process =
-            |entry: fs::DirEntry| Some((entry.file_name().to_str()?.parse().ok()?, entry.ino()));
-        let running: HashMap<u32, u64> =
-            fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(process).collect();
-        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
-        known.retain(|(pid, inode), _| running.get(pid) == Some(inode));
-        running.keys().partition(|pid| self.is_agents(**pid, &running, &mut known))
-    }
-
-    fn is_agents(
-        &self,
-        pid: u32,
-        running: &HashMap<u32, u64>,
-        known: &mut HashMap<Process, bool>,
-    ) -> bool {
-        let Some(process) = running.get(&pid).map(|inode| (pid, *inode)) else { return false };
-        if let Some(is_agents) = known.get(&process) {
-            return *is_agents;
+        let (mut known, marked) =
+            (self.0.lock().unwrap_or_else(PoisonError::into_inner), MARKED.load(Ordering::SeqCst));
+        let mut before = std::mem::take(&mut known.is_agents);
+        if std::mem::replace(&mut known.marked, marked) != marked {
+            before.clear();
         }
-        known.insert(process, false);
-        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        let is_agents = environment.split(|byte| *byte == 0).any(|it| it == self.mark.as_bytes())
-            || parent(pid).is_some_and(|parent| {
-                // A worker that the relay has just started does not have its variables yet.
-                (parent == std::process::id() && environment_is_relays(&environment))
-                    || self.is_agents(parent, running, known)
-            });
-        known.insert(process, is_agents);
-        is_agents
+        let (mut agents, mut others) = (Vec::new(), Vec::new());
+        for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+            let Some(pid) = entry.file_name().to_str().and_then(|it| it.parse().ok()) else {
+                continue;
+            };
+            let is_marked = || lock_limit(pid).is_some_and(|limit| limit < *OWN_LIMIT);
+            let is_agents = before.get(&(pid, entry.ino())).copied().unwrap_or_else(is_marked);
+            known.is_agents.insert((pid, entry.ino()), is_agents);
+            if is_agents { &mut agents } else { &mut others }.push(pid);
+        }
+        (agents, others)
     }
 }
 
-fn environment_is_relays(environment: &[u8]) -> bool {
-    environment.is_empty() || fs::read("/proc/self/environ").is_ok_and(|own| own == environment)
+/// The hard one.
+fn lock_limit(process: impl std::fmt::Display) -> Option<u64> {
+    let limits = fs::read_to_string(format!("/proc/{process}/limits")).ok()?;
+    let values = limits.lines().find_map(|line| line.strip_prefix("Max file locks"))?;
+    Some(values.split_whitespace().nth(1)?.parse().unwrap_or(UNLIMITED).min(UNLIMITED))
 }
 
-fn parent(pid: u32) -> Option<u32> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The name before it may hold anything.
-    let after_name = stat.rsplit(|byte| *byte == b')').next()?;
-    str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()
+/// Its files are gone, and cannot be listed.
+fn is_zombie(pid: u32) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/status"))
+        .is_ok_and(|it| it.contains("\nState:\tZ") && it.contains("\nThreads:\t1\n"))
 }
 
 /// `None` if it may not be looked at.
 fn holds(pid: u32, socket: &str) -> Option<bool> {
-    let is_denied = |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied;
+    let is_denied =
+        |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied && !is_zombie(pid);
     let files = match fs::read_dir(format!("/proc/{pid}/fd")) {
         Ok(files) => files,
         Err(error) => return (!is_denied(&error)).then_some(false),
@@ -123,10 +127,9 @@ fn holds(pid: u32, socket: &str) -> Option<bool> {
     Some(false)
 }
 
-/// Of the TCP socket on this machine with those ends. It is 0 once no process holds the socket.
 /// This is one `SOCK_DIAG_BY_FAMILY` request, as sock_diag(7) describes. `/proc/net/tcp` would list them all.
 #[cfg(target_os = "linux")]
-fn socket_inode(own: SocketAddr, peer: SocketAddr) -> io::Result<Option<u32>> {
+fn find_socket(own: SocketAddr, peer: SocketAddr) -> io::Result<Option<Socket>> {
     use std::net::IpAddr;
 
     use rustix::net::{AddressFamily, SocketFlags, SocketType, netlink, socket_with};
@@ -167,11 +170,13 @@ fn socket_inode(own: SocketAddr, peer: SocketAddr) -> io::Result<Option<u32>> {
     let mut reply = [0; 1024];
     rustix::io::read(&kernel, &mut reply)?;
     let is_found = reply[4..6] == BY_FAMILY.to_ne_bytes() && reply[17] != LISTENING;
-    Ok(is_found.then(|| u32::from_ne_bytes([reply[84], reply[85], reply[86], reply[87]])))
+    let number =
+        |at: usize| u32::from_ne_bytes([reply[at], reply[at + 1], reply[at + 2], reply[at + 3]]);
+    Ok(is_found.then(|| Socket { uid: number(80), inode: number(84) }))
 }
 
 #[cfg(not(target_os = "linux"))]
-fn socket_inode(_: SocketAddr, _: SocketAddr) -> io::Result<Option<u32>> {
+fn find_socket(_: SocketAddr, _: SocketAddr) -> io::Result<Option<Socket>> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
@@ -186,22 +191,25 @@ mod tests {
 
     #[tokio::test]
     async fn a_marked_process_and_its_children_are_told_from_any_other() {
-        let (listener, folder) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Path::new("/a"));
-        let (address, processes) = (listener.local_addr().unwrap(), AgentProcesses::new(folder));
+        let (listener, processes) =
+            (TcpListener::bind("127.0.0.1:0").await.unwrap(), AgentProcesses::default());
+        let address = listener.local_addr().unwrap();
         let connect = format!(
-            "import socket; s = socket.create_connection(('127.0.0.1', {})); s.send(b'!')",
+            "import socket; s = socket.create_connection(('127.0.0.1', {})); s.send(b'!'); s.recv(1)",
             address.port()
         );
-        let waits = format!("{connect}; s.recv(1)");
-        for (data_dir, script, python, is_agents) in [
-            ("/a", r#"python3 -c "$0""#, &waits, true),
-            ("/a", r#"env -u LAUNCHED_BY_RELAY python3 -c "$0"; true"#, &waits, true),
-            ("/a", r#"(python3 -c "$0" &)"#, &waits, true),
-            ("/b", r#"python3 -c "$0""#, &waits, false),
+        let hidden = format!("import ctypes; ctypes.CDLL(None).prctl(4, 0); {connect}");
+        for (script, python, is_agents) in [
+            (r#"python3 -c "$0""#, &connect, true),
+            (r#"(env -i PATH="$PATH" python3 -c "$0" &)"#, &connect, true),
+            (r#"python3 -c "$0""#, &hidden, true),
+            (r#"python3 -c "$0""#, &connect, false),
         ] {
             let mut command = Command::new("/bin/sh");
-            command.args(["-c", script, python]).envs([mark(Path::new(data_dir))]);
-            let mut child = command.spawn().unwrap();
+            command.args(["-c", &format!("read -r _; {script}"), python]);
+            let mut child = command.stdin(std::process::Stdio::piped()).spawn().unwrap();
+            is_agents.then(|| mark(child.id()).unwrap());
+            drop(child.stdin.take());
             let mut stream = listener.accept().await.unwrap().0;
             stream.read_u8().await.unwrap();
             assert_eq!(processes.hold_other_end(&stream), is_agents, "{script}");

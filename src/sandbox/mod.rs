@@ -30,6 +30,10 @@ const EGRESS_PORT: u16 = 29303;
 
 /// Of one frame or one answer of a sandboxed dsh.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
+/// Of the JSON keys and values in one. dsh logs two for each delta.
+pub const MAX_MESSAGE_VALUES: usize = 4_000_000;
+/// Of one item of `$events`, or of the session list. Those are kept, and go to browsers whole.
+pub const MAX_NOTICE_BYTES: usize = 4 << 20;
 
 /// Paths inside the sandbox.
 const HOME: &str = "/sandbox/home";
@@ -82,6 +86,8 @@ pub struct Sandbox {
     pub root: PathBuf,
     /// dsh's native modules, once they have been unpacked for all.
     pub modules: PathBuf,
+    /// For the one that unpacks them, into [`unpacked_modules`].
+    pub keeps_modules: bool,
     paths: HostPaths,
     programs: bubblewrap::Programs,
 }
@@ -104,6 +110,7 @@ impl Sandbox {
                 routes: Routes::new(agent, &config.providers, variable)?,
                 root: folder::root(&config.data_dir, &agent.id),
                 modules: config.data_dir.join(format!("runtime/modules-{SUPPORTED_VERSION}")),
+                keeps_modules: false,
                 paths: HostPaths::new(agent, config, program, home)?,
             })
         };
@@ -162,7 +169,6 @@ pub fn worker_files(worker_folder: &Path) -> (PathBuf, &'static Path) {
     (worker_folder.join("files"), Path::new(WORKER_FILES))
 }
 
-/// Where a worker's dsh unpacks the native modules that it was not given.
 pub fn unpacked_modules(worker_folder: &Path) -> PathBuf {
     worker_folder.join("modules")
 }

@@ -33,6 +33,8 @@ pub enum Kind {
     Folder,
     /// An empty folder in place of the host's.
     Cover,
+    /// An empty folder that can be written to, and goes with the sandbox.
+    Memory,
 }
 
 #[derive(Clone)]
@@ -109,7 +111,7 @@ impl Mount {
     pub fn source(&self) -> Option<&PathBuf> {
         match &self.kind {
             Kind::ReadOnly(source) | Kind::Writable(source) => Some(source),
-            Kind::Link(_) | Kind::Folder | Kind::Cover => None,
+            Kind::Link(_) | Kind::Folder | Kind::Cover | Kind::Memory => None,
         }
     }
 }

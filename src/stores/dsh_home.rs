@@ -16,6 +16,7 @@ use super::workspace::reading;
 use crate::dsh::frames::Header;
 
 const ATTACHMENTS: &str = "attachments";
+const DRAFT: &str = ".copying";
 /// The longest piece of a log that is held at a time.
 const LINE_BYTES: u64 = 64 << 20;
 
@@ -75,10 +76,12 @@ impl DshHome {
             }
         }
         for file in named.iter().filter_map(|hash| self.attachments.get(hash)).flatten() {
-            make_parent(file)?;
-            // dsh's files are read-only, so one cannot be copied over.
-            let _ = to.remove_file(file);
-            self.folder.copy(file, &to, file)?;
+            if !to.exists(file) {
+                make_parent(file)?;
+                let _ = to.remove_file(DRAFT);
+                self.folder.copy(file, &to, DRAFT)?;
+                to.rename(DRAFT, &to, file)?;
+            }
         }
         make_parent(&session.folder)?;
         match self.folder.rename(&session.folder, &to, &session.folder) {

@@ -1,8 +1,7 @@
-//! Files that the agent presents, as artifacts, and how the relay writes small files of its own.
+//! Files that the agent presents, as artifacts.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -18,7 +17,7 @@ const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remo
 
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
-    #[error("it is outside the workspace, or does not exist")]
+    #[error("it is outside the workspace")]
     Outside,
     #[error("it is not a regular file")]
     Irregular,
@@ -97,15 +96,4 @@ impl PresentedFiles {
             parts,
         })
     }
-}
-
-/// Writes a small file so that a reader gets the old one or the new one, whole.
-pub fn replace(path: &Path, content: &str, mode: u32) -> io::Result<()> {
-    let mut builder = tempfile::Builder::new();
-    let mut draft = builder
-        .permissions(PermissionsExt::from_mode(mode))
-        .tempfile_in(path.parent().unwrap_or(path))?;
-    draft.write_all(content.as_bytes())?;
-    draft.persist(path)?;
-    Ok(())
 }

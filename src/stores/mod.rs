@@ -29,6 +29,7 @@ use async_trait::async_trait;
 use crate::a2a::{A2aError, Cursor, TaskState};
 use crate::domain::context::Namespace;
 use crate::domain::task::{Context, MessageKey, TaskRecord};
+use crate::dsh::DshError;
 use crate::ids::{AgentId, CallerId, ContextId, SessionId, TaskId};
 use crate::time::Timestamp;
 pub use journal::{
@@ -47,6 +48,12 @@ pub use summaries::SummaryStore;
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("the task store failed: {0}")]
 pub struct StoreError(pub String);
+
+impl From<StoreError> for DshError {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error.to_string())
+    }
+}
 
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {

@@ -9,7 +9,7 @@ use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::files::replace;
+use crate::atomic::replace;
 use crate::ids::{AgentId, CallerId};
 use crate::secret::Secret;
 use crate::time::Timestamp;

@@ -19,16 +19,23 @@ pub struct Workspace {
     path: PathBuf,
     /// For one that is in a caller's sandbox. There only the last name of `path` counts.
     caller: Option<CallerFolder>,
+    /// A sandbox names its files. A link in it is then followed only if it is relative.
+    is_confined: bool,
 }
 
 impl Workspace {
     /// One whose own path no sandbox can change.
     pub fn at(path: &Path) -> Self {
-        Self { path: path.to_owned(), caller: None }
+        Self { path: path.to_owned(), caller: None, is_confined: false }
+    }
+
+    /// `agent.workspace`, which every caller's sandbox has.
+    pub fn shared_by_sandboxes(path: &Path) -> Self {
+        Self { is_confined: true, ..Self::at(path) }
     }
 
     pub fn in_sandbox(path: &Path, caller: CallerFolder) -> Self {
-        Self { path: path.to_owned(), caller: Some(caller) }
+        Self { path: path.to_owned(), caller: Some(caller), is_confined: true }
     }
 
     /// Where it is on the host. In a sandbox it may have been replaced by a link.
@@ -71,23 +78,26 @@ impl Workspace {
 
     /// Opens a regular file in it, which may be named by an absolute path or through links.
     pub fn open_file(&self, path: &Path) -> Result<File, FileError> {
-        let (root, folder, resolved) = match &self.caller {
-            None => {
-                let root = self.path.canonicalize()?;
-                let folder = Dir::open_ambient_dir(&root, ambient_authority())?;
-                (root, folder, self.path.join(path).canonicalize()?)
-            }
-            Some(caller) => {
-                // Any other error would tell which files the host has.
-                let resolved =
-                    self.location().join(path).canonicalize().map_err(|_| FileError::Outside);
-                (caller.workspaces().canonicalize()?.join(self.name()), self.open()?, resolved?)
-            }
+        let (root, resolved) = match self.is_confined {
+            // The host resolves nothing, since its errors would tell which files it has.
+            true => (self.path.clone(), self.path.join(path)),
+            false => (self.path.canonicalize()?, self.path.join(path).canonicalize()?),
         };
         let inside = resolved.strip_prefix(&root).map_err(|_| FileError::Outside)?;
+        let folder = match self.caller {
+            Some(_) => self.open()?,
+            None => Dir::open_ambient_dir(&root, ambient_authority())?,
+        };
         // The agent may have swapped a folder for a link since, but no path leads out of a `Dir`.
-        let file =
-            folder.open_with(Path::new(".").join(inside), &reading(OFlags::empty()))?.into_std();
+        let file = match folder.open_with(Path::new(".").join(inside), &reading(OFlags::empty())) {
+            Err(error)
+                if error.kind() == ErrorKind::PermissionDenied
+                    && error.raw_os_error().is_none() =>
+            {
+                return Err(FileError::Outside);
+            }
+            opened => opened?.into_std(),
+        };
         if file.metadata()?.is_file() { Ok(file) } else { Err(FileError::Irregular) }
     }
 
@@ -157,14 +167,11 @@ mod tests {
             assert!(Command::new("mkfifo").arg(path.join("pipe")).status().unwrap().success());
 
             let open = |name: &str| workspace.open_file(Path::new(name));
-            for name in [
-                "inside",
-                "near",
-                "absolute",
-                "../work/inside",
-                path.join("inside").to_str().unwrap(),
-            ] {
+            for name in ["inside", "near", path.join("inside").to_str().unwrap()] {
                 assert!(open(name).is_ok(), "{name}");
+            }
+            for name in ["absolute", "../work/inside"] {
+                assert_eq!(open(name).is_ok(), !is_sandboxed, "{name}");
             }
             for name in ["far", "up/work-secret", "../work-secret"] {
                 assert!(matches!(open(name), Err(FileError::Outside)), "{name}");

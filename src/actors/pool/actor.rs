@@ -19,7 +19,7 @@ use super::lifecycle::{Ending, Failure, Launcher, Origin, Report, Running};
 use super::slot::Slot;
 use super::state::{HomeState, Waiter};
 use crate::actors::worker::Worker;
-use crate::domain::pool::{self, Phase, Plan, Reason};
+use crate::domain::pool::{self, Load, Phase, Plan, Reason};
 use crate::dsh::DshError;
 use crate::ids::{AgentId, CallerId, HomeId, SessionId, WorkerId};
 
@@ -285,18 +285,36 @@ impl PoolActor {
             let idle_timeout = (!state.is_warm()).then_some(settings.idle_timeout);
             let states = state.slots.iter().map(|it| it.state(&state.home.id, idle_timeout));
             workers.extend(states);
-            let Some(need) = state.need() else {
+            let Some(need) = state.need().filter(|_| self.may_start(state)) else {
                 max = max.saturating_sub(state.keeps_place().into());
                 continue;
             };
             // First those that must run. Then the caller who has had no worker started for the longest.
             let turns = state.waiting.iter().map(|it| self.served_at.get(&it.request.caller));
             let is_optional = state.pending_start.is_none() || state.home.is_a_callers();
-            let rank = (is_optional, turns.min().flatten(), std::cmp::Reverse(need.waited));
+            let rank = (
+                is_optional,
+                state.only_looks(),
+                turns.min().flatten(),
+                std::cmp::Reverse(need.waited),
+            );
             needs.push(((!state.is_warm() || is_optional, rank), need));
         }
         needs.sort_by_key(|(rank, _)| *rank);
         pool::plan(&workers, &needs.into_iter().map(|(_, need)| need).collect::<Vec<_>>(), max)
+    }
+
+    fn may_start(&self, state: &HomeState) -> bool {
+        let max = self.launcher.settings.max;
+        if state.only_looks() {
+            return self.slots().count() < max;
+        }
+        // A sandbox can keep its worker for as long as it likes, so no caller gets more than half the places.
+        let own = self.homes.iter().filter(|it| it.home.id.caller == state.home.id.caller);
+        let held = own
+            .flat_map(|it| &it.slots)
+            .filter(|it| it.load() > Load::Watched || it.has_schedules());
+        !state.home.is_a_callers() || !state.slots.is_empty() || held.count() < max.div_ceil(2)
     }
 
     fn launch(&mut self, home: &HomeId, id: WorkerId, reason: Reason, origin: Origin) {
@@ -308,7 +326,9 @@ impl PoolActor {
         let callers = state.waiting.iter().map(|waiter| waiter.request.caller.clone());
         self.served_at.extend(callers.map(|caller| (caller, Instant::now())));
         let (end, ending) = oneshot::channel();
-        state.slots.push(Slot::new(id, reason, end));
+        let is_trial =
+            reason == Reason::Check || (reason == Reason::Restart && state.home.is_a_callers());
+        state.slots.push(Slot::new(id, is_trial, end));
         actix::spawn(self.launcher.clone().run(state.home.clone(), id, origin, ending));
     }
 

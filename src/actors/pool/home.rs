@@ -122,7 +122,9 @@ impl Home {
     pub fn workspace(&self, path: &Path) -> Workspace {
         match (self.confinement(), &self.agent.workspaces) {
             (None, _) => Workspace::at(path),
-            (Some(_), Workspaces::Shared(shared)) if shared == path => Workspace::at(path),
+            (Some(_), Workspaces::Shared(shared)) if shared == path => {
+                Workspace::shared_by_sandboxes(path)
+            }
             (Some(confinement), _) => Workspace::in_sandbox(path, confinement.folder.clone()),
         }
     }

@@ -29,6 +29,7 @@ use crate::stores::workers::{WorkerFolder, WorkerFolders, WorkerRecord};
 use crate::time::Timestamp;
 
 const POLL: Duration = Duration::from_secs(1);
+const FIRST_CALLS: Duration = Duration::from_secs(45);
 const LAST_SWEEP: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
@@ -104,7 +105,13 @@ impl Launcher {
     /// Newest first. What cannot be adopted is ended.
     pub async fn adopt_all(&self, homes: &[Arc<Home>]) -> Vec<Running> {
         let adopt = async |(folder, record): (WorkerFolder, Option<WorkerRecord>)| {
-            let open = |it: WorkerRecord| Some((Process::adopt(&it, &folder.0).ok()?, it));
+            let open = |it: WorkerRecord| {
+                Some((
+                    Process::adopt(it.agent.clone(), it.pid, &folder.0, it.caller.is_some())
+                        .ok()?,
+                    it,
+                ))
+            };
             let Some((mut process, record)) = record.and_then(open) else {
                 folder.remove();
                 return None;
@@ -250,6 +257,21 @@ impl Launcher {
     }
 
     async fn connect(
+        &self,
+        id: WorkerId,
+        home: &Home,
+        endpoint: Endpoint,
+        is_outdated: bool,
+    ) -> Result<(Arc<Worker>, Option<Report>), WorkerError> {
+        // One in a sandbox could keep the relay waiting for ever.
+        let patience = if endpoint.sandbox.is_some() { FIRST_CALLS } else { Duration::MAX };
+        let connected =
+            timeout(patience, self.link_and_check(id, home, endpoint, is_outdated)).await;
+        connected
+            .map_err(|_| DshError::Protocol(format!("it was not ready within {FIRST_CALLS:?}")))?
+    }
+
+    async fn link_and_check(
         &self,
         id: WorkerId,
         home: &Home,

@@ -33,8 +33,10 @@ pub async fn unpack_for_sandboxes(launch: &Launch) -> Result<(), WorkerError> {
     (plain.agent.mcp_servers, plain.agent.patches, plain.capture) = Default::default();
     // The agent's limits are for what callers do.
     if let Some(Confinement { sandbox, .. }) = &mut plain.sandbox {
-        let settings = &mut Arc::make_mut(sandbox).settings;
-        *settings = config::Sandbox { env: settings.env.clone(), ..Default::default() };
+        let sandbox = Arc::make_mut(sandbox);
+        sandbox.settings =
+            config::Sandbox { env: sandbox.settings.env.clone(), ..Default::default() };
+        sandbox.keeps_modules = true;
     }
     let mut process = Process::spawn(&plain, scratch.path(), false).await?;
     let client = sign_in(&Endpoint::launched(process.url().await?, &process)).await?;

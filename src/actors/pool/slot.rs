@@ -28,7 +28,7 @@ pub struct Slot {
     pub due: Option<Reason>,
     /// Another worker of its home has taken its place.
     pub has_successor: bool,
-    /// It was started only to see that it can, and nothing has used it.
+    /// It was started only to see that it can or to read its logs, and nothing has used it.
     pub is_trial: bool,
     /// When it became ready, and until then when it was started.
     pub since: Instant,
@@ -50,7 +50,7 @@ struct Usage {
 }
 
 impl Slot {
-    pub fn new(id: WorkerId, reason: Reason, end: oneshot::Sender<Ending>) -> Self {
+    pub fn new(id: WorkerId, is_trial: bool, end: oneshot::Sender<Ending>) -> Self {
         let now = Instant::now();
         Self {
             id,
@@ -59,7 +59,7 @@ impl Slot {
             report: None,
             due: None,
             has_successor: false,
-            is_trial: reason == Reason::Check,
+            is_trial,
             since: now,
             used_since_sweep: 0,
             end: Some(end),

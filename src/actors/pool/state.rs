@@ -117,7 +117,8 @@ impl HomeState {
     ) -> Option<Duration> {
         let slot = self.slots.extract_if(.., |slot| slot.id == id).next()?;
         let (now, is_warm, is_asked) = (Instant::now(), self.is_warm(), cause.is_none());
-        let is_no_outage = self.home.is_a_callers() || reason == Reason::Limit;
+        let is_a_callers = self.home.is_a_callers();
+        let is_no_outage = is_a_callers || reason == Reason::Limit;
         match self.serving() {
             // A schedule that was made on the superseded worker is unknown to this one until it restarts.
             Some(serving) if slot.has_schedules() => {
@@ -131,6 +132,7 @@ impl HomeState {
                 self.waiting.drain(..).for_each(|it| drop(it.reply.send(Err(error.clone()))));
             }
             None if reason == Reason::Limit && !is_warm && !slot.has_schedules() => {}
+            None if is_a_callers && !is_asked && slot.is_trial => {}
             // The next one reads what this one left in its logs.
             None if is_no_outage && !is_asked => {
                 self.pending_start.get_or_insert((Reason::Restart, now));
@@ -159,6 +161,12 @@ impl HomeState {
     /// One that cannot even start is no reason to keep others waiting.
     pub fn keeps_place(&self) -> bool {
         self.slots.is_empty() && (self.is_warm() || (self.has_crashed && !self.home.is_a_callers()))
+    }
+
+    /// It wants a caller's worker that nobody waits for, which takes no other's place.
+    pub fn only_looks(&self) -> bool {
+        let is_look = matches!(self.pending_start, Some((Reason::Check | Reason::Restart, _)));
+        is_look && self.home.is_a_callers() && self.waiting.is_empty()
     }
 
     /// The pool can forget it until the caller is back.

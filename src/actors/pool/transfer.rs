@@ -63,23 +63,35 @@ impl Transfer<'_> {
             self.move_workspaces_in(&root).await?;
         }
         for folder in CallerFolder::all(&root) {
-            if is_sandboxed {
-                self.io(
-                    user::give_all(&folder.dsh_home()).and(user::give_all(&folder.workspaces()))
-                )?;
-                continue;
-            }
-            let to = |owner: &CallerId| {
-                Ok((*owner == folder.caller).then(|| self.shared_home.to_owned()))
+            let moved = match is_sandboxed {
+                true => self
+                    .io(user::give_all(&folder.dsh_home())
+                        .and(user::give_all(&folder.workspaces())))
+                    .map(|()| 0),
+                false => self.move_out(&folder).await,
             };
-            count += self.move_sessions(&folder.dsh_home(), to).await?;
-            self.io(self.move_workspaces_out(&folder))?;
+            match moved {
+                // What one caller has done to their folder is no reason not to start.
+                Err(TransferError::Move { source, .. })
+                    if source.kind() != ErrorKind::CrossesDevices =>
+                {
+                    warn!(agent = %self.agent, "not all in {} could be moved: {source}", folder.path.display());
+                }
+                moved => count += moved?,
+            }
         }
         if count > 0 {
             let side = if is_sandboxed { "into" } else { "out of" };
             info!(agent = %self.agent, "moved {count} sessions {side} their callers' sandboxes");
         }
         self.io(fs::write(root.join(done), "")).map(|()| count)
+    }
+
+    async fn move_out(&self, folder: &CallerFolder) -> Result<usize, TransferError> {
+        let to =
+            |owner: &CallerId| Ok((*owner == folder.caller).then(|| self.shared_home.to_owned()));
+        let moved = self.move_sessions(&folder.dsh_home(), to).await;
+        self.io(self.move_workspaces_out(folder)).and(moved)
     }
 
     /// `to` gives the home for an owner's sessions. Those that are nobody's stay.
@@ -97,7 +109,11 @@ impl Transfer<'_> {
                 headers.filter_map(|it| Some((it.id.clone(), it.delegating_session()?.clone())));
             self.sessions.add_subagents(&HashMap::from_iter(parents)).await?;
         }
-        for session in &sessions {
+        // A log cannot choose the place of another's.
+        for session in sessions
+            .iter()
+            .filter(|it| it.folder.file_name() == Some(it.header.id.as_str().as_ref()))
+        {
             let Some(owner) = self.owner_of(&session.header.id).await? else { continue };
             let Some(to) = self.io(to(&owner))? else { continue };
             match self.io(home.move_session(session, &to))? {

@@ -2,6 +2,7 @@
 //!
 //! Whatever it says of another is dropped where it enters the relay, so nothing behind that has to doubt an id.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use hashlink::LruCache;
@@ -13,9 +14,10 @@ use crate::actors::directory::Directory;
 use crate::actors::journal::Journal;
 use crate::domain::context::Namespace;
 use crate::dsh::DshError;
+use crate::dsh::bounds::check_summary;
 use crate::dsh::listing::Listed;
 use crate::ids::SessionId;
-use crate::sandbox::Meter;
+use crate::sandbox::{MAX_NOTICE_BYTES, Meter};
 
 const KNOWN_SESSIONS: usize = 4096;
 /// What a read of `relay.db` and a new row in it count towards the sandbox's rate.
@@ -65,6 +67,12 @@ impl Scope {
     }
 
     pub async fn screen(&self, mut listed: Vec<Listed>) -> Result<Vec<Listed>, DshError> {
+        let mut seen = HashSet::new();
+        listed.retain(|Listed { summary, json, .. }| {
+            json.get().len() <= MAX_NOTICE_BYTES
+                && check_summary(summary).is_ok()
+                && seen.insert(summary.session_id.clone())
+        });
         // A parent has to be admitted before its subagents.
         let (mut admitted, mut is_growing) = (Vec::new(), true);
         while std::mem::take(&mut is_growing) {

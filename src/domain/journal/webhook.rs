@@ -5,15 +5,10 @@ use serde_json::value::RawValue;
 
 use super::{Batch, Tracing};
 use crate::domain::trace::{Masker, ModelCall};
+use crate::dsh::bounds::{check_event, check_header};
 use crate::dsh::event::{EventType, RawEvent};
 use crate::dsh::frames::Header;
 use crate::json::{describe, mend_surrogates};
-
-const MAX_ID_BYTES: usize = 1024;
-/// The largest integer that JavaScript can count to.
-const MAX_SEQ: u64 = (1 << 53) - 1;
-/// From 1970 to the end of 9999, as far as any of the databases goes.
-const TIMES: std::ops::Range<i64> = 0..253_402_000_000_000;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{place}: {problem}")]
@@ -69,15 +64,7 @@ fn batch(json: &RawValue, prefix: &str, masker: Option<&Masker>) -> Result<Batch
     let posted: Posted = typed(json, |path| format!("{prefix}{}", path.unwrap_or("batch")))?;
     // A webhook cannot pass its session off as an agent's.
     let header = Header { agent: Default::default(), ..posted.session };
-    if !(1..=MAX_ID_BYTES).contains(&header.id.len()) {
-        return Err(bad(
-            format!("{prefix}session.id"),
-            format!("must be 1 to {MAX_ID_BYTES} bytes"),
-        ));
-    }
-    if !TIMES.contains(&header.created_at) {
-        return Err(bad(format!("{prefix}session.createdAt"), "must be in epoch milliseconds"));
-    }
+    check_header(&header).map_err(|it| bad(format!("{prefix}session.{}", it.field), it.rule))?;
     let events = posted.events.iter().enumerate();
     let events = events.map(|(index, json)| event(json, &format!("{prefix}events[{index}]")));
     let tracing = if posted.history { Tracing::Recent } else { Tracing::New };
@@ -92,18 +79,7 @@ fn batch(json: &RawValue, prefix: &str, masker: Option<&Masker>) -> Result<Batch
 fn event(json: &RawValue, place: &str) -> Result<RawEvent, BadBatch> {
     let Identity { kind, seq, time } =
         typed(json, |path| path.map_or(place.to_owned(), |path| format!("{place}.{path}")))?;
-    for (holds, field, rule) in [
-        ((1..=MAX_ID_BYTES).contains(&kind.len()), "type", "must be 1 to 1024 bytes"),
-        (seq <= MAX_SEQ, "seq", "is too large"),
-        (TIMES.contains(&time), "time", "must be in epoch milliseconds"),
-    ] {
-        if !holds {
-            return Err(bad(format!("{place}.{field}"), rule));
-        }
-    }
-    if kind.starts_with("relay/") {
-        return Err(bad(format!("{place}.type"), "must not start with relay/"));
-    }
+    check_event(&kind, seq, time).map_err(|it| bad(format!("{place}.{}", it.field), it.rule))?;
     let event_type = EventType::from_name(&kind);
     // dsh 0.1 logs every delta. Only its place in the sequence is needed.
     let json = match event_type {

@@ -1,11 +1,18 @@
 //! One model call: its generation, and the `llm-request` span under that.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 
 use super::capture::{Request, delta_key, mask_chunks};
 use super::mask::Masker;
 use super::span::{Generation, Kind, Level, Span, bracketed, derive_id};
 use crate::dsh::event::{AssistantMessage, Attempt, Usage};
+use crate::text::excerpt;
+
+/// Of one model call. More than any model gives.
+const MAX_CHUNKS: usize = 400_000;
+const NAME_CHARS: usize = 128;
 
 /// What came back from a model.
 #[derive(Default)]
@@ -51,10 +58,15 @@ impl Response {
                 }
             };
             let mut time = record["time0"].as_i64();
-            for (at, delta) in deltas.as_array().into_iter().flatten().enumerate() {
-                let mut chunk = json!({ "type": kind, "index": record["index"], key: delta });
-                for extra in ["id", "name"].into_iter().filter(|extra| !record[extra].is_null()) {
-                    chunk[extra] = record[extra].clone();
+            // Each chunk gets a copy of these, so their size and the number of chunks are bounded.
+            let (index, room) =
+                (record["index"].as_u64(), MAX_CHUNKS.saturating_sub(response.chunks.len()));
+            let names = ["id", "name"]
+                .map(|extra| Some((extra, excerpt(record[extra].as_str()?, NAME_CHARS))));
+            for (at, delta) in deltas.as_array().into_iter().flatten().take(room).enumerate() {
+                let mut chunk = json!({ "type": kind, "index": index, key: delta });
+                for (extra, name) in names.iter().flatten() {
+                    chunk[extra] = name.as_ref().into();
                 }
                 response.push(chunk, time);
                 time = time.map(|time| time.saturating_add(record["dt"][at].as_i64().unwrap_or(0)));
@@ -74,11 +86,12 @@ impl Response {
     }
 
     fn blocks_from_chunks(&self) -> Vec<Value> {
-        let mut blocks: Vec<(&Value, String)> = Vec::new();
+        let (mut blocks, mut places) = (Vec::<(&Value, String)>::new(), HashMap::new());
         for (chunk, key) in self.chunks.iter().filter_map(|chunk| Some((chunk, delta_key(chunk)?)))
         {
             let delta = chunk[key].as_str().unwrap_or_default();
-            match blocks.iter_mut().rfind(|(first, _)| first["index"] == chunk["index"]) {
+            let place = *places.entry(chunk["index"].as_u64()).or_insert(blocks.len());
+            match blocks.get_mut(place) {
                 Some((_, text)) => text.push_str(delta),
                 None => blocks.push((chunk, delta.to_owned())),
             }

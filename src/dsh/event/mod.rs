@@ -15,6 +15,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::bounds::check_event;
 use crate::json;
 pub use body::*;
 pub use message::*;
@@ -85,7 +86,7 @@ impl Deref for Event {
     }
 }
 
-/// Fails only for an event without an identity.
+/// Fails only for an event without a sound identity.
 impl<'de> Deserialize<'de> for Event {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
@@ -103,6 +104,7 @@ impl<'de> Deserialize<'de> for Event {
         let json = <&RawValue>::deserialize(deserializer)?.get();
         let Envelope { kind, seq, time, data, surface_op } =
             serde_json::from_str(json).map_err(Error::custom)?;
+        check_event(&kind, seq, time).map_err(Error::custom)?;
         let raw = RawEvent { seq, time, kind, json: json.into() };
         let (body, unreadable) = match raw.event_type() {
             Some(event_type) => Content { data, surface_op }.decode(event_type),

@@ -74,10 +74,6 @@ fn tree(folder: &Dir, depth: u32) -> u64 {
     }
     let size = |entry: DirEntry| {
         let metadata = entry.metadata().ok()?;
-        // It is shared, and mounted here read-only.
-        if depth == 0 && metadata.is_dir() && is_read_only(&entry) {
-            return None;
-        }
         let own = metadata.blocks() * 512 + INODE_BYTES;
         Some(match metadata.is_dir() {
             true => own.saturating_add(subtree(folder, &entry, &metadata, depth + 1)),
@@ -85,11 +81,6 @@ fn tree(folder: &Dir, depth: u32) -> u64 {
         })
     };
     folder.entries().into_iter().flatten().flatten().filter_map(size).fold(0, u64::saturating_add)
-}
-
-fn is_read_only(folder: &DirEntry) -> bool {
-    let mount = folder.open_dir().ok().and_then(|it| rustix::fs::fstatvfs(it).ok());
-    mount.is_some_and(|it| it.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY))
 }
 
 /// A folder that its owner has closed is opened meanwhile, or it would hide any amount.

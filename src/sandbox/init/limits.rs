@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use super::disk;
+use crate::sandbox::MODULES;
 
 pub(super) const INTERVAL: Duration = Duration::from_millis(250);
 const THREADS_PER_PROCESS: u64 = 8;
@@ -125,10 +126,12 @@ fn sum(file: &[u8], keys: &[&str]) -> u64 {
     String::from_utf8_lossy(file).lines().filter_map(number).sum()
 }
 
-/// What is in `/tmp` and `/dev/shm`. dsh gives each command new ones, so each process is asked.
+/// What is in the folders that are in memory. dsh gives each command a new `/tmp` and `/dev/shm`, so each process is asked.
 fn in_memory_files(processes: &[PathBuf]) -> u64 {
     let mut by_device = HashMap::new();
-    for folder in processes.iter().flat_map(|it| [it.join("root/tmp"), it.join("root/dev/shm")]) {
+    let of_processes =
+        processes.iter().flat_map(|it| [it.join("root/tmp"), it.join("root/dev/shm")]);
+    for folder in of_processes.chain([Path::new(MODULES).join("pkg")]) {
         if let Ok(metadata) = fs::metadata(&folder) {
             by_device.entry(metadata.dev()).or_insert_with(|| tmpfs_bytes(&folder));
         }

@@ -114,7 +114,10 @@ impl JournalStore {
             }
             (end, count) = (position, count + 1);
             let Some(json) = json else { continue };
-            bytes += json.len();
+            // The mirror makes a snapshot of the whole conversation for each, so a batch ends with one.
+            let is_compaction = sink == Sink::Mirror
+                && EventType::from_name(&kind) == Some(EventType::CompactionEnd);
+            bytes += if is_compaction { READ_BYTES } else { json.len() + header.len() };
             let header = match headers.get(&log_id) {
                 Some(header) => header.clone(),
                 None => headers.entry(log_id).or_insert(serde_json::from_str(&header)?).clone(),

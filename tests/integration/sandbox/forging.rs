@@ -114,3 +114,20 @@ async fn a_frame_over_the_limit_or_endless_output_costs_only_that_sandbox() {
     assert_eq!(relay.fetch("/readyz").await.status(), 200);
     assert!(relay.log().matches("noise").count() < 20_000);
 }
+
+#[tokio::test]
+#[ignore = "needs bubblewrap; scripts/test-all runs it"]
+async fn numbers_and_headers_that_the_journal_cannot_hold_never_reach_it() {
+    let Stage { relay, ann, bob, bobs, .. } = stage().await;
+    let (mut database, long) = (Database::journal_of(&relay).await, "x".repeat(40_000));
+    forge(&ann, json!([[r#""seq":\d+(?=.*"text":"huge-seq")"#, format!(r#""seq":{}"#, u64::MAX)]]))
+        .await;
+    ann.submit(message("huge-seq")).await;
+    eventually("the event is refused", async || relay.log().contains("seq is too large")).await;
+
+    forge(&ann, json!([[r#""cwd":"[^"]*""#, format!(r#""cwd":"{long}""#)]])).await;
+    assert_contains(status_text(&ann.send(message("hi")).await), "cwd must be at most");
+    assert_eq!(answer(&bob.send(after(&bobs, "still")).await), "echo: still");
+    let stored = "SELECT 'seq' FROM seen WHERE seq < 0 UNION SELECT 'header' FROM logs WHERE length(header) > 9999";
+    assert_eq!(database.run(stored).await.len(), 0);
+}

@@ -76,6 +76,14 @@ async fn git_python_and_a_compiler_work_and_pip_reaches_only_an_allowed_index() 
     let tunnel = |index: &Site| format!("curl -sSp http://{}/greeting/ 2>&1", index.address);
     assert_contains(run(&tunnel(&allowed_by_proxy)).await, "greeting-1.0");
     assert_contains(run(&tunnel(&refused_by_proxy)).await, "403");
+
+    let url = format!("http://{}", allowed_by_proxy.address);
+    run(&format!("git ls-remote {url}/repo.git; npm view --cache /tmp/npm --fetch-retries 0 --registry {url} package")).await;
+    for path in ["GET /repo.git/info/refs", "GET /package "] {
+        assert_contains(allowed_by_proxy.requests().concat(), path);
+    }
+    let fetch = tool("web_fetch", json!({"url": "http://unlisted.test/"}));
+    assert_contains(answer(&relay.send(message(&fetch)).await), "sandbox.allow_hosts");
 }
 
 fn mcp_server() -> Site {

@@ -9,7 +9,7 @@ async fn without_tokens_an_agents_commands_cannot_call_the_relay_unless_a_settin
         let relay = Setup::launching().set("auth.allow_agents", is_allowed).start();
         let curl =
             format!("curl -s --noproxy '*' -o /dev/null -w '%{{http_code}} ' {}/agents", relay.url);
-        let command = format!("{curl}; env -i {curl}; (setsid {curl} &); sleep 1");
+        let command = format!("{curl}; env -i {curl}; (env -i setsid {curl} &); sleep 1");
         let task = relay
             .send(message(&tool("bash", json!({"command": command, "description": "d"}))))
             .await;

@@ -11,9 +11,13 @@ use super::socket::EVENTS;
 use crate::actors::worker::scope::Scope;
 use crate::dsh::frames::ServerFrame;
 use crate::dsh::request::{HostItem, Request, SessionNotice};
-use crate::dsh::{Client, DshError, Refusal};
+use crate::dsh::{Client, DshError, Refusal, check_values};
 use crate::json::mend_surrogates;
+use crate::sandbox::MAX_NOTICE_BYTES;
 use crate::text::root_cause;
+
+/// So that a sandbox cannot fill the queue in which all its agent's notices wait for browsers.
+const NOTICE_COST: usize = 32 << 10;
 
 pub enum Incoming {
     Ready {
@@ -41,6 +45,7 @@ pub fn read(
             let message = message.map_err(|error| client.lost(root_cause(&error)))?;
             if let Some(scope) = &scope {
                 scope.meter.charge(message.len()).await;
+                check_values(message.to_text().unwrap_or_default())?;
             }
             let incoming = match &message {
                 Message::Text(text) => parse(text, &client)?,
@@ -92,7 +97,14 @@ fn host_item(json: &str) -> Option<Incoming> {
 }
 
 async fn is_own(incoming: &Incoming, scope: &Scope, client: &Client) -> Result<bool, DshError> {
+    let json = match incoming {
+        Incoming::Session(_, json) => json,
+        Incoming::Asked(pending) => &pending.json,
+        _ => return Ok(true),
+    };
+    scope.meter.charge(NOTICE_COST).await;
     match incoming {
+        _ if json.len() > MAX_NOTICE_BYTES => Ok(false),
         Incoming::Session(SessionNotice::Added(session), _) => {
             scope.admits(&session.session_id, session.delegating_session()).await
         }

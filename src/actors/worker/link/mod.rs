@@ -26,7 +26,7 @@ use crate::dsh::frames::Header;
 use crate::dsh::listing::Listed;
 use crate::dsh::request::{Request, SessionNotice, Verdict};
 use crate::dsh::sign_in::Endpoint;
-use crate::dsh::{Client, DshError, Refusal};
+use crate::dsh::{Client, DshError, Refusal, bounds};
 use crate::ids::{AgentId, SessionId, WorkerId};
 use crate::metrics::Metrics;
 use actor::{Command, LinkActor};
@@ -136,6 +136,8 @@ impl Link {
     /// Fails unless dsh may give that header for the session that it was asked for.
     pub async fn check_header(&self, asked: &SessionId, header: &Header) -> Result<(), DshError> {
         let Some(scope) = &self.scope else { return Ok(()) };
+        bounds::check_header(header)
+            .map_err(|error| DshError::Protocol(format!("a header's {error}")))?;
         match header.id == *asked && scope.admits(asked, header.delegating_session()).await? {
             true => Ok(()),
             false => Err(DshError::Protocol("session/follow gave another session".to_owned())),
