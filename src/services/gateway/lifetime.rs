@@ -55,7 +55,10 @@ impl LocalGateway {
         if audience.owner.as_ref() != Some(&caller.id) || !audience.includes(caller) {
             self.claim(&context).await?;
         }
-        home.make_workspace(&context.workspace).await;
+        // dsh would make it too, but not the link by which the host knows it.
+        if home.id.caller.is_some() {
+            home.make_workspace(&context.workspace).await;
+        }
         let mut request = json!({ "sessionId": id, "cwd": context.workspace.to_string_lossy() });
         let preset = Some(worker.agent.preset.clone()).filter(|preset| !preset.is_empty());
         if let Some(preset) = preset.or(new.agent_preset) {
