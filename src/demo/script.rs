@@ -112,6 +112,17 @@ pub fn reply_to(request: &ModelRequest) -> ScriptedReply {
     if request.tools.is_empty() {
         return ScriptedReply::text("Scripted title");
     }
+    if prompts(&request.messages)
+        .iter()
+        .rfind(|prompt| prompt.contains('@'))
+        .is_some_and(|it| it.contains("@loop"))
+    {
+        let call = Block::Tool { name: "glob".into(), arguments: r#"{"pattern":"*"}"#.into() };
+        return ScriptedReply::Stream {
+            blocks: vec![Block::Text("once more".into()), call],
+            stop_reason: "tool_use",
+        };
+    }
     let answered = request.messages.iter().rposition(|turn| turn.role == "assistant");
     let fresh = &request.messages[answered.map_or(0, |last| last + 1)..];
     let fresh_blocks = || fresh.iter().flat_map(|turn| turn.content.blocks());

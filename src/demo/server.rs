@@ -10,6 +10,7 @@ use actix_web::http::StatusCode;
 use actix_web::{App, HttpResponse, HttpServer, web};
 use bytes::Bytes;
 use futures_util::Stream;
+use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use uuid::Uuid;
@@ -18,19 +19,39 @@ use super::script::{self, Block, ModelRequest, ScriptedReply};
 use crate::json::mend_surrogates;
 
 const MAX_REQUEST_BYTES: usize = 256 << 20;
+/// The tokens that every reply reports.
+const INPUT: u64 = 100;
+const CACHED: u64 = 20;
+const OUTPUT: u64 = 7;
 
 /// The conversations whose flaky call has been dropped and not yet retried.
 type Dropped = Mutex<HashSet<u64>>;
+
+/// The usage that it has reported so far, which `GET /served` answers.
+#[derive(Clone, Copy, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Served {
+    calls: u64,
+    input_tokens: u64,
+    cache_read_tokens: u64,
+    output_tokens: u64,
+}
 
 /// Starts the model on a free loopback port and returns its URL.
 pub fn start_model() -> io::Result<String> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let url = format!("http://{}", listener.local_addr()?);
-    let dropped = web::Data::new(Dropped::default());
+    let (dropped, served) = <(web::Data<Dropped>, web::Data<Mutex<Served>>)>::default();
     let app = move || {
         App::new()
             .app_data(dropped.clone())
             .app_data(web::PayloadConfig::new(MAX_REQUEST_BYTES))
+            .app_data(served.clone())
+            .route(
+                "/served",
+                web::get()
+                    .to(async |served: web::Data<Mutex<Served>>| web::Json(*served.lock().await)),
+            )
             .route("/v1/messages", web::post().to(respond))
     };
     let server = HttpServer::new(app).workers(1).disable_signals().tcp_nodelay(true);
@@ -38,7 +59,11 @@ pub fn start_model() -> io::Result<String> {
     Ok(url)
 }
 
-async fn respond(body: String, dropped: web::Data<Dropped>) -> HttpResponse {
+async fn respond(
+    body: String,
+    dropped: web::Data<Dropped>,
+    served: web::Data<Mutex<Served>>,
+) -> HttpResponse {
     let request: ModelRequest = match serde_json::from_str(&mend_surrogates(&body)) {
         Ok(request) => request,
         Err(error) => return refusal(400, &error.to_string()),
@@ -51,7 +76,7 @@ async fn respond(body: String, dropped: web::Data<Dropped>) -> HttpResponse {
         }
         ScriptedReply::Flaky => (vec![Block::Text("lost words ".into())], None),
     };
-    let events = events(request.model, blocks, stop_reason);
+    let events = events(request.model, blocks, stop_reason, served);
     HttpResponse::Ok().content_type("text/event-stream").streaming(events)
 }
 
@@ -74,12 +99,17 @@ fn events(
     model: String,
     blocks: Vec<Block>,
     stop_reason: Option<&'static str>,
+    served: web::Data<Mutex<Served>>,
 ) -> impl Stream<Item = io::Result<Bytes>> {
     async_stream::try_stream! {
-        let usage = json!({ "input_tokens": 100, "cache_read_input_tokens": 20, "output_tokens": 0 });
+        let usage = json!({ "input_tokens": INPUT, "cache_read_input_tokens": CACHED, "output_tokens": 0 });
         let message = json!({
             "id": new_id("msg"), "role": "assistant", "model": model, "content": [], "usage": usage,
         });
+        {
+            let Served { calls, input_tokens, cache_read_tokens, .. } = &mut *served.lock().await;
+            (*calls, *input_tokens, *cache_read_tokens) = (*calls + 1, *input_tokens + INPUT, *cache_read_tokens + CACHED);
+        }
         yield event("message_start", &format!(r#","message":{message}"#));
         for (index, block) in blocks.into_iter().enumerate() {
             let pause = if let Block::Numbered { pause, .. } = block { pause } else { Duration::ZERO };
@@ -99,7 +129,8 @@ fn events(
             yield event("content_block_stop", &format!(r#","index":{index}"#));
         }
         let ending = json!({ "stop_reason": stop_reason });
-        yield event("message_delta", &format!(r#","delta":{ending},"usage":{{"output_tokens":7}}"#));
+        served.lock().await.output_tokens += OUTPUT;
+        yield event("message_delta", &format!(r#","delta":{ending},"usage":{{"output_tokens":{OUTPUT}}}"#));
         yield event("message_stop", "");
     }
 }
