@@ -213,6 +213,16 @@ impl<'de> Visitor<'de> for Walk<'_> {
     }
 }
 
+/// At any depth, without the keys.
+pub fn strings_in(value: &Value) -> Vec<&str> {
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.iter().flat_map(strings_in).collect(),
+        Value::Object(members) => members.values().flat_map(strings_in).collect(),
+        _ => Vec::new(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

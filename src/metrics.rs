@@ -1,15 +1,17 @@
 //! What `/metrics` and the console report.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Mutex, PoisonError};
 
-use prometheus_client::encoding::text::encode;
+use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use crate::domain::journal::Sink;
+use crate::domain::usage::Row;
 use crate::time::Timestamp;
 
 /// Declares each metric once: its field, its exported name and its help text.
@@ -35,7 +37,6 @@ macro_rules! metrics {
 }
 
 type Label = [(&'static str, &'static str); 1];
-/// Their values are agents' ids and the like, which need no escaping.
 type Labels<const N: usize> = [(&'static str, String); N];
 
 metrics! {
@@ -52,7 +53,10 @@ metrics! {
     worker_sessions: Family<Labels<1>, Gauge> = "The sessions that its workers have loaded",
     sessions_parked: Counter = "Sessions that were moved out of the folder that dsh searches",
     sessions_brought_back: Counter = "Parked sessions that were needed again",
-    model_tokens: Family<Labels<2>, Counter> = "Tokens in the replies that the model proxy passed to sandboxes, by agent and kind",
+    budget_refusals: Family<Labels<1>, Counter> = "New work and model calls that were refused, by the budget that was spent",
+    rule_refusals: Family<Labels<1>, Counter> = "Tool calls of that agent that a rule stopped",
+    sign_in_failures: Counter = "Requests with a token that was not taken",
+    audit_left_out: Counter = "Audit entries that were left out, for their rate or because relay.db took no writes",
     egress_refusals: Family<Labels<1>, Counter> = "Connections of that agent's sandboxes that the egress proxy refused",
     dsh_frames: Counter = "Frames read from dsh",
     follow_overflows: Counter = "Follow streams reopened because their session fell behind",
@@ -98,11 +102,41 @@ impl Metrics {
         self.sink_lag_events.get_or_create(&[("sink", sink.name())]).set(lag.max(0));
     }
 
-    pub fn render(&self) -> String {
+    /// `usage` is the ledger's rows of this month.
+    pub fn render(&self, usage: &[Row]) -> String {
         let mut text = String::new();
+        encode_registry(&mut text, &of_usage(usage)).expect("writing to a String cannot fail");
         encode(&mut text, &self.registry).expect("writing to a String cannot fail");
         text
     }
+}
+
+fn of_usage(rows: &[Row]) -> Registry {
+    let mut registry = Registry::with_prefix("dsh_relay_usage");
+    let (calls, tokens) = <(Family<Labels<3>, Counter>, Family<Labels<4>, Counter>)>::default();
+    let usd = Family::<Labels<3>, Counter<f64, AtomicU64>>::default();
+    registry.register("calls", "Model calls in this UTC month", calls.clone());
+    registry.register("tokens", "Their tokens, by kind", tokens.clone());
+    registry.register("usd", "What they cost at the configured prices", usd.clone());
+    for Row { key, amount } in rows {
+        let labels = [
+            ("caller", key.caller.as_stored().to_owned()),
+            ("agent", key.agent.to_string()),
+            ("model", key.model.clone()),
+        ];
+        calls.get_or_create(&labels).inc_by(amount.calls);
+        amount.usd.inspect(|amount| _ = usd.get_or_create(&labels).inc_by(*amount));
+        for (kind, count) in [
+            ("input", amount.input_tokens),
+            ("cache_read", amount.cache_read_tokens),
+            ("cache_write", amount.cache_write_tokens),
+            ("output", amount.output_tokens),
+        ] {
+            let [caller, agent, model] = labels.clone();
+            tokens.get_or_create(&[caller, agent, model, ("kind", kind.to_owned())]).inc_by(count);
+        }
+    }
+    registry
 }
 
 /// The last error of each part.

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Milliseconds since the Unix epoch. In JSON it is RFC 3339 text that ends in `Z`.
@@ -12,6 +14,16 @@ pub struct Timestamp(pub i64);
 impl Timestamp {
     pub fn now() -> Self {
         Self(jiff::Timestamp::now().as_millisecond())
+    }
+
+    /// In UTC.
+    pub fn day(self) -> Date {
+        let time = jiff::Timestamp::from_millisecond(self.0).unwrap_or_default();
+        TimeZone::UTC.to_datetime(time).date()
+    }
+
+    pub fn start_of(day: Date) -> Self {
+        Self(TimeZone::UTC.to_timestamp(day.into()).unwrap_or_default().as_millisecond())
     }
 
     pub fn plus(self, duration: Duration) -> Self {

@@ -27,6 +27,8 @@ pub struct Identity<'a> {
     pub endpoint: &'a str,
     pub rest_endpoint: &'a str,
     pub needs_token: bool,
+    /// The URL of the OIDC issuer's discovery document.
+    pub discovery_url: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -41,9 +43,9 @@ pub struct Card<'a> {
     default_output_modes: &'static [&'static str],
     skills: &'a [Skill],
     #[serde(skip_serializing_if = "Option::is_none")]
-    security_schemes: Option<ByScheme<BearerScheme>>,
+    security_schemes: Option<ByScheme<Scheme<'a>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    security_requirements: Option<[Requirement; 1]>,
+    security_requirements: Option<Vec<Requirement>>,
     #[serde(flatten)]
     v03: Option<CardKeys03<'a>>,
 }
@@ -79,19 +81,27 @@ const MESSAGE_OPTIONS: Extension = Extension {
 
 type ByScheme<T> = BTreeMap<&'static str, T>;
 
+/// As 1.0 has it, and beside that as 0.3 has it.
 #[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct BearerScheme {
-    http_auth_security_scheme: HttpScheme,
+struct Scheme<'a> {
     #[serde(flatten)]
-    v03: Option<HttpScheme>,
+    v1: SchemeV1<'a>,
+    #[serde(flatten)]
+    v03: Option<SchemeV03<'a>>,
 }
 
 #[derive(Serialize)]
-struct HttpScheme {
-    #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
-    kind: Option<&'static str>,
-    scheme: &'static str,
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+enum SchemeV1<'a> {
+    HttpAuthSecurityScheme { scheme: &'static str },
+    OpenIdConnectSecurityScheme { open_id_connect_url: &'a str },
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+enum SchemeV03<'a> {
+    Http { scheme: &'static str },
+    OpenIdConnect { open_id_connect_url: &'a str },
 }
 
 #[derive(Serialize)]
@@ -112,7 +122,7 @@ struct CardKeys03<'a> {
     protocol_version: &'static str,
     supports_authenticated_extended_card: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    security: Option<[ByScheme<[&'static str; 0]>; 1]>,
+    security: Option<Vec<ByScheme<[&'static str; 0]>>>,
 }
 
 impl<'a> Card<'a> {
@@ -125,10 +135,28 @@ impl<'a> Card<'a> {
             protocol_binding,
             protocol_version,
         };
-        let bearer = BearerScheme {
-            http_auth_security_scheme: HttpScheme { kind: None, scheme: "Bearer" },
-            v03: both.then_some(HttpScheme { kind: Some("http"), scheme: "Bearer" }),
-        };
+        let mut schemes = ByScheme::new();
+        if agent.needs_token {
+            let (v1, v03) = (
+                SchemeV1::HttpAuthSecurityScheme { scheme: "Bearer" },
+                SchemeV03::Http { scheme: "Bearer" },
+            );
+            schemes.insert("bearer", Scheme { v1, v03: both.then_some(v03) });
+        }
+        if let Some(open_id_connect_url) = agent.discovery_url {
+            let v1 = SchemeV1::OpenIdConnectSecurityScheme { open_id_connect_url };
+            schemes.insert(
+                "oidc",
+                Scheme {
+                    v1,
+                    v03: both.then_some(SchemeV03::OpenIdConnect { open_id_connect_url }),
+                },
+            );
+        }
+        // Any one of them will do.
+        let names: Vec<_> = schemes.keys().copied().collect();
+        let requirement =
+            |name: &&'static str| Requirement { schemes: [(*name, Scopes { list: [] })].into() };
         Self {
             name: agent.name,
             description: agent.description,
@@ -147,21 +175,19 @@ impl<'a> Card<'a> {
             default_input_modes: agent.media_types,
             default_output_modes: agent.media_types,
             skills: agent.skills,
-            security_schemes: agent.needs_token.then(|| for_bearer(bearer)),
+            security_schemes: agent.needs_token.then_some(schemes),
             security_requirements: agent
                 .needs_token
-                .then(|| [Requirement { schemes: for_bearer(Scopes { list: [] }) }]),
+                .then(|| names.iter().map(requirement).collect()),
             v03: both.then(|| CardKeys03 {
                 url: agent.endpoint,
                 preferred_transport: "JSONRPC",
                 protocol_version: "0.3.0",
                 supports_authenticated_extended_card: true,
-                security: agent.needs_token.then(|| [for_bearer([])]),
+                security: agent
+                    .needs_token
+                    .then(|| names.iter().map(|name| [(*name, [])].into()).collect()),
             }),
         }
     }
-}
-
-fn for_bearer<T>(value: T) -> ByScheme<T> {
-    BTreeMap::from([("bearer", value)])
 }

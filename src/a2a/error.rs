@@ -4,8 +4,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::TaskState;
+use crate::domain::budget::BudgetSpent;
 use crate::ids::{AgentId, TaskId};
 use crate::text::excerpt;
+use crate::time::Timestamp;
 
 /// Ends the message of an error that time may mend.
 pub const TRY_AGAIN: &str = "; try again shortly";
@@ -25,6 +27,8 @@ pub enum A2aError {
     /// A limit is reached. The same request can succeed later.
     #[error("{0}{TRY_AGAIN}")]
     Busy(String),
+    #[error(transparent)]
+    BudgetSpent(BudgetSpent),
     /// Something that the relay needs is down. The same request can succeed later.
     #[error("{0}{TRY_AGAIN}")]
     Unavailable(String),
@@ -61,6 +65,9 @@ impl ReceivedError {
         match (text("/0/reason").unwrap_or_default(), text("/0/metadata/taskId"), violation) {
             _ if http_status == 413 => A2aError::TooLarge(message),
             ("RESOURCE_EXHAUSTED", ..) => A2aError::Busy(problem),
+            ("BUDGET_SPENT", ..) if let Some(spent) = BudgetSpent::find_in(&message) => {
+                A2aError::BudgetSpent(spent)
+            }
             ("UNAVAILABLE", ..) => A2aError::Unavailable(problem),
             (_, Some(task_id), _) => A2aError::TaskNotFound(task_id.into()),
             (_, _, Some((field, problem))) => A2aError::params(field, problem),
@@ -78,16 +85,23 @@ pub enum Detail<'a> {
         reason: &'a str,
         domain: &'static str,
         #[serde(skip_serializing_if = "Option::is_none")]
-        metadata: Option<AboutTask<'a>>,
+        metadata: Option<About<'a>>,
     },
     #[serde(rename = "type.googleapis.com/google.rpc.BadRequest", rename_all = "camelCase")]
     BadRequest { field_violations: [Violation<'a>; 1] },
 }
 
 #[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct AboutTask<'a> {
-    task_id: &'a str,
+#[serde(untagged, rename_all_fields = "camelCase")]
+pub enum About<'a> {
+    Task {
+        task_id: &'a str,
+    },
+    Budget {
+        budget: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        resets_at: Option<Timestamp>,
+    },
 }
 
 #[derive(Debug, Serialize)]
@@ -159,7 +173,7 @@ impl A2aError {
             Self::TaskNotFound(_) | Self::PushConfigNotFound(_) | Self::MethodNotFound(_) => 404,
             Self::FromPeer { code: -32001 | -32601, .. } => 404,
             Self::TooLarge(_) => 413,
-            Self::Busy(_) => 429,
+            Self::Busy(_) | Self::BudgetSpent(_) => 429,
             Self::Unavailable(_) => 503,
             _ => 400,
         }
@@ -172,6 +186,7 @@ impl A2aError {
             Self::MethodNotFound(_) => (-32601, "METHOD_NOT_FOUND"),
             Self::InvalidParams { .. } => (-32602, "INVALID_PARAMS"),
             Self::Busy(_) => (-32603, "RESOURCE_EXHAUSTED"),
+            Self::BudgetSpent(_) => (-32603, "BUDGET_SPENT"),
             Self::Unavailable(_) => (-32603, "UNAVAILABLE"),
             Self::TaskNotFound(_) | Self::PushConfigNotFound(_) => (-32001, "TASK_NOT_FOUND"),
             Self::NotCancelable(_) => (-32002, "TASK_NOT_CANCELABLE"),
@@ -183,7 +198,10 @@ impl A2aError {
 
     pub fn details(&self) -> Vec<Detail<'_>> {
         let metadata = match self {
-            Self::TaskNotFound(task_id) => Some(AboutTask { task_id }),
+            Self::TaskNotFound(task_id) => Some(About::Task { task_id }),
+            Self::BudgetSpent(spent) => {
+                Some(About::Budget { budget: &spent.budget, resets_at: spent.resets_at })
+            }
             _ => None,
         };
         let reason = self.code_and_reason().1;

@@ -84,7 +84,13 @@ impl Directory {
     pub async fn visibility(&self, caller: &Caller) -> Result<Visibility, StoreError> {
         let own = match caller.has(Role::Admin) {
             true => None,
-            false => Some(self.tasks.sessions_of(&caller.id).await?.into_iter().collect()),
+            false => Some(
+                self.tasks
+                    .sessions_of(&caller.id, caller.agents.as_deref())
+                    .await?
+                    .into_iter()
+                    .collect(),
+            ),
         };
         Ok(Visibility {
             own,

@@ -42,6 +42,11 @@ impl ActorGroup {
         address
     }
 
+    /// Runs a loop that has no mailbox, and that ends only with the group, on the current thread.
+    pub fn run(&self, name: &'static str, work: impl Future<Output = ()> + 'static) {
+        actix::spawn(self.clone().watch(name, self.stopping.subscribe(), work));
+    }
+
     /// Starts an actor on a thread of its own.
     pub fn start_on_new_thread<A: Actor<Context = Context<A>>>(
         &self,

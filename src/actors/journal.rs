@@ -24,7 +24,7 @@ use crate::time::Timestamp;
 const MAX_WAITING_BYTES: usize = 128 << 20;
 /// So that one commit does not keep task writes waiting.
 const GROUP_BYTES: usize = 4 << 20;
-/// Nobody waits for followed events, so a turn's can share a commit.
+/// So that a turn's followed events can share a commit. Whoever needs them sooner flushes.
 const LINGER: Duration = Duration::from_millis(50);
 /// How far back the waiting batches are searched for one of the same session.
 const MERGE_REACH: usize = 256;
@@ -107,6 +107,11 @@ impl Journal {
 
 /// Reads, and the list of what was set aside, do not pass through the writer. [`JournalStore`] describes them.
 impl Journal {
+    /// Unlike [`Self::head`], this is never behind what a reader can see.
+    pub async fn newest_position(&self) -> Result<i64, JournalError> {
+        self.store.head().await
+    }
+
     pub fn created_at(&self) -> Timestamp {
         self.store.created_at
     }

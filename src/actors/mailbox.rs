@@ -43,3 +43,13 @@ where
 pub fn into_stream<T>(mut channel: mpsc::UnboundedReceiver<T>) -> impl Stream<Item = T> {
     stream::poll_fn(move |context| channel.poll_recv(context))
 }
+
+/// Goes on to its end even if this future is dropped, as a request's is when its client hangs up.
+pub async fn to_completion<T: 'static>(work: impl Future<Output = T> + 'static) -> T {
+    match actix::spawn(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The thread is stopping.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

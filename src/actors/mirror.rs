@@ -13,6 +13,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 use tracing::{info, warn};
 
+use super::directory::Directory;
 use super::group::ActorGroup;
 use super::sink::{self, JournalReader};
 use crate::config::{LiveSettings, Reloadable};
@@ -40,7 +41,7 @@ pub struct Mirror(Addr<MirrorActor>);
 impl Mirror {
     pub fn start(
         group: &ActorGroup,
-        journal: JournalStore,
+        (journal, directory): (JournalStore, Directory),
         head: watch::Receiver<i64>,
         data_dir: PathBuf,
         settings: LiveSettings,
@@ -48,8 +49,13 @@ impl Mirror {
     ) -> Self {
         Self(group.start_on_new_thread("mirror", move |ctx| {
             let config = settings.borrow().clone();
-            let copier =
-                Rc::new(Mutex::new(Copier { journal, data_dir, config, connection: None }));
+            let copier = Rc::new(Mutex::new(Copier {
+                journal,
+                directory,
+                data_dir,
+                config,
+                connection: None,
+            }));
             ctx.spawn(fut::wrap_future(sink::run(copier.clone(), head, settings, metrics)));
             MirrorActor(copier)
         }))
@@ -127,6 +133,7 @@ impl Handler<ReadConversation> for MirrorActor {
 
 struct Copier {
     journal: JournalStore,
+    directory: Directory,
     data_dir: PathBuf,
     config: Arc<Reloadable>,
     connection: Option<Connection>,
@@ -158,12 +165,13 @@ impl JournalReader for Copier {
     }
 
     async fn step(&mut self, head: i64) -> Result<i64, MirrorError> {
+        let directory = self.directory.clone();
         let copy = async |connection: &mut Connection, journal: &JournalStore| {
             if connection.cursor < head {
                 let batch = journal
                     .read(Sink::Mirror, connection.cursor, head, Timestamp(i64::MAX))
                     .await?;
-                connection.copy(journal, &batch.entries, batch.end).await?;
+                connection.copy((journal, &directory), &batch.entries, batch.end).await?;
                 journal.save_cursor(Sink::Mirror, connection.cursor).await?;
             }
             for (session_id, due) in journal.deletions_due(connection.cursor).await? {
@@ -229,16 +237,16 @@ impl Connection {
     /// blame stands alone.
     async fn copy(
         &mut self,
-        journal: &JournalStore,
+        (journal, directory): (&JournalStore, &Directory),
         entries: &[Entry],
         end: i64,
     ) -> Result<(), MirrorError> {
         let mut pending = vec![(entries, end)];
         while let Some((entries, end)) = pending.pop() {
-            let sessions = fold(journal, entries).await?;
+            let sessions = fold(journal, directory, entries).await?;
             match (self.db.commit(&journal.id, (self.cursor, end), sessions).await, entries) {
                 (Err(MirrorError::Refused(problem)), [entry]) => {
-                    self.skip(journal, entry, end, problem).await?
+                    self.skip((journal, directory), entry, end, problem).await?
                 }
                 (Err(MirrorError::Refused(_)), [_, _, ..]) => {
                     let (first, second) = entries.split_at(entries.len() / 2);
@@ -255,7 +263,7 @@ impl Connection {
     /// Sets the entry aside, and still counts what it spent if the database takes that.
     async fn skip(
         &mut self,
-        journal: &JournalStore,
+        (journal, directory): (&JournalStore, &Directory),
         entry: &Entry,
         end: i64,
         problem: String,
@@ -273,7 +281,7 @@ impl Connection {
             })
             .await?;
 
-        let mut sessions = fold(journal, std::slice::from_ref(entry)).await?;
+        let mut sessions = fold(journal, directory, std::slice::from_ref(entry)).await?;
         sessions
             .iter_mut()
             .flat_map(|session| &mut session.changes)
@@ -290,6 +298,7 @@ impl Connection {
 /// Sessions come in the order of their ids, so that two relays lock rows in the same order.
 async fn fold(
     journal: &JournalStore,
+    directory: &Directory,
     entries: &[Entry],
 ) -> Result<Vec<SessionChanges>, JournalError> {
     let calls_tools = |entry: &&Entry| matches!(entry.event.body.content(), Body::AssistantMessage(reply) if reply.message.blocks("tool-call").next().is_some());
@@ -313,9 +322,13 @@ async fn fold(
             session_id: stored_session_id(&entry.header.id),
             parent: entry.header.delegating_session().map(stored_session_id),
             agent: entry.header.agent.clone(),
+            owner: None,
             changes: Vec::new(),
         });
         session.changes.push(change);
+    }
+    for (id, session) in &mut sessions {
+        session.owner = directory.audience(id).await.map_err(|error| JournalError(error.0))?.owner;
     }
     Ok(sessions.into_values().collect())
 }

@@ -2,12 +2,15 @@
 //! private. `docs/architecture.md` shows how they connect.
 
 pub mod archiver;
+pub mod audit;
+mod batch_writer;
 pub mod cluster;
 pub mod directory;
 pub mod exporter;
 pub mod group;
 pub mod heartbeat;
 pub mod journal;
+pub mod ledger;
 pub mod mailbox;
 pub mod mirror;
 pub mod mux;

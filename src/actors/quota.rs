@@ -1,4 +1,5 @@
-//! Holds each token to `limits.running_tasks`. Each node of a cluster counts for itself.
+//! Admits new work: it holds each caller to their budgets, and to `limits.running_tasks`, which each node of a
+//! cluster counts for itself.
 //!
 //! Stored tasks and running turns are counted where they are. The actor holds the work that has been let in
 //! and is not there yet, at most one entry for each open request.
@@ -8,9 +9,12 @@ use tokio::sync::oneshot;
 
 use super::directory::Directory;
 use super::group::ActorGroup;
+use super::ledger::EventCounter;
 use super::mailbox::ask;
 use super::tasks::Tasks;
 use crate::a2a::A2aError;
+use crate::domain::caller::Caller;
+use crate::domain::context::Namespace;
 use crate::ids::{CallerId, SessionId, TaskId};
 
 /// The handle on the quota.
@@ -20,6 +24,7 @@ pub struct Quota {
     limit: usize,
     tasks: Tasks,
     directory: Directory,
+    events: EventCounter,
 }
 
 /// What counts against the limit.
@@ -37,28 +42,43 @@ pub struct QuotaPermit {
 }
 
 impl Quota {
-    pub fn start(group: &ActorGroup, limit: usize, tasks: Tasks, directory: Directory) -> Self {
-        Self { actor: group.start("quota", |_| QuotaActor(Vec::new())), limit, tasks, directory }
+    pub fn start(
+        group: &ActorGroup,
+        limit: usize,
+        tasks: Tasks,
+        directory: Directory,
+        events: EventCounter,
+    ) -> Self {
+        Self {
+            actor: group.start("quota", |_| QuotaActor(Vec::new())),
+            limit,
+            tasks,
+            directory,
+            events,
+        }
     }
 
-    /// The anonymous caller has no limit, and needs no permit.
+    /// The budget is that of the namespace's owner. The anonymous caller has no limit, and needs no permit.
     pub async fn acquire(
         &self,
-        caller: &CallerId,
+        caller: &Caller,
+        namespace: &Namespace,
         work: Work,
     ) -> Result<Option<QuotaPermit>, A2aError> {
-        if *caller == CallerId::Anonymous {
+        if caller.is_anonymous() {
             return Ok(None);
         }
+        let limit = caller.limits.running_tasks.map_or(self.limit, |own| own.get() as usize);
+        let caller = &caller.id;
+        self.events.admit(namespace, Default::default()).await?;
         let reservation = Reservation { caller: caller.clone(), work };
         let permit = QuotaPermit { actor: self.actor.clone(), reservation: reservation.clone() };
         let reserved = ask(&self.actor, |reply| Command::Reserve(reservation, reply)).await?;
         let task_id = |work: &Work| if let Work::Task(id) = work { Some(id.clone()) } else { None };
         let reserved_tasks: Vec<_> = reserved.iter().filter_map(task_id).collect();
         let stored = self.tasks.count_unfinished(caller, &reserved_tasks).await?;
-        if reserved.len() + stored + self.directory.turns_of(caller).await? > self.limit {
-            let problem =
-                format!("this token has {} tasks running (limits.running_tasks)", self.limit);
+        if reserved.len() + stored + self.directory.turns_of(caller).await? > limit {
+            let problem = format!("this token has {limit} tasks running (limits.running_tasks)");
             return Err(A2aError::Busy(problem));
         }
         Ok(Some(permit))

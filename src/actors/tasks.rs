@@ -154,8 +154,16 @@ impl Tasks {
         self.store.context_of(session_id).await
     }
 
-    pub async fn sessions_of(&self, owner: &CallerId) -> Result<Vec<SessionId>, StoreError> {
-        self.store.sessions_of(owner).await
+    pub async fn sessions_of(
+        &self,
+        owner: &CallerId,
+        agents: Option<&[AgentId]>,
+    ) -> Result<Vec<SessionId>, StoreError> {
+        self.store.sessions_of(owner, agents).await
+    }
+
+    pub async fn namespaces(&self) -> Result<Vec<Namespace>, StoreError> {
+        self.store.namespaces().await
     }
 
     pub async fn message(

@@ -54,7 +54,8 @@ impl Actors {
     ) -> Result<Self, StartError> {
         let (group, metrics) = (ActorGroup::default(), Arc::new(Metrics::default()));
         let (storage, saved_tasks) = Storage::open(&group, &config, &settings, &metrics).await?;
-        let Storage { db, journal, tasks, directory, cluster, .. } = &storage;
+        let Storage { db, journal, tasks, directory, cluster, audit, ledger, events, .. } =
+            &storage;
 
         let (active, active_sessions) = ActiveSessions::channel();
         let workers = WorkerFactory {
@@ -69,6 +70,9 @@ impl Actors {
             last_id: Arc::default(),
             db: db.clone(),
             settings: settings.clone(),
+            ledger: ledger.clone(),
+            events: events.clone(),
+            audit: audit.clone(),
         };
         let pool = Pool::start(workers, &config, sources).await?;
 
@@ -89,6 +93,7 @@ impl Actors {
             pool: pool.clone(),
             storage: task_storage.clone(),
             files: files.clone(),
+            audit: audit.clone(),
             journal: journal.clone(),
             metrics: metrics.clone(),
         };
@@ -110,7 +115,7 @@ impl Actors {
         let (log, data_dir) = (&storage.journal_store, config.data_dir.clone());
         let mirror = Mirror::start(
             &group,
-            log.clone(),
+            (log.clone(), directory.clone()),
             journal.head(),
             data_dir,
             settings.clone(),
@@ -124,8 +129,13 @@ impl Actors {
             settings.clone(),
             metrics.clone(),
         );
-        let quota =
-            Quota::start(&group, config.limits.running_tasks, tasks.clone(), directory.clone());
+        let quota = Quota::start(
+            &group,
+            config.limits.running_tasks,
+            tasks.clone(),
+            directory.clone(),
+            events.clone(),
+        );
         Ok(Self {
             config,
             settings,

@@ -13,19 +13,26 @@ use crate::services::a2a::{
     A2aService, A2aServices, Endpoint, Forwarder, Intake, LiveTasks, Placement, PushConfigs,
     Sender, TaskReader,
 };
-use crate::services::access::Access;
+use crate::services::access::{Access, Rates};
 use crate::services::admin::Admin;
 use crate::services::console::{Console, Conversations, SessionLists, TaskPages};
 use crate::services::downloads::Downloads;
 use crate::services::gateway::{self, Gateway, LocalGateway, RemoteGateways};
 use crate::services::health::Health;
+use crate::services::oidc::{Issuer, SignIn};
 use crate::services::peers::Peers;
+use crate::services::reports::Reports;
 use crate::services::slots::Slots;
 use crate::services::webhooks::Webhooks;
 
 pub fn assemble(actors: &Actors, capture_token: Secret, is_demo: bool) -> reqwest::Result<Api> {
-    let Actors { config, settings, metrics, storage: Storage { journal, cluster, .. }, .. } =
-        actors;
+    let Actors {
+        config,
+        settings,
+        metrics,
+        storage: Storage { journal, cluster, audit, ledger, events, .. },
+        ..
+    } = actors;
     let peers = Peers::new(config.cluster.secret.clone(), metrics.clone())?;
     let node =
         cluster.as_ref().map(|cluster| (cluster.id().to_owned(), config.cluster.secret.clone()));
@@ -42,14 +49,27 @@ pub fn assemble(actors: &Actors, capture_token: Secret, is_demo: bool) -> reqwes
         (endpoint, gateway)
     });
     let (agents, gateway) = (agents.collect(), gateway(actors, pool.clone(), "", &peers));
-    let console = console(actors, &a2a, &gateway);
+    let console = console(actors, &a2a, &gateway, &peers);
+    let issuer = Issuer::new(&config.data_dir)?;
+    actors.group.run("reader of the OIDC keys", issuer.clone().keep_current(settings.clone()));
     Ok(Api {
-        access: Access::new(
-            settings.clone(),
-            config.limits.requests_per_minute,
+        access: Access {
+            settings: settings.clone(),
+            issuer: issuer.clone(),
+            rates: Rates::new(config.limits.requests_per_minute),
             node,
             capture_token,
-        ),
+            audit: audit.clone(),
+            metrics: metrics.clone(),
+        },
+        sign_in: SignIn::new(issuer, settings.clone()),
+        reports: Reports {
+            ledger: ledger.clone(),
+            events: events.clone(),
+            audit: audit.clone(),
+            cluster: cluster.clone(),
+            peers: peers.clone(),
+        },
         downloads: Downloads {
             files: actors.files.clone(),
             a2a: a2a.clone(),
@@ -70,6 +90,7 @@ pub fn assemble(actors: &Actors, capture_token: Secret, is_demo: bool) -> reqwes
             mirror: actors.mirror.clone(),
             cluster: cluster.clone(),
             peers,
+            audit: audit.clone(),
             settings: settings.clone(),
         },
         health: console.health.clone(),
@@ -98,7 +119,7 @@ fn a2a(
         config,
         metrics,
         publisher,
-        storage: Storage { tasks, directory, cluster, .. },
+        storage: Storage { tasks, directory, cluster, audit, .. },
         ..
     } = actors;
     let reader = TaskReader {
@@ -116,6 +137,7 @@ fn a2a(
         reader: reader.clone(),
         registry: actors.registry.clone(),
         slots: streams.clone(),
+        audit: audit.clone(),
         metrics: metrics.clone(),
     };
     let sender = Sender {
@@ -133,6 +155,7 @@ fn a2a(
         tasks: tasks.clone(),
         directory: directory.clone(),
         quota: actors.quota.clone(),
+        audit: audit.clone(),
         homes: homes.clone(),
         cluster: cluster.clone(),
         message_locks: publisher
@@ -153,6 +176,7 @@ fn gateway(actors: &Actors, pool: Pool, prefix: &str, peers: &Peers) -> Gateway 
             directory: directory.clone(),
             quota: actors.quota.clone(),
             registry: actors.registry.clone(),
+            audit: actors.storage.audit.clone(),
             tasks: tasks.clone(),
             journal: journal.clone(),
             cluster: cluster.clone(),
@@ -166,7 +190,7 @@ fn gateway(actors: &Actors, pool: Pool, prefix: &str, peers: &Peers) -> Gateway 
     }
 }
 
-fn console(actors: &Actors, a2a: &A2aServices, gateway: &Gateway) -> Console {
+fn console(actors: &Actors, a2a: &A2aServices, gateway: &Gateway, peers: &Peers) -> Console {
     let Actors {
         pool, settings, storage: Storage { journal, tasks, directory, cluster, .. }, ..
     } = actors;
@@ -185,7 +209,13 @@ fn console(actors: &Actors, a2a: &A2aServices, gateway: &Gateway) -> Console {
             journal: journal.clone(),
             mirror: actors.mirror.clone(),
         },
-        tasks: TaskPages { a2a: a2a.clone(), tasks: tasks.clone(), settings: settings.clone() },
+        tasks: TaskPages {
+            a2a: a2a.clone(),
+            tasks: tasks.clone(),
+            settings: settings.clone(),
+            cluster: cluster.clone(),
+            peers: peers.clone(),
+        },
         health: Health {
             config: actors.config.clone(),
             settings: settings.clone(),

@@ -63,7 +63,7 @@ pub async fn run(file: Option<&Path>, is_demo: bool) -> Result<(), StartError> {
         let mut free_memory = tokio::time::interval(FREE_MEMORY_EVERY);
         loop {
             tokio::select! {
-                _ = hangup.recv() => reload::reload(file, &initial, &reloaded),
+                _ = hangup.recv() => actors.storage.audit.record(reload::reload(file, &initial, &reloaded)),
                 // By itself, the allocator gives memory back only while it is kept busy.
                 _ = free_memory.tick() => mimalloc::collect(true),
                 _ = terminate.recv() => break,
@@ -102,7 +102,7 @@ async fn serve_until(
     // dsh first, so that its plugin can still deliver what it holds.
     actors.pool.stop_processes().await;
     handle.stop(true).await;
-    let _ = actors.storage.journal.flush().await;
+    actors.storage.flush().await;
     actors.pool.stop_actors().await;
     actors.group.stop().await;
     actors.storage.close().await;

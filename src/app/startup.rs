@@ -13,7 +13,9 @@ use tokio::net::TcpSocket;
 use crate::actors::group::ActorFailure;
 use crate::actors::pool::PoolError;
 use crate::config::{Config, ConfigError, Role};
+use crate::domain::caller::Caller;
 use crate::dsh::install::InstallError;
+use crate::ids::AgentId;
 use crate::sandbox::SandboxError;
 use crate::stores::{JournalError, StoreError, Target};
 
@@ -31,7 +33,7 @@ pub enum StartError {
     DemoAttached,
     #[error(
         "server.host {0} is not loopback, and whoever reaches the relay can run commands; add \
-         [[auth.tokens]], or set auth.proxy_authenticates if a proxy checks every caller"
+         [[auth.tokens]] or [auth.oidc], or set auth.proxy_authenticates if a proxy checks every caller"
     )]
     Exposed(String),
     #[error("cannot listen on {host}:{port} (server.host, server.port): {source}")]
@@ -70,10 +72,7 @@ pub fn listen(config: &Config) -> Result<TcpListener, StartError> {
     let addresses = (host.trim_matches(['[', ']']), port).to_socket_addrs().map_err(failed)?;
     let address = addresses.min_by_key(SocketAddr::is_ipv6);
     let address = address.ok_or_else(|| failed(io::ErrorKind::AddrNotAvailable.into()))?;
-    if !address.ip().is_loopback()
-        && config.auth.tokens.is_empty()
-        && !config.auth.proxy_authenticates
-    {
+    if !address.ip().is_loopback() && config.auth.is_open() && !config.auth.proxy_authenticates {
         return Err(StartError::Exposed(host.clone()));
     }
     let bind = || {
@@ -104,16 +103,22 @@ pub fn check_sinks(config: &Config) -> Result<(), StartError> {
 
 /// What to say if callers who are told apart could read each other's files and tokens.
 pub fn shared_shell_warning(config: &Config) -> Option<String> {
-    let callers = config.auth.tokens.iter().filter(|token| token.role != Role::Webhook);
-    let names: HashSet<_> = callers.clone().map(|token| &token.name).collect();
-    let has_clients = callers.into_iter().any(|token| token.role == Role::Client);
+    let (tokens, oidc) = (&config.auth.tokens, &config.auth.oidc);
+    let callers = tokens.iter().filter(|token| token.role != Role::Webhook);
+    let names: HashSet<_> = callers.map(|token| &token.name).collect();
+    let has_clients = |agent: &AgentId| {
+        let mut clients = tokens.iter().filter(|token| token.role == Role::Client);
+        oidc.offers(agent, Role::Client)
+            || clients.any(|token| Caller::holder_of(token).may_use(agent))
+    };
     let agents = [&config.agent].into_iter().chain(&config.agents);
-    let open: Vec<_> = agents.filter(|it| !it.is_sandboxed()).map(|it| it.id.as_str()).collect();
-    (config.dsh.enabled && has_clients && names.len() > 1 && !open.is_empty()).then(|| {
+    let open = agents.filter(|it| !it.is_sandboxed() && has_clients(&it.id));
+    let open: Vec<_> = open.map(|it| it.id.as_str()).collect();
+    let count = if oidc.is_on() { "the".to_owned() } else { names.len().to_string() };
+    (config.dsh.enabled && (names.len() > 1 || oidc.is_on()) && !open.is_empty()).then(|| {
         format!(
-            "{} callers share an agent without a sandbox ({}), so each can read the others' files and tokens, \
-             and the model key; set its sandbox.enabled = true",
-            names.len(),
+            "{count} callers share an agent without a sandbox ({}), so each can read the others' files and \
+             tokens, and the model key; set its sandbox.enabled = true",
             open.join(", ")
         )
     })

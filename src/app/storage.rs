@@ -1,23 +1,29 @@
 //! Opens the stores that the settings ask for, each behind its actor.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::startup::StartError;
 use crate::actors::archiver::{Archiver, Fence};
+use crate::actors::audit::Audit;
 use crate::actors::cluster::Cluster;
 use crate::actors::directory::Directory;
 use crate::actors::group::ActorGroup;
 use crate::actors::journal::Journal;
+use crate::actors::ledger::{EventCounter, Ledger};
 use crate::actors::publisher::Publisher;
 use crate::actors::tasks::{SavedTasks, Tasks};
 use crate::config::{Frozen, LiveSettings, StoreKind};
 use crate::metrics::Metrics;
 use crate::stores::gcs::{Bucket, GcsTasks};
-use crate::stores::redis::RedisTasks;
+use crate::stores::redis::{Redis, RedisTasks, SharedSpending};
 use crate::stores::remote::{RemoteTasks, TaskOutbox};
 use crate::stores::{
-    JournalStore, MemoryTasks, NodeStore, RelayDb, SessionStore, SqliteTasks, TaskStore,
+    AuditStore, JournalStore, MemoryTasks, NodeStore, RelayDb, SessionStore, SqliteTasks,
+    TaskStore, UsageStore,
 };
+
+const LAST_WRITE: Duration = Duration::from_secs(2);
 
 pub struct Storage {
     pub db: RelayDb,
@@ -27,6 +33,9 @@ pub struct Storage {
     pub tasks: Tasks,
     pub directory: Directory,
     pub cluster: Option<Cluster>,
+    pub audit: Audit,
+    pub ledger: Ledger,
+    pub events: EventCounter,
     outbox: TaskOutbox,
 }
 
@@ -65,7 +74,42 @@ impl Storage {
             )?),
             false => None,
         };
-        Ok((Self { db, journal, journal_store, tasks, directory, cluster, outbox }, saved))
+        let audit = Audit::start(group, AuditStore(db.clone()), settings.clone(), metrics.clone());
+        let shared = cluster.as_ref().map(|cluster| {
+            let (key_prefix, node) = (config.cluster.key_prefix.clone(), cluster.id().to_owned());
+            Redis::new(config.cluster.redis_url.expose()).map(|redis| SharedSpending {
+                redis,
+                key_prefix,
+                node,
+            })
+        });
+        let stores = (UsageStore(db.clone()), shared.transpose()?);
+        let ledger =
+            Ledger::start(group, stores, settings.clone(), audit.clone(), metrics.clone()).await?;
+        let proxied =
+            config.all_agents().filter(|agent| agent.is_sandboxed()).map(|agent| agent.id.clone());
+        let events = EventCounter::start(
+            group,
+            ledger.clone(),
+            journal.clone(),
+            directory.clone(),
+            proxied.collect(),
+        );
+        Ok((
+            Self {
+                db,
+                journal,
+                journal_store,
+                tasks,
+                directory,
+                cluster,
+                audit,
+                ledger,
+                events,
+                outbox,
+            },
+            saved,
+        ))
     }
 
     pub fn start_uploads(
@@ -96,6 +140,12 @@ impl Storage {
             Archiver::start(group, &settings.gcs, &config.data_dir, journal, fence, metrics.clone())
         });
         Ok(Uploads { publisher, archiver: archiver.transpose()? })
+    }
+
+    /// Call while the actors still run.
+    pub async fn flush(&self) {
+        let _ = self.journal.flush().await;
+        tokio::join!(self.audit.flush(), self.ledger.flush(LAST_WRITE));
     }
 
     /// Call once the actors have stopped.

@@ -19,10 +19,12 @@ use crate::sandbox::SandboxError;
 use crate::sandbox::folder::CallerFolder;
 use crate::sandbox::proxy::{Account, Proxies};
 use crate::secret::Secret;
+use crate::services::oidc::Issuer;
 use crate::stores::gcs::Bucket;
 use crate::stores::redis::{Claims, Redis};
 use crate::stores::workers::{WorkerFolders, WorkerRecord};
 use crate::stores::{MirrorDb, Target};
+use crate::time::Timestamp;
 
 const SERVICE_TIMEOUT: Duration = Duration::from_secs(15);
 /// dsh notices a patch for an entry that it lacks only after it has begun to serve.
@@ -60,6 +62,17 @@ pub async fn run(config: &Config) -> ExitCode {
         shared_shell_warning(config).inspect(|warning| println!("warn  callers: {warning}"));
         show_workers(&frozen, &mut report);
     }
+    if config.auth.oidc.is_on() {
+        report.add("OIDC issuer", issuer(config).await);
+    }
+    for token in config
+        .auth
+        .tokens
+        .iter()
+        .filter(|token| token.expires.is_some_and(|time| time <= Timestamp::now()))
+    {
+        println!("warn  callers: a token of {:?} has expired", token.name);
+    }
     check_stores(config, &mut report).await;
     if config.mirror.enabled {
         report.add("mirror", in_time(mirror(config)).await);
@@ -76,6 +89,14 @@ pub async fn run(config: &Config) -> ExitCode {
         );
     }
     if report.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+async fn issuer(config: &Config) -> Finding {
+    let issuer = Issuer::new(&config.data_dir).map_err(|error| error.to_string())?;
+    match issuer.read(&config.auth.oidc).await.map_err(|error| error.to_string())?.keys.len() {
+        0 => Err("it publishes no RSA, ECDSA or Ed25519 key".to_owned()),
+        count => Ok(format!("it publishes {count} key(s)")),
+    }
 }
 
 async fn in_time(check: impl Future<Output = Finding>) -> Finding {
@@ -163,7 +184,7 @@ async fn start_proxies(
 ) -> Result<Option<Proxies>, LaunchError> {
     let Some(Confinement { sandbox, .. }) = &launch.sandbox else { return Ok(None) };
     let namespace = Namespace { agent: launch.agent.id.clone(), ..Namespace::default() };
-    let account = Account { namespace, metrics: Default::default(), uploads: None, capture: None };
+    let account = Account { namespace, metrics: Default::default(), records: None, capture: None };
     let (thread, listeners) = (actix::Arbiter::current(), process.listeners().await?);
     Ok(Some(Proxies::start(&thread, listeners, (sandbox.clone(), account), Default::default())))
 }

@@ -4,9 +4,12 @@ mod backfill;
 mod client;
 mod console;
 mod doctor;
+mod init;
 mod remote;
 mod send;
 mod tasks;
+mod token;
+mod usage;
 mod watch;
 
 use std::error::Error;
@@ -36,10 +39,16 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a settings file for a team, and print its first two tokens
+    Init,
+    /// Make a token, and print it once with its lines for the settings file
+    Token(token::Arguments),
     /// Send a message to a running relay and stream the answer
     Send(send::Arguments),
     /// List, read, cancel or follow your tasks on a running relay
     Tasks(tasks::Arguments),
+    /// Show the tokens and dollars that were used: yours, or with an admin token everyone's
+    Usage(usage::Arguments),
     /// Check dsh and everything configured, and say how to mend what fails
     Doctor,
     /// Write dsh's webhook plugin and its patch file, and print the path for dsh's --patch
@@ -79,6 +88,9 @@ async fn dispatch(arguments: Arguments) -> Result<ExitCode, Box<dyn Error>> {
             return Err("--demo is for serving; this command would use the real data folder".into());
         }
         None => app::run(file, arguments.demo).await?,
+        Some(Command::Init) => init::run(file.unwrap_or(Path::new(config::DEFAULT_FILE)))?,
+        Some(Command::Token(token)) => token::run(token)?,
+        Some(Command::Usage(usage)) => usage::run(usage, file).await?,
         Some(Command::Send(send)) => return Ok(send::run(send, file).await?),
         Some(Command::Tasks(tasks)) => return Ok(tasks::run(tasks, file).await?),
         Some(Command::Doctor) => return Ok(doctor::run(&config()?).await),

@@ -14,6 +14,7 @@ use crate::config::{self, Config, ConfigError};
 use crate::domain::context::is_plain_id;
 use crate::ids::AgentId;
 use crate::services::a2a::{AGENTS_PATH, agent_path};
+use crate::services::access::Unknown;
 use crate::text::root_cause;
 
 /// The relay sends something every two seconds, once it has fetched a message's file URLs.
@@ -38,7 +39,7 @@ pub struct AgentLocation {
     relay: Location,
 }
 
-fn agent_id(text: &str) -> Result<AgentId, &'static str> {
+pub fn agent_id(text: &str) -> Result<AgentId, &'static str> {
     is_plain_id(text).then(|| AgentId::new(text)).ok_or("an id has only A-Z, a-z, 0-9, - and _")
 }
 
@@ -52,8 +53,9 @@ pub enum RemoteError {
     Certificate { url: String, cause: String },
     #[error("cannot reach the relay at {url}: {cause}. Is it running? --url names another")]
     Unreachable { url: String, cause: String },
-    #[error("the relay needs a valid token; set DSH_RELAY_TOKEN or pass --token")]
-    Token,
+    /// With the relay's own words, if it says more than that.
+    #[error("the relay needs a valid token; set DSH_RELAY_TOKEN or pass --token{0}")]
+    Token(String),
     #[error("{0}")]
     Refused(String),
 }
@@ -153,7 +155,13 @@ impl Remote {
         }
         match response.status() {
             status if status.is_success() => Ok(response),
-            StatusCode::UNAUTHORIZED => Err(RemoteError::Token),
+            StatusCode::UNAUTHORIZED => {
+                let said = response.json::<Body>().await.ok().map(|body| body.error.message);
+                let cause = said.filter(|said| *said != Unknown::Token.to_string());
+                Err(RemoteError::Token(
+                    cause.map(|cause| format!(" ({cause})")).unwrap_or_default(),
+                ))
+            }
             status => Err(RemoteError::Refused(match response.json::<Body>().await {
                 Ok(body) => body.error.message,
                 Err(_) => format!("{} answered {status}; is that a dsh-relay?", self.base),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Sandbox;
+use super::{Rule, Sandbox, or_empty};
 use crate::a2a::Answers;
 use crate::a2a::card::Skill;
 use crate::ids::AgentId;
@@ -34,6 +34,8 @@ pub struct Agent {
     pub unattended: bool,
     pub instructions: String,
     pub mcp_servers: Vec<McpServer>,
+    /// Empty in [`super::Frozen`], since SIGHUP reloads them.
+    pub rules: Vec<Rule>,
     pub patches: Vec<PathBuf>,
     pub sandbox: Sandbox,
     #[serde(with = "humantime_serde")]
@@ -68,6 +70,7 @@ impl Default for Agent {
             unattended: false,
             instructions: String::new(),
             mcp_servers: Vec::new(),
+            rules: Vec::new(),
             patches: Vec::new(),
             sandbox: Sandbox::default(),
             request_timeout: Duration::from_hours(24),
@@ -136,28 +139,5 @@ impl ModelEntry {
     pub fn id(&self) -> &str {
         let (Self::Id(id) | Self::Sized { id, .. }) = self;
         id
-    }
-}
-
-/// TOML has no null, so empty text stands for `None`.
-mod or_empty {
-    use serde::de::IntoDeserializer;
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    pub fn serialize<T: Serialize, S: Serializer>(
-        value: &Option<T>,
-        to: S,
-    ) -> Result<S::Ok, S::Error> {
-        match value {
-            Some(value) => value.serialize(to),
-            None => to.serialize_str(""),
-        }
-    }
-
-    pub fn deserialize<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
-        from: D,
-    ) -> Result<Option<T>, D::Error> {
-        let text = Some(String::deserialize(from)?).filter(|text| !text.is_empty());
-        text.map(|text| T::deserialize(text.into_deserializer())).transpose()
     }
 }

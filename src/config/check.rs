@@ -1,6 +1,6 @@
 //! Rules on values that their types do not express.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use reqwest::header::{HeaderName, HeaderValue};
@@ -74,22 +74,7 @@ impl Config {
         self.check_tracing()?;
         self.check_stores()?;
         self.check_cluster()?;
-        let mut seen = HashSet::new();
-        for (index, entry) in self.auth.tokens.iter().enumerate() {
-            let key = |field| format!("auth.tokens[{index}].{field}");
-            let token = entry.token.expose();
-            require(!entry.name.trim().is_empty(), &key("name"), "must not be empty")?;
-            let reserved = entry.name == "unknown" && self.tasks.store.is_remote();
-            require(
-                !reserved,
-                &key("name"),
-                "\"unknown\" names the plugin's records in the store",
-            )?;
-            let sendable = !token.is_empty() && is_sendable(token);
-            require(sendable, &key("token"), "must be ASCII without spaces, and not empty")?;
-            require(seen.insert(token), &key("token"), "is the same as an earlier token")?;
-        }
-        Ok(())
+        self.check_auth()
     }
 
     fn check_workers(&self) -> Result<(), ConfigError> {
@@ -188,7 +173,7 @@ pub(super) fn require(holds: bool, key: &str, problem: &str) -> Result<(), Confi
     if holds { Ok(()) } else { Err(ConfigError::value(key, problem)) }
 }
 
-fn is_sendable(secret: &str) -> bool {
+pub(super) fn is_sendable(secret: &str) -> bool {
     secret.bytes().all(|byte| byte.is_ascii_graphic())
 }
 

@@ -63,6 +63,7 @@ impl Config {
         for (name, is_set) in [
             ("instructions", !agent.instructions.is_empty()),
             ("mcp_servers", !agent.mcp_servers.is_empty()),
+            ("rules", !agent.rules.is_empty()),
             ("patches", !agent.patches.is_empty()),
             ("provider", self.providers.contains_key(&agent.provider)),
         ] {
@@ -167,6 +168,7 @@ mod tests {
     #[test]
     fn each_mistake_is_named_and_no_secret_is_repeated() {
         let server = |keys| format!("agent.mcp_servers = [{{ {keys} }}]");
+        let rule = |keys| format!("agent.rules = [{{ {keys} }}]");
         let sandbox = |key| format!("[[agents]]\nid = 'a'\nsandbox.{key}");
         for (file, named) in [
             (sandbox("allow_hosts = ['https://a.org']"), "no scheme or path"),
@@ -179,6 +181,16 @@ mod tests {
             ("[[agents]]\nname = 'a'".into(), "agents[0].id: must be set"),
             ("[[agents]]\nid = 'Default'".into(), "agents[0].id"),
             ("[[agents]]\nid = '../a'".into(), "agents[0].id: must be 1 to"),
+            (rule("decision = 'deny'"), "agent.rules[0]: needs tool, command or arguments"),
+            (rule("command = 'git push'"), "missing field `decision`"),
+            (rule("command = 'git *', decision = 'deny'"), "command must be a program's name"),
+            (rule("command = ' ', decision = 'deny'"), "command must be a program's name"),
+            (rule("arguments = '(', decision = 'deny'"), "unclosed group"),
+            (rule("tool = '[', decision = 'deny'"), "agent.rules[0]: tool"),
+            (
+                format!("dsh.url = 'http://127.0.0.1'\n{}", rule("tool = '*', decision = 'ask'")),
+                "agent.rules: needs a dsh that the relay launches",
+            ),
             ("agent.id = 'a'".into(), "agent.id"),
             ("agent.answers = 'all'".into(), "`whole` or `deltas`"),
             ("dsh.url = 'http://127.0.0.1'\nagent.instructions = 'x'".into(), "agent.instructions"),

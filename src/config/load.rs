@@ -11,7 +11,7 @@ use super::Config;
 use crate::text;
 
 const ENV_PREFIX: &str = "DSH_RELAY__";
-const DEFAULT_FILE: &str = "config.toml";
+pub const DEFAULT_FILE: &str = "config.toml";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {

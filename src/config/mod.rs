@@ -1,9 +1,13 @@
 //! The settings. Every key has a default, and `config.toml` in the repository shows them all.
 
 mod agents;
+mod auth;
 mod check;
 mod check_agents;
+mod check_auth;
 mod load;
+mod or_empty;
+mod rules;
 mod sandbox;
 mod sinks;
 mod split;
@@ -16,7 +20,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::secret::Secret;
 pub use agents::*;
-pub use load::{ConfigError, load};
+pub use auth::*;
+pub use load::{ConfigError, DEFAULT_FILE, load};
+pub use rules::{Rule, RuleDecision};
 pub use sandbox::{HostRule, MAX_LOOPBACK_HOSTS, Sandbox};
 pub use sinks::*;
 pub use split::{Frozen, LiveSettings, Reloadable};
@@ -40,6 +46,7 @@ pub struct Config {
     pub tasks: Tasks,
     pub cluster: Cluster,
     pub journal: Journal,
+    pub retention: Retention,
     pub mirror: Mirror,
     pub langfuse: Langfuse,
     pub otlp: Otlp,
@@ -184,30 +191,12 @@ impl Default for Limits {
     }
 }
 
+/// `None` keeps for ever.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Auth {
-    pub proxy_authenticates: bool,
-    pub allow_agents: bool,
-    pub tokens: Vec<Token>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table with name and token")]
-pub struct Token {
-    pub name: String,
-    pub token: Secret,
-    #[serde(default)]
-    pub role: Role,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Role {
-    #[default]
-    Client,
-    Admin,
-    Webhook,
+pub struct Retention {
+    #[serde(with = "or_empty")]
+    pub audit: Option<humantime_serde::Serde<Duration>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,14 +1,16 @@
 //! The two kinds of settings of a running relay: those fixed at its start, and those that SIGHUP reloads.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::sync::watch;
 
 use super::{
-    A2a, Agent, Auth, Cluster, Config, Dsh, Journal, Langfuse, Limits, Log, Mirror, Otlp,
-    Providers, Server, Tasks, Token, Traces, Workers,
+    A2a, Agent, Auth, Cluster, Config, ConfigError, Dsh, Journal, Langfuse, Limits, Log, Mirror,
+    Otlp, Providers, Retention, Rule, Server, Tasks, Traces, Workers,
 };
+use crate::ids::AgentId;
 
 /// The settings that only a restart changes.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,10 +32,13 @@ pub struct Frozen {
     pub allow_agents: bool,
 }
 
-/// The settings that SIGHUP reloads: the tokens, the journal and its sinks.
+/// The settings that SIGHUP reloads: the callers, the tool rules, the journal and its sinks.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reloadable {
-    pub tokens: Vec<Token>,
+    /// Its two flags are read from [`Frozen`].
+    pub auth: Auth,
+    pub rules: BTreeMap<AgentId, Vec<Rule>>,
+    pub retention: Retention,
     pub journal: Journal,
     pub mirror: Mirror,
     pub langfuse: Langfuse,
@@ -52,13 +57,14 @@ impl Config {
             server,
             dsh,
             workers,
-            agent,
-            agents,
+            mut agent,
+            mut agents,
             providers,
             a2a,
             tasks,
             cluster,
             journal,
+            retention,
             mirror,
             langfuse,
             otlp,
@@ -67,7 +73,9 @@ impl Config {
             auth,
             log,
         } = self;
-        let Auth { proxy_authenticates, allow_agents, tokens } = auth;
+        let Auth { proxy_authenticates, allow_agents, .. } = auth;
+        let all = [&mut agent].into_iter().chain(&mut agents);
+        let rules = all.map(|agent| (agent.id.clone(), std::mem::take(&mut agent.rules))).collect();
         (
             Frozen {
                 file,
@@ -86,8 +94,18 @@ impl Config {
                 proxy_authenticates,
                 allow_agents,
             },
-            Reloadable { tokens, journal, mirror, langfuse, otlp, traces },
+            Reloadable { auth, rules, retention, journal, mirror, langfuse, otlp, traces },
         )
+    }
+
+    /// These settings with the callers, the rules and the prices of `newer`, checked together. A running relay
+    /// keeps its agents, so what fits only the new file's would not hold.
+    pub fn check_reload(&self, newer: &Self) -> Result<(), ConfigError> {
+        let mut running =
+            Self { auth: newer.auth.clone(), traces: newer.traces.clone(), ..self.clone() };
+        running.agent.rules = newer.agent.rules.clone();
+        running.check_agents()?;
+        running.check_auth()
     }
 }
 
@@ -99,6 +117,10 @@ impl Frozen {
 }
 
 impl Reloadable {
+    pub fn rules_of(&self, agent: &AgentId) -> &[Rule] {
+        self.rules.get(agent).map_or(&[], Vec::as_slice)
+    }
+
     pub fn exports_traces(&self) -> bool {
         self.langfuse.is_on() || !self.otlp.endpoint.is_empty()
     }

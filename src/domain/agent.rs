@@ -7,8 +7,10 @@ use crate::a2a::Answers;
 use crate::a2a::card::Skill;
 use crate::config::{Agent, Approvals, Config, Frozen, Style};
 use crate::domain::context::{Context, Namespace};
+use crate::domain::rules::{DecidedBy, Ruling, Situation, decide};
+use crate::domain::task::reply;
 use crate::dsh::Model;
-use crate::dsh::request::{Ask, Decision, Verdict};
+use crate::dsh::request::{Ask, Decision, Request, Verdict};
 use crate::ids::{AgentId, CallerId, ContextId, SessionId};
 
 /// One agent, as its card and the task rules need it.
@@ -105,12 +107,20 @@ impl AgentProfile {
         Namespace { owner: owner.clone(), agent: self.id.clone() }
     }
 
-    /// The answer that `agent.approvals` gives to a request, if it does not leave it to a person.
-    pub fn automatic_verdict(&self, ask: &Ask) -> Option<Verdict> {
-        match (ask, self.approvals) {
-            (Ask::Approval(_), Approvals::Allow) => Some(Verdict::Approval(Decision::AllowedOnce)),
-            (Ask::Approval(_), Approvals::Reject) => Some(Verdict::Approval(Decision::Rejected)),
-            _ => None,
+    /// The answer that the relay gives by itself, if it does not leave the request to a person.
+    pub fn automatic_verdict(
+        &self,
+        request: &Request,
+        unattended: bool,
+    ) -> Option<(Verdict, DecidedBy)> {
+        let Ask::Approval(approval) = &request.ask else {
+            return unattended.then(|| (reply::decline_unattended(request), DecidedBy::Unattended));
+        };
+        let rule = approval.rule.as_ref().map(|finding| finding.decision);
+        match decide(Situation { rule, dsh_asks: true, approvals: self.approvals, unattended }) {
+            Ruling::Allow(cause) => Some((Verdict::Approval(Decision::AllowedOnce), cause)),
+            Ruling::Deny(cause) => Some((Verdict::Approval(Decision::Rejected), cause)),
+            Ruling::Ask => None,
         }
     }
 

@@ -25,7 +25,7 @@ impl Context {
 }
 
 /// One caller at one agent. The ids that callers choose, of contexts and of messages, are unique within it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Namespace {
     pub owner: CallerId,
     pub agent: AgentId,

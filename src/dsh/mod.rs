@@ -2,6 +2,7 @@
 
 pub mod agent_patch;
 pub mod bounds;
+pub mod checks;
 mod client;
 pub mod control;
 pub mod event;
@@ -29,6 +30,8 @@ pub use outcome::{Outcome, ServerResponse};
 
 /// dsh breaks its protocol between releases, so the relay supports exactly one.
 pub const SUPPORTED_VERSION: &str = "0.2.1-rc.2";
+/// What that version uses for an agent that names no model.
+pub const DEFAULT_MODEL: &str = "deepseek-flash";
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum DshError {

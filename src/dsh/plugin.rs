@@ -22,12 +22,13 @@ macro_rules! module {
     };
 }
 
-pub(super) const MODULES: [Module; 5] = [
+pub(super) const MODULES: [Module; 6] = [
     module!("webhook"),
     module!("agent"),
     module!("modules"),
     module!("worker"),
     module!("history"),
+    module!("checks"),
 ];
 
 /// The usual mode of a new file. A hooked dsh may run as another user.

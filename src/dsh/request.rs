@@ -6,7 +6,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::frames::Summary;
+use crate::domain::rules::Finding;
 use crate::ids::SessionId;
+use crate::json::check_shape;
+
+/// Of an approval's arguments together, since a task stores them.
+const SHOWN_BYTES: usize = 32 << 10;
 
 #[derive(Debug, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
@@ -109,7 +114,13 @@ impl Request {
     /// `None` for kinds of request that only dsh's own UI can answer.
     pub fn new(event: &str, request_id: String, request: Value) -> Option<Self> {
         let known = matches!(event, "approval/request" | "user-questions/request");
-        Some(Self { request_id, ask: serde_json::from_value(request).ok().filter(|_| known)? })
+        let mut ask = serde_json::from_value(request).ok().filter(|_| known)?;
+        if let Ask::Approval(approval) = &mut ask
+            && let Some(arguments) = approval.arguments.take()
+        {
+            approval.set_arguments(&arguments.to_string());
+        }
+        Some(Self { request_id, ask })
     }
 
     /// The item with which dsh would take a request back.
@@ -126,6 +137,37 @@ pub struct Approval {
     pub reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub call_id: Option<String>,
+    /// The relay adds these two: the call's arguments, and the rule that applies to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<Finding>,
+}
+
+impl Approval {
+    /// Long or deeply nested ones become the start of their JSON, with a word on what is missing.
+    pub fn set_arguments(&mut self, json: &str) {
+        let is_fit = json.len() <= SHOWN_BYTES && check_shape(json).is_ok();
+        self.arguments =
+            Some(is_fit.then(|| serde_json::from_str(json).ok()).flatten().unwrap_or_else(|| {
+                match json.split_at(json.floor_char_boundary(SHOWN_BYTES)) {
+                    (all, "") => all.into(),
+                    (start, rest) => format!("{start} [and {} more bytes]", rest.len()).into(),
+                }
+            }));
+    }
+
+    /// The command, or else the arguments.
+    pub fn subject(&self) -> Option<String> {
+        let arguments = self.arguments.as_ref()?;
+        let command = arguments.get("command").filter(|_| self.tool_name == "bash");
+        Some(
+            command
+                .unwrap_or(arguments)
+                .as_str()
+                .map_or_else(|| arguments.to_string(), str::to_owned),
+        )
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

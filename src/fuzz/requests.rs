@@ -12,7 +12,8 @@ use crate::config::Style;
 use crate::domain::task::prompt::session_references;
 use crate::domain::task::reply;
 use crate::dsh::request::Request as DshRequest;
-use crate::services::gateway::{Call, Envelope, strings_in};
+use crate::json::strings_in;
+use crate::services::gateway::{Call, Envelope};
 
 fn push_config() -> Value {
     let authentication = json!({"scheme": "Bearer", "schemes": ["Bearer"], "credentials": "k"});

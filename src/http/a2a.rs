@@ -6,6 +6,7 @@ use std::sync::Arc;
 use actix_web::dev::Payload;
 use actix_web::error::ErrorInternalServerError;
 use actix_web::http::StatusCode;
+use actix_web::http::header::RETRY_AFTER;
 use actix_web::web::Data;
 use actix_web::{FromRequest, HttpRequest, HttpResponse};
 use bytes::Bytes;
@@ -21,6 +22,7 @@ use crate::domain::task::Origin;
 use crate::domain::trace::parse_traceparent;
 use crate::services::a2a::{A2aServices, Call, Client, Endpoint, Performed};
 use crate::services::access::{Access, Requester};
+use crate::time::Timestamp;
 
 /// The extractor with which a handler performs an operation.
 pub struct A2aBinding {
@@ -107,9 +109,16 @@ pub fn requested_version(request: &HttpRequest) -> Result<Option<Version>, A2aEr
 /// The error under its own HTTP status.
 pub fn error_response(error: &A2aError, responder: &Responder) -> HttpResponse {
     let status = StatusCode::from_u16(error.http_status()).unwrap_or(StatusCode::BAD_REQUEST);
-    with_retry_hint(
-        HttpResponse::build(status).content_type("application/json").body(responder.error(error)),
-    )
+    let mut response = HttpResponse::build(status);
+    response.content_type("application/json");
+    match error {
+        A2aError::BudgetSpent(spent) => {
+            let wait = spent.resets_at.map(|time| time.since(Timestamp::now()).as_secs() + 1);
+            wait.map(|seconds| response.insert_header((RETRY_AFTER, seconds)));
+            response.body(responder.error(error))
+        }
+        _ => with_retry_hint(response.body(responder.error(error))),
+    }
 }
 
 impl From<BodyError> for A2aError {

@@ -25,11 +25,11 @@ pub struct BackfillQuery {
 
 /// Streams a line of progress for each session.
 pub async fn backfill(
-    _: Auth<AdminRoute>,
+    auth: Auth<AdminRoute>,
     query: web::Query<BackfillQuery>,
     admin: Data<Admin>,
 ) -> Result<HttpResponse, AdminError> {
-    let mut progress = Box::pin(admin.backfill(query.traces).await?);
+    let mut progress = Box::pin(admin.backfill(&auth.requester, query.traces).await?);
     Ok(sse::head().streaming(async_stream::stream! {
         loop {
             let mut chunk = Vec::new();

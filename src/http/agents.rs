@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use actix_web::web::{self, Data};
-use actix_web::{HttpResponse, Resource};
+use actix_web::{HttpResponse, Resource, guard};
 use serde::Serialize;
 
-use super::auth::{Auth, ClientRoute};
-use super::{Api, card, files, gateway, jsonrpc, rest};
+use super::auth::{Auth, ClientRoute, ForAgent};
+use super::{Api, card, files, gateway, jsonrpc, resource, rest};
 use crate::ids::AgentId;
 use crate::services::a2a::{AGENTS_PATH, Endpoint};
 use crate::services::gateway::Gateway;
@@ -20,26 +20,33 @@ pub struct Endpoints(pub Vec<Arc<Endpoint>>);
 /// Those of `a2a.base_path`, which come first and also answer at the root.
 pub fn add_base_routes(routes: &mut web::ServiceConfig, api: &Api) {
     // For `a2a.base_path = "/agents"`, this must take only GET and come before it.
-    routes.route(AGENTS_PATH, web::get().to(list));
+    routes.service(resource(AGENTS_PATH).guard(guard::Get()).to(list));
     add_a2a_routes(routes, &api.base, api.config.dsh.enabled);
-    routes.route("/", web::post().to(jsonrpc::post));
+    routes.service(
+        resource("/")
+            .app_data(ForAgent(api.base.agent.id.clone()))
+            .guard(guard::Post())
+            .to(jsonrpc::post),
+    );
     for path in CARD_PATHS.into_iter().filter(|_| api.config.dsh.enabled) {
-        routes.service(web::resource(path).get(card::get));
+        routes.service(resource(path).get(card::get));
     }
-    add_gateway_routes(routes, &api.gateway);
+    add_gateway_routes(routes, &api.gateway, None);
 }
 
 pub fn add_routes(routes: &mut web::ServiceConfig, api: &Api) {
     for (endpoint, gateway) in &api.agents {
         add_a2a_routes(routes, endpoint, api.config.dsh.enabled);
-        add_gateway_routes(routes, gateway);
+        add_gateway_routes(routes, gateway, Some(&endpoint.agent.id));
     }
 }
 
 /// Each path by itself, since a list of paths is matched by a regex.
 fn add_a2a_routes(routes: &mut web::ServiceConfig, endpoint: &Arc<Endpoint>, has_card: bool) {
     let at = |path: &str| -> Resource {
-        web::resource(format!("{}{path}", endpoint.path)).app_data(Data::from(endpoint.clone()))
+        resource(format!("{}{path}", endpoint.path))
+            .app_data(Data::from(endpoint.clone()))
+            .app_data(ForAgent(endpoint.agent.id.clone()))
     };
     for path in ["", "/"] {
         // Some clients are given the URL of the card, and others that of JSON-RPC. This is both.
@@ -54,10 +61,12 @@ fn add_a2a_routes(routes: &mut web::ServiceConfig, endpoint: &Arc<Endpoint>, has
     routes.service(at(&format!("{}/{{operation:.*}}", rest::PATH)).to(rest::any));
 }
 
-fn add_gateway_routes(routes: &mut web::ServiceConfig, service: &Gateway) {
+fn add_gateway_routes(routes: &mut web::ServiceConfig, service: &Gateway, agent: Option<&AgentId>) {
     let data = Data::new(service.clone());
-    let at =
-        |path| web::resource(format!("{}/api/{path}", service.remote.path)).app_data(data.clone());
+    let at = |path| {
+        let route = resource(format!("{}/api/{path}", service.remote.path)).app_data(data.clone());
+        agent.into_iter().fold(route, |route, agent| route.app_data(ForAgent(agent.clone())))
+    };
     routes
         .service(at("remote.mux").get(gateway::socket))
         .service(at("{method:.*}").to(gateway::call));
@@ -79,7 +88,9 @@ struct Listed<'a> {
 }
 
 async fn list(auth: Auth<ClientRoute>, endpoints: Data<Endpoints>) -> HttpResponse {
-    let agents = endpoints.0.iter().map(|endpoint| {
+    let offered =
+        endpoints.0.iter().filter(|endpoint| auth.requester.caller.may_use(&endpoint.agent.id));
+    let agents = offered.map(|endpoint| {
         let (agent, url) = (&endpoint.agent, format!("{}{}", auth.requester.url, endpoint.path));
         let card_url = format!("{url}{}", CARD_PATHS[0]);
         Listed { id: &agent.id, name: &agent.name, description: &agent.description, url, card_url }

@@ -11,7 +11,10 @@ use futures_util::future::LocalBoxFuture;
 
 use super::{header, origin, refusal};
 use crate::config::{Frozen, Role};
-use crate::services::access::{Access, Credentials, Denied, Forwarding, Requester};
+use crate::ids::AgentId;
+use crate::services::access::{
+    Access, Credentials, Denied, Forwarding, Purpose, Requester, Unknown,
+};
 
 /// A request that has been let in to a route of the kind `R`.
 pub struct Auth<R> {
@@ -20,6 +23,9 @@ pub struct Auth<R> {
     pub token: Option<String>,
     route: PhantomData<R>,
 }
+
+/// On the routes of one agent, which only those may call who may use it.
+pub struct ForAgent(pub AgentId);
 
 /// A kind of route: the role that it needs, and where its token is.
 pub trait Route: 'static {
@@ -56,7 +62,10 @@ impl Route for SocketRoute {
         let from_query =
             query.filter(|(name, _)| name == "token").map(|(_, token)| token.into_owned());
         let others = bearer(request).into_iter().chain(subprotocols(request)).map(str::to_owned);
-        others.chain(from_query).take(8).find(|token| access.is_token(token))
+        let offered: Vec<_> = others.chain(from_query).take(8).collect();
+        // One that is wrong goes into the audit log.
+        let any = || offered.iter().rfind(|token| *token != "bearer");
+        offered.iter().find(|token| access.may_be_token(token)).or_else(any).cloned()
     }
 }
 
@@ -69,7 +78,7 @@ impl<R: Route> FromRequest for Auth<R> {
         Box::pin(async move {
             let registered =
                 request.app_data::<Data<Access>>().zip(request.app_data::<Data<Frozen>>());
-            let (access, config) = registered.ok_or(Denied::Unknown)?;
+            let (access, config) = registered.ok_or(Unknown::Token)?;
             let token = R::token(&request, access);
             let credentials = match forwarding(&request, access) {
                 Some(forwarding) => {
@@ -83,9 +92,20 @@ impl<R: Route> FromRequest for Auth<R> {
                 }
                 None => Credentials::Token(token.as_deref(), origin::own_url(&request, config)),
             };
-            let requester = access.authenticate(credentials, R::ROLE).await?;
+            let requester = access.authenticate(credentials, purpose::<R>(&request)).await?;
             Ok(Self { requester, token, route: PhantomData })
         })
+    }
+}
+
+pub fn purpose<R: Route>(request: &HttpRequest) -> Purpose<'_> {
+    Purpose {
+        role: R::ROLE,
+        agent: request.app_data().map(|ForAgent(agent)| agent),
+        route: Box::new(|| {
+            format!("{} {}", request.method(), request.match_pattern().unwrap_or_default())
+        }),
+        address: request.peer_addr().map(|address| address.ip()),
     }
 }
 
@@ -116,8 +136,9 @@ fn bearer(request: &HttpRequest) -> Option<&str> {
 impl ResponseError for Denied {
     fn status_code(&self) -> StatusCode {
         match self {
-            Self::Unknown => StatusCode::UNAUTHORIZED,
-            Self::Role(_) => StatusCode::FORBIDDEN,
+            Self::Unknown(..) => StatusCode::UNAUTHORIZED,
+            Self::Role(_) | Self::Agent(_) | Self::NoRole(_) => StatusCode::FORBIDDEN,
+            Self::NoKeys(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::WrongNode => StatusCode::MISDIRECTED_REQUEST,
             Self::TooFast { .. } => StatusCode::TOO_MANY_REQUESTS,
         }
@@ -131,11 +152,15 @@ impl ResponseError for Denied {
 /// Adds the header that tells a client how to get in.
 pub fn with_advice(denied: &Denied, mut response: HttpResponse) -> HttpResponse {
     let (name, value) = match denied {
-        Denied::Unknown => {
-            (WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"dsh-relay\""))
+        Denied::Unknown(_, metadata) => {
+            const PLAIN: &str = "Bearer realm=\"dsh-relay\"";
+            let with_url = metadata
+                .as_ref()
+                .and_then(|url| format!("{PLAIN}, resource_metadata={url:?}").try_into().ok());
+            (WWW_AUTHENTICATE, with_url.unwrap_or(HeaderValue::from_static(PLAIN)))
         }
         Denied::TooFast { wait } => (RETRY_AFTER, (wait.as_secs() + 1).into()),
-        Denied::Role(_) | Denied::WrongNode => return response,
+        _ => return response,
     };
     response.headers_mut().insert(name, value);
     response

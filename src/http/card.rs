@@ -26,6 +26,7 @@ pub fn encode(
     let (agent, url) = (&endpoint.agent, format!("{relay_url}{}", endpoint.path));
     let skills = &[&*agent.skills, if is_extended { &agent.extended_skills } else { &[] }].concat();
     let plugin = agent.style == Style::Plugin;
+    let discovery_url = access.oidc().map(|oidc| oidc.discovery_url());
     let identity = Identity {
         name: &agent.name,
         description: &agent.description,
@@ -34,7 +35,8 @@ pub fn encode(
         media_types: if plugin { &["text"] } else { MEDIA_TYPES },
         endpoint: &format!("{url}{}", if plugin { "/" } else { "" }),
         rest_endpoint: &format!("{url}{}", rest::PATH),
-        needs_token: access.has_tokens(),
+        needs_token: !access.is_open(),
+        discovery_url: discovery_url.as_deref(),
     };
     responder.result(Card::new(&identity, responder.version))
 }

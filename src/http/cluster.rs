@@ -8,6 +8,9 @@ use serde::Serialize;
 use super::auth::{AdminRoute, Auth};
 use super::refusal;
 use crate::actors::cluster::{Cluster, ClusterError};
+use crate::actors::mailbox::to_completion;
+use crate::domain::audit::Entry;
+use crate::services::admin::Admin;
 use crate::stores::redis::Node;
 use crate::time::Timestamp;
 
@@ -32,12 +35,20 @@ pub async fn nodes(_: Auth<AdminRoute>, cluster: Data<Option<Cluster>>) -> HttpR
 }
 
 pub async fn release(
-    _: Auth<AdminRoute>,
+    auth: Auth<AdminRoute>,
     node: web::Path<String>,
+    admin: Data<Admin>,
     cluster: Data<Option<Cluster>>,
 ) -> HttpResponse {
     let Some(cluster) = cluster.as_ref() else { return no_cluster() };
-    match cluster.release(node.into_inner()).await {
+    let entry = Entry::admin("release").by(&auth.requester.caller).with("node", &node);
+    let releasing = cluster.clone();
+    let released = to_completion(async move {
+        releasing.release(node.into_inner()).await?;
+        admin.audit.record_durably(entry).await;
+        Ok(())
+    });
+    match released.await {
         Ok(()) => listing(cluster),
         Err(error @ ClusterError::NoSuchNode) => refusal(StatusCode::NOT_FOUND, &error.to_string()),
         Err(error @ ClusterError::Alive) => refusal(StatusCode::CONFLICT, &error.to_string()),

@@ -1,32 +1,43 @@
 //! `/console/…`: the page, and what it needs besides the gateway. Only that page may rely on these routes.
 
 use actix_web::web::Data;
-use actix_web::{HttpRequest, HttpResponse, web};
+use actix_web::{HttpRequest, HttpResponse, guard, web};
 use serde::{Deserialize, Serialize};
 
 use super::a2a::{self, A2aBinding};
-use super::auth::{Auth, ClientRoute, SocketRoute};
+use super::auth::{AdminRoute, Auth, ClientRoute, SocketRoute};
 use super::streams::{SocketError, Sockets};
-use super::{assets, files};
+use super::{assets, files, oidc, resource};
 use crate::a2a::{A2aError, Binding, Operation, Responder, TaskRequest, Version};
 use crate::config::{Frozen, Role};
+use crate::domain::caller::Caller;
 use crate::ids::{AgentId, CallerId, TaskId};
 use crate::services::a2a::Endpoint;
 use crate::services::access::{Access, Denied, Requester};
-use crate::services::console::{Console, PATH, Target};
+use crate::services::console::{Console, NAMESPACES_PATH, PATH, Target};
 use crate::services::downloads::Downloads;
 
 pub struct IsDemo(pub bool);
 
 pub fn add_routes(routes: &mut web::ServiceConfig) {
-    routes.route("/", web::get().to(assets::get)).service(
-        web::scope(PATH)
-            .route("/api/about", web::get().to(about))
-            .route("/api/remote.mux", web::get().to(socket))
-            .route("/api/file", web::get().to(file))
-            .route("/api/cancel", web::post().to(cancel))
-            .route("/{file}", web::get().to(assets::get)),
-    );
+    let at = |path: &str| resource(format!("{PATH}{path}"));
+    routes
+        .service(resource("/").guard(guard::Get()).to(assets::get))
+        .service(at("/api/about").get(about))
+        .service(at("/api/sign-in").get(oidc::ways).post(oidc::redeem))
+        .service(at("/api/remote.mux").get(socket))
+        .service(at("/api/file").get(file))
+        .service(at("/api/cancel").post(cancel))
+        .service(at(NAMESPACES_PATH).get(namespaces))
+        .service(at("/{file}").get(assets::get));
+}
+
+/// For another node.
+async fn namespaces(
+    auth: Auth<AdminRoute>,
+    console: Data<Console>,
+) -> actix_web::Result<HttpResponse> {
+    Ok(HttpResponse::Ok().json(console.tasks.used_namespaces(&auth.requester).await?))
 }
 
 async fn about(
@@ -105,8 +116,11 @@ async fn cancel(
     }
     let Task { id, owner, agent } = web::Query::from_query(binding.request.query_string())?.0;
     let responder = Responder { binding: Binding::Rest, version: Version::V1 };
+    let asking = &auth.requester.caller;
     let owner =
-        console.tasks.owners(&auth.requester.caller).into_iter().find(|known| known.id == owner);
+        (asking.may_use(&agent) && (asking.has(Role::Admin) || asking.id == owner)).then(|| {
+            Caller { acting_admin: Some(asking.id.clone()), ..Caller::new(owner, Role::Client) }
+        });
     let canceling = async {
         let caller = owner.ok_or_else(|| A2aError::TaskNotFound(id.clone()))?;
         binding.endpoint = Endpoint::of(console.tasks.a2a.of(&agent)?.reader.agent.clone());

@@ -134,7 +134,8 @@ impl Form {
         }
     }
 
-    /// As with dsh, a refusal travels with 200 unless clients and proxies act on its status.
+    /// As with dsh, a refusal travels with 200 unless clients and proxies act on its status. That of a spent budget
+    /// does too, since they would only try again.
     fn refuse(&self, error: &GatewayError) -> HttpResponse {
         let status = match error {
             GatewayError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
@@ -147,9 +148,12 @@ impl Form {
 
     fn deny(&self, denied: &Denied) -> HttpResponse {
         let code = match denied {
-            Denied::Unknown => "gateway/unauthenticated",
+            Denied::Unknown(..) => "gateway/unauthenticated",
             Denied::TooFast { .. } => "gateway/rate-limited",
-            Denied::Role(_) | Denied::WrongNode => "gateway/forbidden",
+            Denied::NoKeys(_) => "gateway/unavailable",
+            Denied::Role(_) | Denied::Agent(_) | Denied::NoRole(_) | Denied::WrongNode => {
+                "gateway/forbidden"
+            }
         };
         let refusal = Refusal { code: code.to_owned(), message: denied.to_string() };
         with_advice(denied, self.respond(denied.status_code(), Outcome::refused(&refusal)))

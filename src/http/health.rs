@@ -4,7 +4,10 @@ use actix_web::HttpResponse;
 use actix_web::web::Data;
 
 use super::auth::{AdminRoute, Auth};
+use crate::domain::usage::Filter;
 use crate::services::health::Health;
+use crate::services::reports::Reports;
+use crate::time::Timestamp;
 
 pub async fn alive() -> &'static str {
     "ok\n"
@@ -17,8 +20,14 @@ pub async fn ready(health: Data<Health>) -> HttpResponse {
     }
 }
 
-pub async fn metrics(_: Auth<AdminRoute>, health: Data<Health>) -> HttpResponse {
+pub async fn metrics(
+    _: Auth<AdminRoute>,
+    health: Data<Health>,
+    reports: Data<Reports>,
+) -> HttpResponse {
+    let month = Filter { from: Some(Timestamp::now().day().first_of_month()), ..Filter::default() };
+    let usage = reports.ledger.stored_rows(&month).await.unwrap_or_default();
     HttpResponse::Ok()
         .content_type("application/openmetrics-text; version=1.0.0; charset=utf-8")
-        .body(health.metrics().await)
+        .body(health.metrics(&usage).await)
 }

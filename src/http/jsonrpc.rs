@@ -48,7 +48,7 @@ fn error_response(
     style: Style,
 ) -> HttpResponse {
     // Clients and proxies act on these by status. All other errors travel with 200.
-    if matches!(error, A2aError::TooLarge(_) | A2aError::Busy(_) | A2aError::Unavailable(_)) {
+    if matches!(error.http_status(), 413 | 429 | 503) {
         return a2a::error_response(error, responder);
     }
     let body = responder.error(error);

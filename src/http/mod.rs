@@ -13,7 +13,9 @@ mod files;
 mod gateway;
 mod health;
 mod jsonrpc;
+mod oidc;
 mod origin;
+mod reports;
 mod rest;
 mod socket;
 mod spans;
@@ -30,7 +32,7 @@ use actix_web::http::StatusCode;
 use actix_web::http::header::RETRY_AFTER;
 use actix_web::middleware::from_fn;
 use actix_web::web::Data;
-use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
+use actix_web::{App, HttpRequest, HttpResponse, HttpServer, Resource, web};
 use tracing_actix_web::TracingLogger;
 
 use crate::a2a::HttpError;
@@ -40,12 +42,14 @@ use crate::config::{Frozen, LiveSettings};
 use crate::metrics::Metrics;
 use crate::services;
 use crate::services::a2a::{A2aServices, AGENTS_PATH, Endpoint};
-use crate::services::access::Access;
+use crate::services::access::{Access, METADATA_PATH};
 use crate::services::admin::Admin;
 use crate::services::console::Console;
 use crate::services::downloads::Downloads;
 use crate::services::gateway::Gateway;
 use crate::services::health::Health;
+use crate::services::oidc::SignIn;
+use crate::services::reports::{ALL_USAGE_PATH, AUDIT_PATH, Reports, USAGE_PATH};
 use crate::services::webhooks::Webhooks;
 
 /// Streams are ended before the server is stopped, so only ordinary requests are left to wait for.
@@ -72,6 +76,8 @@ pub struct Api {
     pub webhooks: Webhooks,
     pub admin: Admin,
     pub health: Health,
+    pub reports: Reports,
+    pub sign_in: SignIn,
     pub cluster: Option<Cluster>,
     pub metrics: Arc<Metrics>,
     pub is_demo: bool,
@@ -97,6 +103,8 @@ pub fn serve(listener: TcpListener, api: Api) -> std::io::Result<Server> {
             .app_data(Data::new(api.webhooks.clone()))
             .app_data(Data::new(api.admin.clone()))
             .app_data(Data::new(api.health.clone()))
+            .app_data(Data::new(api.reports.clone()))
+            .app_data(Data::new(api.sign_in.clone()))
             .app_data(Data::new(api.cluster.clone()))
             .app_data(Data::new(console::IsDemo(api.is_demo)))
             .app_data(endpoints.clone())
@@ -121,15 +129,28 @@ pub fn serve(listener: TcpListener, api: Api) -> std::io::Result<Server> {
 
 fn add_routes(routes: &mut web::ServiceConfig) {
     routes
-        .service(web::resource(services::webhooks::PATH).post(webhooks::post))
-        .service(web::resource("/admin/backfill").post(admin::backfill))
-        .service(web::resource("/admin/sessions/{id}/archive").post(admin::archive))
-        .service(web::resource("/admin/set-aside").get(admin::set_aside))
-        .service(web::resource("/admin/cluster").get(cluster::nodes))
-        .service(web::resource("/admin/cluster/{node}/release").post(cluster::release))
-        .service(web::resource("/healthz").get(health::alive))
-        .service(web::resource("/readyz").get(health::ready))
-        .service(web::resource("/metrics").get(health::metrics));
+        .service(resource(services::webhooks::PATH).post(webhooks::post))
+        .service(resource("/admin/backfill").post(admin::backfill))
+        .service(resource("/admin/sessions/{id}/archive").post(admin::archive))
+        .service(resource("/admin/set-aside").get(admin::set_aside))
+        .service(resource(USAGE_PATH).get(reports::own_usage))
+        .service(resource(ALL_USAGE_PATH).get(reports::all_usage))
+        .service(resource(AUDIT_PATH).get(reports::audit))
+        .service(resource(METADATA_PATH).get(oidc::metadata))
+        .service(resource(format!("{METADATA_PATH}/{{path:.*}}")).get(oidc::metadata))
+        .service(resource("/admin/cluster").get(cluster::nodes))
+        .service(resource("/admin/cluster/{node}/release").post(cluster::release))
+        .service(resource("/healthz").get(health::alive))
+        .service(resource("/readyz").get(health::ready))
+        .service(resource("/metrics").get(health::metrics));
+}
+
+/// Every route is made here, and logged, so that a test can tell whether it has tried them all. `clippy.toml`
+/// forbids the other ways.
+#[allow(clippy::disallowed_methods)]
+fn resource(pattern: impl AsRef<str>) -> Resource {
+    tracing::trace!("route {}", pattern.as_ref());
+    web::resource(pattern.as_ref())
 }
 
 async fn no_route(request: HttpRequest, config: Data<Frozen>) -> HttpResponse {

@@ -28,7 +28,7 @@ pub fn mark_agents(config: &Frozen, access: Access) -> impl Fn(&dyn Any, &mut Ex
     let agents = (launches && !config.allow_agents).then(AgentProcesses::default);
     move |connection, data| {
         if let Some((agents, stream)) = agents.as_ref().zip(connection.downcast_ref())
-            && !access.has_tokens()
+            && access.is_open()
             && agents.hold_other_end(stream)
         {
             data.insert(FromAgent);
@@ -44,7 +44,13 @@ pub async fn guard(
 ) -> Result<ServiceResponse<BoxBody>, Error> {
     let refused = match auth::forwarding(request.request(), &access) {
         // The node that passed it on has checked the original.
-        Some(forwarding) => forwarding.err().map(|denied| denied.error_response()),
+        Some(forwarding) => forwarding.err().map(|denied| {
+            access.note_failed_sign_in(
+                &denied,
+                &auth::purpose::<auth::ClientRoute>(request.request()),
+            );
+            denied.error_response()
+        }),
         None => check(request.request(), &config, &access)
             .err()
             .map(|why| refusal(StatusCode::FORBIDDEN, why)),
@@ -106,7 +112,7 @@ fn check(request: &HttpRequest, config: &Frozen, access: &Access) -> Result<(), 
     let is_ours = is_loopback(&name) || public.as_ref().and_then(Url::host_str) == Some(&name);
     // An orchestrator's probes come to the machine's own address, past the proxy.
     let is_probe = config.proxy_authenticates && matches!(request.path(), "/healthz" | "/readyz");
-    if !access.has_tokens() && !is_ours && !is_probe && !auth::is_own_dsh(request, access) {
+    if access.is_open() && !is_ours && !is_probe && !auth::is_own_dsh(request, access) {
         return Err("that Host is not this relay's; use 127.0.0.1, or set server.public_url");
     }
     let allows = |origin: &str| {

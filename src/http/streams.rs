@@ -94,6 +94,7 @@ fn admit_stream(access: &Access, requester: &Requester, others: usize) -> Result
     match requester.is_forwarded {
         true => Ok(()),
         false => access
+            .rates
             .count_request(&requester.caller)
             .map_err(|denied| GatewayError::Busy(denied.to_string())),
     }

@@ -9,7 +9,7 @@ mod tests;
 
 use std::time::Duration;
 
-use url::Url;
+use url::{Host, Url};
 
 use crate::text::root_cause;
 pub use address::is_public;
@@ -50,4 +50,17 @@ impl From<reqwest::Error> for FetchError {
 /// The URL without its credentials, query and fragment, fit to be shown.
 pub fn without_secrets(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path())
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    url.host().is_some_and(|host| match host {
+        Host::Domain(name) => name == "localhost",
+        Host::Ipv4(ip) => ip.is_loopback(),
+        Host::Ipv6(ip) => ip.to_canonical().is_loopback(),
+    })
+}
+
+/// Whether nobody on the network can change what it answers.
+pub fn is_tamper_proof(url: &Url) -> bool {
+    url.scheme() == "https" || is_loopback(url)
 }

@@ -11,13 +11,16 @@ use serde_json::Value;
 
 use super::access::Requester;
 use super::peers::{PeerError, Peers};
+use crate::actors::audit::Audit;
 use crate::actors::cluster::{Cluster, ClusterError, Peer};
 use crate::actors::journal::{AppendError, Journal};
+use crate::actors::mailbox::to_completion;
 use crate::actors::mirror::Mirror;
 use crate::actors::pool::{Home, Homes, LeaseRequest, ListError, Pool, Purpose, Wanted};
 use crate::actors::tasks::Tasks;
 use crate::actors::worker::import::import;
 use crate::config::LiveSettings;
+use crate::domain::audit::Entry;
 use crate::domain::journal::{SetAside, Tracing};
 use crate::dsh::DshError;
 use crate::dsh::listing::Listed;
@@ -36,6 +39,7 @@ pub struct Admin {
     pub cluster: Option<Cluster>,
     pub peers: Peers,
     pub settings: LiveSettings,
+    pub audit: Audit,
 }
 
 /// All but the first pass with time.
@@ -85,17 +89,19 @@ impl Admin {
     /// Reads every session of every agent's dsh into the journal. It stops when the stream is dropped, and can be run again.
     pub async fn backfill(
         &self,
+        requester: &Requester,
         traces: bool,
     ) -> Result<impl Stream<Item = BackfillProgress> + use<>, AdminError> {
         if traces && !self.settings.borrow().exports_traces() {
             return Err(AdminError::NoExporter);
         }
+        self.audit.record_durably(Entry::admin("backfill").by(&requester.caller)).await;
         let (journal, mut sessions) = (self.journal.clone(), Vec::new());
         for homes in self.pool.all() {
             for home in homes.all() {
                 let owned = match &home.id.caller {
                     Some(owner) => {
-                        Some(self.tasks.sessions_of(owner).await.map_err(ListError::from)?)
+                        Some(self.tasks.sessions_of(owner, None).await.map_err(ListError::from)?)
                     }
                     None => None,
                 };
@@ -140,7 +146,14 @@ impl Admin {
             return self.archive_on(&peer, requester, session_id).await;
         }
         self.journal.flush().await?;
-        Ok(Archived { history_id: self.mirror.archive(session_id).await? })
+        let entry = Entry::admin("archive").by(&requester.caller).session(session_id);
+        let (admin, session_id) = (self.clone(), session_id.clone());
+        to_completion(async move {
+            let history_id = admin.mirror.archive(&session_id).await?;
+            admin.audit.record_durably(entry).await;
+            Ok(Archived { history_id })
+        })
+        .await
     }
 
     async fn archive_on(

@@ -12,6 +12,7 @@ use crate::actors::tasks::Tasks;
 use crate::config::{Frozen, LiveSettings, Reloadable};
 use crate::domain::journal::Sink;
 use crate::domain::trace::Destination;
+use crate::domain::usage::Row;
 use crate::dsh::SUPPORTED_VERSION;
 use crate::metrics::{LastError, Metrics};
 use crate::time::Timestamp;
@@ -76,7 +77,7 @@ impl Health {
     }
 
     /// In the OpenMetrics text format.
-    pub async fn metrics(&self) -> String {
+    pub async fn metrics(&self, usage: &[Row]) -> String {
         for (sink, enabled) in Sink::all(&self.settings.borrow()) {
             self.metrics.measure_lag(sink, enabled, *self.journal.head().borrow());
         }
@@ -91,7 +92,7 @@ impl Health {
         if let Some(publisher) = &self.publisher {
             self.metrics.remote_store_lag_tasks.set(publisher.lag().await);
         }
-        self.metrics.render()
+        self.metrics.render(usage)
     }
 
     pub async fn report(&self) -> Report {

@@ -7,6 +7,8 @@ pub mod console;
 pub mod downloads;
 pub mod gateway;
 pub mod health;
+pub mod oidc;
 pub mod peers;
+pub mod reports;
 pub mod slots;
 pub mod webhooks;

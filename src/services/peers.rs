@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use reqwest::header::{HeaderMap, HeaderName};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::access::{Forwarding, Requester};
 use crate::a2a::{A2aError, Version};
-use crate::actors::cluster::Peer;
+use crate::actors::cluster::{Cluster, Peer};
 use crate::dsh::socket::{self, Socket};
 use crate::metrics::Metrics;
 use crate::secret::Secret;
@@ -17,6 +20,7 @@ use crate::text::root_cause;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Streams have keep-alives, but a message's file URLs are fetched before its answer begins.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(90);
+const GATHER_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum PeerError {
@@ -75,6 +79,33 @@ impl Peers {
     pub fn request<'a>(&'a self, peer: &'a Peer, method: Method, path: &str) -> PeerRequest<'a> {
         let http = self.http.request(method, format!("{}{path}", peer.url));
         PeerRequest { peers: self, peer, http, version: None }
+    }
+
+    /// What every other node answers to a GET, and the ids of those that give no answer. A request that was
+    /// passed on is for this node alone.
+    pub async fn gather<T: DeserializeOwned>(
+        &self,
+        cluster: Option<&Cluster>,
+        requester: &Requester,
+        path: &str,
+        query: &impl Serialize,
+    ) -> (Vec<T>, Vec<String>) {
+        let ask = async |peer: Peer| {
+            let request = self
+                .request(&peer, Method::GET, path)
+                .with(|it| it.query(query).timeout(GATHER_TIMEOUT));
+            let answer = async {
+                request.send_as(requester).await.ok()?.error_for_status().ok()?.json().await.ok()
+            };
+            answer.await.ok_or(peer.id)
+        };
+        let peers =
+            cluster.filter(|_| !requester.is_forwarded).map(Cluster::peers).unwrap_or_default();
+        let (mut answers, mut missing) = (Vec::new(), Vec::new());
+        for answer in join_all(peers.into_iter().map(ask)).await {
+            answer.map_or_else(|node| missing.push(node), |answer| answers.push(answer));
+        }
+        (answers, missing)
     }
 
     /// Opens the multiplexed WebSocket whose route begins with `base`.

@@ -144,10 +144,22 @@ impl TaskStore for MemoryTasks {
         Ok(self.0.lock().await.sessions.get(session_id).cloned())
     }
 
-    async fn sessions_of(&self, owner: &CallerId) -> Result<Vec<SessionId>, StoreError> {
+    async fn sessions_of(
+        &self,
+        owner: &CallerId,
+        agents: Option<&[AgentId]>,
+    ) -> Result<Vec<SessionId>, StoreError> {
         let tables = self.0.lock().await;
-        let owned = tables.sessions.iter().filter(|(_, known)| known.owner == *owner);
+        let owned = tables.sessions.iter().filter(|(_, known)| {
+            known.owner == *owner && agents.is_none_or(|agents| agents.contains(&known.agent))
+        });
         Ok(owned.map(|(session_id, _)| session_id.clone()).collect())
+    }
+
+    async fn namespaces(&self) -> Result<Vec<Namespace>, StoreError> {
+        let all: BTreeSet<_> =
+            self.0.lock().await.sessions.values().map(Context::namespace).collect();
+        Ok(all.into_iter().collect())
     }
 
     async fn add_context(&self, context: &Context) -> Result<bool, StoreError> {

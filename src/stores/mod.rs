@@ -1,5 +1,6 @@
 //! Where tasks, the journal and the mirror are kept.
 
+mod audit;
 pub mod dsh_home;
 pub mod files;
 pub mod gcs;
@@ -19,6 +20,7 @@ mod summaries;
 #[cfg(test)]
 mod tests;
 pub mod uploads;
+mod usage;
 pub mod workers;
 pub mod workspace;
 
@@ -32,6 +34,7 @@ use crate::domain::task::{Context, MessageKey, TaskRecord};
 use crate::dsh::DshError;
 use crate::ids::{AgentId, CallerId, ContextId, SessionId, TaskId};
 use crate::time::Timestamp;
+pub use audit::AuditStore;
 pub use journal::{
     JournalBatch, JournalError, JournalStore, LoggedSession, SessionQuery, TraceCommit, TraceState,
     WaitingSpan,
@@ -43,6 +46,7 @@ pub use relay_db::RelayDb;
 pub use sessions::{SessionStore, Subagent};
 pub use sqlite::SqliteTasks;
 pub use summaries::SummaryStore;
+pub use usage::{LoggedCall, UsageStore};
 
 /// Holds only a description, since one failure is reported to every write of its batch.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -143,7 +147,15 @@ pub trait TaskStore: Send + Sync {
 
     async fn context_of(&self, session_id: &SessionId) -> Result<Option<Context>, StoreError>;
 
-    async fn sessions_of(&self, owner: &CallerId) -> Result<Vec<SessionId>, StoreError>;
+    /// At those agents, or at all.
+    async fn sessions_of(
+        &self,
+        owner: &CallerId,
+        agents: Option<&[AgentId]>,
+    ) -> Result<Vec<SessionId>, StoreError>;
+
+    /// Each that has a context.
+    async fn namespaces(&self) -> Result<Vec<Namespace>, StoreError>;
 
     /// Stores a context that has no task. False if its session or its id is taken.
     async fn add_context(&self, context: &Context) -> Result<bool, StoreError>;

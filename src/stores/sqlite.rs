@@ -136,9 +136,35 @@ impl TaskStore for SqliteTasks {
         Ok(query.bind(session_id).fetch_optional(&self.db.readers).await?.map(read_context))
     }
 
-    async fn sessions_of(&self, owner: &CallerId) -> Result<Vec<SessionId>, StoreError> {
-        let query = sqlx::query_scalar("SELECT session_id FROM contexts WHERE owner = ?");
-        Ok(query.bind(owner).fetch_all(&self.db.readers).await?)
+    async fn sessions_of(
+        &self,
+        owner: &CallerId,
+        agents: Option<&[AgentId]>,
+    ) -> Result<Vec<SessionId>, StoreError> {
+        let query = sqlx::query_scalar(
+            "SELECT session_id FROM contexts
+             WHERE owner = ?1 AND (?2 IS NULL OR agent IN (SELECT value FROM json_each(?2)))",
+        );
+        let agents = agents.map(serde_json::to_string).transpose()?;
+        Ok(query.bind(owner).bind(agents).fetch_all(&self.db.readers).await?)
+    }
+
+    async fn namespaces(&self) -> Result<Vec<Namespace>, StoreError> {
+        let query = sqlx::query_as(
+            // It steps through the index from one to the next, where DISTINCT would read every context.
+            "WITH RECURSIVE found (session_id) AS (
+                 SELECT (SELECT session_id FROM contexts ORDER BY owner, agent LIMIT 1)
+                 UNION ALL
+                 SELECT coalesce(
+                     (SELECT session_id FROM contexts WHERE owner = last.owner AND agent > last.agent
+                      ORDER BY agent LIMIT 1),
+                     (SELECT session_id FROM contexts WHERE owner > last.owner ORDER BY owner, agent LIMIT 1))
+                 FROM found JOIN contexts AS last USING (session_id)
+             )
+             SELECT owner, agent FROM found CROSS JOIN contexts USING (session_id)",
+        );
+        let rows = query.fetch_all(&self.db.readers).await?;
+        Ok(rows.into_iter().map(|(owner, agent)| Namespace { owner, agent }).collect())
     }
 
     async fn add_context(&self, context: &Context) -> Result<bool, StoreError> {

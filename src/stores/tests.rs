@@ -138,3 +138,20 @@ async fn listing_filters_counts_and_pages_through_ties() {
     })
     .await;
 }
+
+#[actix::test]
+async fn each_caller_and_agent_with_a_context_is_listed_once() {
+    for_each_store(async |store| {
+        assert_eq!(store.namespaces().await.unwrap(), []);
+        let all = [("", "default"), ("ann", "a"), ("ann", "default"), ("bob", "a")]
+            .map(|(owner, agent)| Namespace { owner: named(owner), agent: AgentId::new(agent) });
+        for (number, Namespace { owner, agent }) in all.iter().chain(&all).cloned().enumerate() {
+            let context = Context { owner, agent, ..context("x", &number.to_string()) };
+            assert!(store.add_context(&context).await.unwrap());
+        }
+        let mut listed = store.namespaces().await.unwrap();
+        listed.sort_by_key(|it| (it.owner.as_stored().to_owned(), it.agent.to_string()));
+        assert_eq!(listed, all);
+    })
+    .await;
+}

@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
+use crate::actors::audit::Audit;
 use crate::actors::directory::Directory;
 use crate::actors::group::ActorGroup;
 use crate::actors::journal::Journal;
+use crate::actors::ledger::{EventCounter, Ledger};
 use crate::actors::pool::{DshSource, Pool};
 use crate::actors::tasks::{SavedTasks, Tasks};
 use crate::actors::worker::{ActiveSessions, WorkerFactory};
@@ -19,7 +21,9 @@ use crate::domain::task::{Context, Conversation, TaskRecord};
 use crate::dsh::frames::Summary;
 use crate::metrics::Metrics;
 use crate::stores::remote::TaskOutbox;
-use crate::stores::{JournalStore, RelayDb, SessionStore, SqliteTasks, TaskStore, Write};
+use crate::stores::{
+    AuditStore, JournalStore, RelayDb, SessionStore, SqliteTasks, TaskStore, UsageStore, Write,
+};
 use crate::time::Timestamp;
 pub use dsh::MockDsh;
 
@@ -33,6 +37,8 @@ pub struct Stores {
     pub saved: Option<SavedTasks>,
     pub journal: Journal,
     pub directory: Directory,
+    pub audit: Audit,
+    pub ledger: Ledger,
     pub folder: tempfile::TempDir,
 }
 
@@ -51,9 +57,32 @@ impl Stores {
         let (tasks, saved) = Tasks::start(&group, store, metrics.clone());
         let (journal, settings) =
             (JournalStore::open(db.clone()).await.unwrap(), watch::channel(Arc::default()).1);
-        let journal = Journal::start(&group, journal, settings, metrics.clone()).await.unwrap();
+        let journal =
+            Journal::start(&group, journal, settings.clone(), metrics.clone()).await.unwrap();
         let directory = Directory::start(&group, SessionStore(db.clone()), tasks.clone());
-        Self { group, metrics, db, outbox, tasks, saved: Some(saved), journal, directory, folder }
+        let audit = Audit::start(&group, AuditStore(db.clone()), settings.clone(), metrics.clone());
+        let ledger = Ledger::start(
+            &group,
+            (UsageStore(db.clone()), None),
+            settings,
+            audit.clone(),
+            metrics.clone(),
+        )
+        .await
+        .unwrap();
+        Self {
+            group,
+            metrics,
+            db,
+            outbox,
+            tasks,
+            saved: Some(saved),
+            journal,
+            directory,
+            audit,
+            ledger,
+            folder,
+        }
     }
 
     pub async fn pool(&self, source: impl FnOnce(&Frozen) -> DshSource) -> Pool {
@@ -69,6 +98,15 @@ impl Stores {
             last_id: Arc::default(),
             db: self.db.clone(),
             settings: watch::channel(Arc::default()).1,
+            ledger: self.ledger.clone(),
+            events: EventCounter::start(
+                &self.group,
+                self.ledger.clone(),
+                self.journal.clone(),
+                self.directory.clone(),
+                Vec::new(),
+            ),
+            audit: self.audit.clone(),
         };
         let config = Config { data_dir: self.folder.path().to_owned(), ..Config::default() };
         let config = config.split().0;

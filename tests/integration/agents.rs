@@ -56,11 +56,13 @@ async fn the_mirror_traces_and_metrics_name_the_agent() {
         };
         assert!(spans.iter().all(|span| named(span) == agent), "{spans:#?}");
         let mut mirror = relay.mirror().await;
-        let rows = [mirror.messages(session).await, mirror.rollups(session).await].concat();
+        let rows = mirror.messages(session).await;
         assert!(
-            rows.len() >= 3 && rows.iter().all(|row| row["metadata"]["dsh-relay:agent"] == agent),
+            rows.len() >= 2 && rows.iter().all(|row| row["metadata"]["dsh-relay:agent"] == agent),
             "{rows:#?}"
         );
+        let rollup = &mirror.rollups(session).await[0]["metadata"];
+        assert_eq!(rollup["dsh-relay:agent"], agent.as_str().unwrap_or("default"));
     }
     for (name, value) in [
         (r#"agent_tasks_ended_total{agent="second",state="completed"}"#, 1.0),

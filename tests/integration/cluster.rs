@@ -13,7 +13,7 @@ struct Pair {
     dsh: Vec<Dsh>,
 }
 
-fn node(redis: &Redis, setup: Setup) -> Relay {
+pub fn node(redis: &Redis, setup: Setup) -> Relay {
     let port = free_port().to_string();
     let setup =
         redis.as_store_of(setup).set("server.port", &port).set("cluster.redis_url", &redis.url());

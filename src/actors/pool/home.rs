@@ -78,7 +78,7 @@ impl Home {
         let caller =
             launch.iter().flat_map(|it| &it.sandbox).map(|it| it.folder.caller.clone()).next();
         // With tokens, nobody is the anonymous caller.
-        let is_used = caller.is_none() || launcher.factory.settings.borrow().tokens.is_empty();
+        let is_used = caller.is_none() || launcher.factory.settings.borrow().auth.is_open();
         Self {
             is_warm: agent.id.is_default() && is_used,
             notices: caller.as_ref().map_or(notices.clone(), |caller| notices.of(caller)),

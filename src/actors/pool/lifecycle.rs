@@ -313,6 +313,9 @@ impl Launcher {
             () = until_silent(&worker, silence) => {
                 Err(Failure { reason: Reason::Hung, cause: WorkerError::Hung(silence) })
             }
+            cause = worker.unchecked.wait() => {
+                Err(Failure::new(Reason::Exited, WorkerError::Unchecked(cause.clone())))
+            }
             () = keep_reporting(home, &worker) => Ok(Ending::Now),
         };
         watching.stop().await;

@@ -105,6 +105,7 @@ impl Session {
             Effect::StopAbandonedTurn => {
                 drop(actix::spawn(stop_turn(self.home.clone(), self.id.clone())))
             }
+            Effect::Audit(entry) => self.audit.record(*entry),
             Effect::Refollow => self.close_feed(REFOLLOW_DELAY, ctx),
             Effect::FollowChild { child_id, address, start } => {
                 let follow = Follow { address, start, deltas: false, journal: None, create: None };

@@ -22,6 +22,7 @@ use actix::prelude::*;
 use futures_util::{Stream, StreamExt, stream};
 use tracing::{error, warn};
 
+use super::audit::Audit;
 use super::journal::Journal;
 use super::pool::{Home, Lease, Pool};
 use super::worker::Observation;
@@ -50,6 +51,7 @@ pub struct SessionFactory {
     pub storage: Arc<TaskStorage>,
     pub files: Arc<PresentedFiles>,
     pub journal: Journal,
+    pub audit: Audit,
     pub metrics: Arc<Metrics>,
 }
 
@@ -66,6 +68,7 @@ impl SessionFactory {
             storage: self.storage.clone(),
             files: self.files.clone(),
             journal: self.journal.clone(),
+            audit: self.audit.clone(),
             metrics: self.metrics.clone(),
             registry,
             sequencer: Sequencer::start(self.storage.clone(), self.metrics.clone()),
@@ -94,6 +97,7 @@ struct Session {
     storage: Arc<TaskStorage>,
     files: Arc<PresentedFiles>,
     journal: Journal,
+    audit: Audit,
     metrics: Arc<Metrics>,
     registry: Recipient<Idle>,
     sequencer: Sequencer,

@@ -39,6 +39,7 @@ impl Rig {
         let stores = Stores::with_tasks(Some(store)).await;
         let Stores { journal, tasks, metrics, folder, .. } = &stores;
         let factory = SessionFactory {
+            audit: stores.audit.clone(),
             pool: stores.pool(|_| DshSource::Disabled).await,
             storage: Arc::new(TaskStorage {
                 tasks: tasks.clone(),
@@ -165,8 +166,16 @@ impl TaskStore for Faulty {
         self.store.count_unfinished(owner, except).await
     }
 
-    async fn sessions_of(&self, owner: &CallerId) -> Result<Vec<SessionId>, StoreError> {
-        self.store.sessions_of(owner).await
+    async fn sessions_of(
+        &self,
+        owner: &CallerId,
+        agents: Option<&[AgentId]>,
+    ) -> Result<Vec<SessionId>, StoreError> {
+        self.store.sessions_of(owner, agents).await
+    }
+
+    async fn namespaces(&self) -> Result<Vec<Namespace>, StoreError> {
+        self.store.namespaces().await
     }
 
     async fn add_context(

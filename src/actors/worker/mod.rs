@@ -1,6 +1,7 @@
 //! A worker is one dsh, for one agent and, in a sandbox, one caller: the link to it, and the actors that watch that link.
 
 mod capture;
+mod checker;
 pub mod feed;
 pub mod import;
 pub mod link;
@@ -12,12 +13,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, SetOnce};
 
+use super::audit::Audit;
 use super::cluster::Cluster;
 use super::directory::Directory;
 use super::group::ActorGroup;
 use super::journal::Journal;
+use super::ledger::{EventCounter, Ledger};
 use super::pool::{Home, Housekeeper, TransferError};
 use super::tasks::Tasks;
 use crate::config::LiveSettings;
@@ -30,9 +33,10 @@ use crate::ids::WorkerId;
 use crate::metrics::Metrics;
 use crate::sandbox::control::Control;
 use crate::sandbox::init::Limit;
-use crate::sandbox::proxy::Account;
+use crate::sandbox::proxy::{Account, Records};
 use crate::stores::RelayDb;
 use crate::stores::uploads::Uploads;
+use checker::Checker;
 use link::Link;
 use scope::Scope;
 use switchboard::Switchboard;
@@ -51,6 +55,8 @@ pub struct Worker {
     /// The one that its sandbox was stopped for. It is set before its leases are revoked.
     pub exceeded: OnceLock<Limit>,
     pub sweep_wanted: Arc<Notify>,
+    /// Why its calls cannot be checked, once a reload has brought rules or budgets.
+    pub unchecked: Arc<SetOnce<DshError>>,
     pub actors: ActorGroup,
 }
 
@@ -66,6 +72,10 @@ pub enum WorkerError {
     Transfer(#[from] TransferError),
     #[error("dsh was silent for {0:?} (workers.hang_timeout), and has been killed")]
     Hung(Duration),
+    #[error(
+        "rules and budgets cannot be kept, since dsh has not loaded the plugin dsh-relay-checks: {0}"
+    )]
+    Unchecked(DshError),
     #[error("the relay no longer launches this agent, or its sandbox.enabled has changed")]
     Removed,
     #[error("the relay's code for it has panicked; the log above has the cause")]
@@ -106,6 +116,9 @@ pub struct WorkerFactory {
     pub last_id: Arc<AtomicU64>,
     pub db: RelayDb,
     pub settings: LiveSettings,
+    pub ledger: Ledger,
+    pub events: EventCounter,
+    pub audit: Audit,
 }
 
 impl WorkerFactory {
@@ -117,8 +130,10 @@ impl WorkerFactory {
     pub fn account(&self, namespace: Namespace, control: &Control) -> Account {
         let scope = self.scope(namespace.clone(), control);
         let capture = Some(capture::capture(scope, self.journal.clone(), self.settings.clone()));
-        let uploads = Some(Uploads { db: self.db.clone(), namespace: namespace.clone() });
-        Account { namespace, metrics: self.metrics.clone(), uploads, capture }
+        let uploads = Uploads { db: self.db.clone(), namespace: namespace.clone() };
+        let records =
+            Some(Records { uploads, ledger: self.ledger.clone(), audit: self.audit.clone() });
+        Account { namespace, metrics: self.metrics.clone(), records, capture }
     }
 
     fn scope(&self, namespace: Namespace, control: &Control) -> Scope {
@@ -137,17 +152,27 @@ impl WorkerFactory {
         let cause = if endpoint.is_some() { DshError::NotRunning } else { DshError::Disabled };
         let control = endpoint.as_ref().and_then(|endpoint| endpoint.sandbox.as_ref());
         let scope = control.map(|control| self.scope(home.namespace(), control));
+        let sandbox = control.map(|control| (home.namespace().owner, control.meter.clone()));
         let link = Link::start(&actors, (agent.id.clone(), id, scope), cause, self.metrics.clone());
         let lookup = switchboard::Lookup {
             agent: agent.clone(),
             directory: self.directory.clone(),
             notices: home.notices.clone(),
             unloads: home.is_launched(),
+            audit: self.audit.clone(),
         };
         let switchboard = Switchboard::start(&actors, link.clone(), lookup, self.active.clone());
-        let (exceeded, sweep_wanted) = Default::default();
-        let worker =
-            Worker { agent, model: None, link, switchboard, exceeded, sweep_wanted, actors };
+        let (exceeded, sweep_wanted, unchecked) = Default::default();
+        let worker = Worker {
+            agent,
+            model: None,
+            link,
+            switchboard,
+            exceeded,
+            sweep_wanted,
+            unchecked,
+            actors,
+        };
         if let Some(endpoint) = endpoint {
             worker.link.connect(endpoint);
             // A dsh that is starting listens before it has its routes, and then looks like another protocol.
@@ -155,6 +180,31 @@ impl WorkerFactory {
             let is_final =
                 |failures, it: &DshError| !may_pass(it) || failures > FIRST_LINK_ATTEMPTS;
             worker.link.connected(is_final).await?;
+        }
+        if home.is_launched() {
+            let Self { settings, directory, ledger, events, audit, metrics, .. } = self.clone();
+            let (agent, link) = (worker.agent.clone(), worker.link.clone());
+            let checker = Checker {
+                agent,
+                sandbox,
+                link,
+                sweep_wanted: worker.sweep_wanted.clone(),
+                settings,
+                directory,
+                ledger,
+                events,
+                audit,
+                metrics,
+            };
+            checker.confirm().await.map_err(|error| {
+                if error.is_outage() { error.into() } else { WorkerError::Unchecked(error) }
+            })?;
+            let unchecked = worker.unchecked.clone();
+            worker.actors.run("checker", async move {
+                drop(unchecked.set(checker.run().await));
+                // The worker is stopped for it. A return would stop the relay.
+                std::future::pending().await
+            });
         }
         Ok(worker)
     }

@@ -13,8 +13,10 @@ pub const LAST_USAGE: &str = "dsh-storage:lastUsage";
 pub const PARENT: &str = "dsh-storage:parentSessionId";
 pub const BASELINE: &str = "dsh-storage:token-baseline";
 pub const ARCHIVING: &str = "dsh-storage:archive-in-progress";
-/// In the metadata of the rollups and rows of one of `[[agents]]`.
+/// In the metadata of the rollup of a caller's session, and of the rollups and rows of one of `[[agents]]`.
 pub const AGENT: &str = "dsh-relay:agent";
+/// In the metadata of the rollup of a caller's session.
+pub const CALLER: &str = "dsh-relay:caller";
 /// In the metadata of a compaction's row that may lack part of the conversation.
 pub const INCOMPLETE: &str = "incomplete";
 

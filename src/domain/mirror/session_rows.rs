@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::change::{Change, Edit};
-use super::rows::{AGENT, BASELINE, INCOMPLETE, LAST_USAGE, MessageRow, PARENT, Rollup};
+use super::rows::{AGENT, BASELINE, CALLER, INCOMPLETE, LAST_USAGE, MessageRow, PARENT, Rollup};
 use crate::dsh::event::{ToolResult, Usage};
-use crate::ids::AgentId;
+use crate::ids::{AgentId, CallerId};
 use crate::time::Timestamp;
 
 /// The key of [`Takeover`] in a rollup's metadata.
@@ -114,8 +114,11 @@ impl SessionRows {
         }
     }
 
-    pub fn set_agent(&mut self, agent: &AgentId) {
-        self.rollup.metadata.extend(agent.name().map(|agent| (AGENT.to_owned(), agent.into())));
+    pub fn set_origin(&mut self, agent: &AgentId, owner: Option<&CallerId>) {
+        let agent = owner.map(|_| agent.as_str()).or(agent.name());
+        for (key, value) in [(AGENT, agent), (CALLER, owner.map(CallerId::as_stored))] {
+            self.rollup.metadata.extend(value.map(|value| (key.to_owned(), value.into())));
+        }
     }
 
     /// Whether this journal has yet to write the session's live rollup.

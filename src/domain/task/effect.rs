@@ -8,6 +8,7 @@ use super::prompt::Piece;
 use super::record::{Context, MessageKey, TaskRecord};
 use super::update::Update;
 use crate::a2a::A2aError;
+use crate::domain::audit;
 use crate::dsh::event::PresentedFile;
 use crate::dsh::log::Position;
 use crate::dsh::request::Verdict;
@@ -47,6 +48,7 @@ pub enum Effect {
         start: Start,
     },
     UnfollowChildren,
+    Audit(Box<audit::Entry>),
     /// Cancel the turn as soon as dsh can be reached. No task is left to ask again.
     StopAbandonedTurn,
 }

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use crate::domain::agent::AgentProfile;
+use crate::domain::audit::Entry;
+use crate::domain::rules::DecidedBy;
 use crate::domain::task::effect::{Call, Effect};
-use crate::domain::task::record::OpenRequest;
+use crate::domain::task::record::{OpenRequest, TaskRecord};
 use crate::dsh::request::{Request, Verdict};
 use crate::time::Timestamp;
 
@@ -51,8 +53,20 @@ impl Environment {
         is_new
     }
 
-    pub fn answer(&mut self, request: &Request, verdict: Verdict) {
-        self.call(Call::Answer { request_id: request.request_id.clone(), verdict });
+    /// Gives the relay's own answer, for the sake of that task.
+    pub fn answer(
+        &mut self,
+        task: &TaskRecord,
+        request: &Request,
+        (verdict, cause): (Verdict, DecidedBy),
+    ) {
+        let entry = Entry::of_verdict(request, &verdict).decided_by(cause);
+        if self.call(Call::Answer { request_id: request.request_id.clone(), verdict }) {
+            let entry =
+                entry.agent(&self.agent.id).session(&task.context.session_id).task(&task.task.id);
+            self.effects
+                .push(Effect::Audit(Box::new(entry.with("owner", task.context.owner.as_stored()))));
+        }
     }
 
     pub fn call_ended(&mut self, call: &Call) {

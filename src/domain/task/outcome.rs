@@ -3,6 +3,7 @@
 use super::record::{StopCause, TaskRecord};
 use super::update::Details;
 use crate::a2a::{Message, Part, Task, TaskState, TaskStatus};
+use crate::domain::budget::BudgetSpent;
 use crate::dsh::event::EndReason;
 use crate::time::Timestamp;
 
@@ -28,6 +29,16 @@ impl Outcome {
             "max-tokens" => Self::new(TaskState::Completed, "max-tokens", None),
             "aborted" if by_a_person => Self::new(TaskState::Canceled, "aborted", None),
             "blocked" => Self::new(TaskState::Failed, "blocked", Some("dsh blocked the turn.")),
+            "error"
+                if let Some(spent) =
+                    end.error.as_ref().and_then(|it| BudgetSpent::find_in(&it.message)) =>
+            {
+                Self::new(
+                    TaskState::Failed,
+                    "budget",
+                    Some(&format!("The task was stopped, since {spent}.")),
+                )
+            }
             "error" => {
                 let error = end.error.clone().unwrap_or_default();
                 let text =

@@ -14,10 +14,13 @@ pub fn present(request: &Request, style: Style) -> (Vec<Part>, &'static str) {
     let data = Part::data(request);
     match &request.ask {
         Ask::Approval(_) if style == Style::Plugin => (vec![data], "approval"),
-        Ask::Approval(Approval { tool_name, reason, .. }) => {
+        Ask::Approval(approval @ Approval { tool_name, reason, .. }) => {
             let reason = reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+            // Indented, so that no line of it passes for the relay's own words.
+            let subject = approval.subject().unwrap_or_default();
+            let subject: String = subject.lines().map(|line| format!("    {line}\n")).collect();
             let text = format!(
-                "The agent asks to run {tool_name}{reason}.\nReply \"allow\" or \"reject\"."
+                "The agent asks to run {tool_name}{reason}.\n{subject}Reply \"allow\" or \"reject\"."
             );
             (vec![data, Part::text(text)], "approval")
         }

@@ -7,7 +7,7 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::config::Reloadable;
+use crate::config::{Reloadable, TOKEN_PREFIX};
 
 const REDACTED: &str = "[REDACTED]";
 /// A shorter token could be an ordinary word.
@@ -38,7 +38,11 @@ impl Masker {
         // In `Bearer TOKEN` the token is a secret by itself.
         let credentials =
             headers.clone().filter_map(|value| Some(value.trim().split_once(' ')?.1.trim()));
-        let tokens = config.tokens.iter().map(|token| token.token.expose());
+        let tokens = config.auth.tokens.iter().map(|token| token.token.expose()).chain([config
+            .auth
+            .oidc
+            .client_secret
+            .expose()]);
         let tokens =
             tokens.chain(headers).chain(credentials).filter(|token| token.len() >= MIN_TOKEN_BYTES);
         let known = tokens
@@ -48,6 +52,8 @@ impl Masker {
         // The first that matches wins, and one secret may begin with another.
         patterns.sort_by_key(|pattern| std::cmp::Reverse(pattern.len()));
         patterns.push("[ps]k-lf-[A-Za-z0-9_-]+".to_owned());
+        // The settings may have only the hash of such a token.
+        patterns.push(format!("{TOKEN_PREFIX}[0-9a-f]{{64}}"));
         let fields = &config.traces.redact_fields;
         let names = fields.iter().map(|field| regex::escape(field)).collect::<Vec<_>>().join("|");
         let space = r"(?:\s|\\+[nrt])*";
@@ -227,6 +233,11 @@ mod tests {
             }
         }
         assert_eq!(masker().text(r#"{"password": {"a": ["cut"#), r#"{"password": "[REDACTED]""#);
+    }
+
+    #[test]
+    fn a_token_of_the_relays_is_known_by_its_form() {
+        assert_eq!(masker().text(&format!("use dshr_{}.", "0f".repeat(32))), "use [REDACTED].");
     }
 
     #[test]

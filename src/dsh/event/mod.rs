@@ -3,6 +3,7 @@
 
 mod body;
 mod message;
+mod model_call;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -19,6 +20,7 @@ use super::bounds::check_event;
 use crate::json;
 pub use body::*;
 pub use message::*;
+pub use model_call::ModelCall;
 pub use types::EventType;
 
 /// An event's identity and its whole JSON, which is what the journal keeps.

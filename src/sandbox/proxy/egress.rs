@@ -1,7 +1,7 @@
 //! The egress proxy: HTTP and CONNECT to the hosts of `sandbox.allow_hosts`, and to nothing else.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -20,6 +20,7 @@ use url::Host;
 use super::reply::{self, BodyError, Refusal, Reply, remove_hop_by_hop};
 use super::{Account, Connection};
 use crate::config::HostRule;
+use crate::domain::audit::{Action, Entry};
 use crate::domain::context::Namespace;
 use crate::net::is_public;
 use crate::text::{excerpt, root_cause};
@@ -134,20 +135,17 @@ impl Egress {
     }
 
     fn refuse(&self, host: &str, problem: String) -> Refusal {
-        let Account { namespace: Namespace { owner, agent }, metrics, .. } = &self.account;
+        let Account { namespace: Namespace { owner, agent }, metrics, records, .. } = &self.account;
         metrics.egress_refusals.get_or_create(&[("agent", agent.to_string())]).inc();
+        if let Some(records) = records {
+            records.audit.record(
+                Entry::new(Action::EgressRefusal).of(owner).agent(agent).with("host", host),
+            );
+        }
         if self.logged.check().is_ok() {
             warn!(%agent, caller = owner.as_stored(), host, "refused a connection: {problem}");
         }
         Refusal::new(StatusCode::FORBIDDEN, problem)
-    }
-}
-
-pub(super) fn is_loopback(host: &Host) -> bool {
-    match host {
-        Host::Domain(name) => name == "localhost",
-        Host::Ipv4(ip) => ip.is_loopback(),
-        Host::Ipv6(ip) => IpAddr::from(*ip).to_canonical().is_loopback(),
     }
 }
 

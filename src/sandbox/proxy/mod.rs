@@ -2,6 +2,7 @@
 //!
 //! A connection comes from the sandbox whose socket accepted it, so nothing in a request says who is calling.
 
+mod counting;
 mod egress;
 mod files;
 mod model;
@@ -31,6 +32,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::warn;
 
 use super::{EGRESS_PORT, Meter, SERVICES_PORT, Sandbox};
+use crate::actors::audit::Audit;
+use crate::actors::ledger::Ledger;
 use crate::domain::context::Namespace;
 use crate::metrics::Metrics;
 use crate::stores::uploads::Uploads;
@@ -56,8 +59,15 @@ pub struct Account {
     pub namespace: Namespace,
     pub metrics: Arc<Metrics>,
     /// `doctor` has neither of these, and no task.
-    pub uploads: Option<Uploads>,
+    pub records: Option<Records>,
     pub capture: Option<Capture>,
+}
+
+#[derive(Clone)]
+pub struct Records {
+    pub uploads: Uploads,
+    pub ledger: Ledger,
+    pub audit: Audit,
 }
 
 /// They stop, with their connections, when this is dropped.

@@ -9,10 +9,11 @@ use hyper::{Request, Response, StatusCode};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use url::Url;
 
+use super::counting::CountedCall;
 use super::reply::{self, BodyError, Refusal, Reply};
 use super::routes::{Kind, Route, Routes};
-use super::usage::UsageReader;
-use super::{Account, CAPTURE_PATH, files};
+use super::{Account, CAPTURE_PATH, Records, files};
+use crate::actors::ledger::Work;
 use crate::sandbox::Meter;
 use crate::text::{excerpt, root_cause};
 
@@ -46,7 +47,7 @@ impl ModelProxy {
         let (head, body) = request.into_parts();
         self.meter.charge(REQUEST_COST).await;
         let (body, _held) = self.read(body).await?;
-        let (path, Account { uploads, capture, .. }) = (head.uri.path(), &self.account);
+        let (path, Account { namespace, records, capture, .. }) = (head.uri.path(), &self.account);
         if let (CAPTURE_PATH, Some(capture)) = (path, capture) {
             self.meter.charge(body.len()).await;
             return capture(body).await.map(reply::json);
@@ -59,20 +60,20 @@ impl ModelProxy {
             )
         };
         let (route, rest) = self.routes.find(&head.method, path).ok_or_else(not_passed)?;
-        match (route.kind, uploads) {
+        match (route.kind, records) {
             (Kind::Mcp, _) => send(route, route.url.clone(), &head, body).await,
             (_, None) => Err(not_passed()),
-            (Kind::Files, Some(uploads)) => {
+            (Kind::Files, Some(Records { uploads, .. })) => {
                 files::answer(uploads, (route, rest), &head, body).await
             }
-            (Kind::Model, Some(uploads)) => {
+            (Kind::Tool, Some(Records { ledger, .. })) => {
+                ledger.admit(namespace, Work::default()).await?;
+                send(route, route.url.clone(), &head, body).await
+            }
+            (Kind::Model, Some(Records { uploads, ledger, .. })) => {
                 let body = files::check_references(uploads, body).await?;
-                let reply = send(route, route.url.clone(), &head, body).await?;
-                let mut usage = UsageReader::new(self.account.clone(), reply.headers());
-                let read = move |frame: &hyper::body::Frame<Bytes>| {
-                    frame.data_ref().inspect(|data| usage.read(data));
-                };
-                Ok(reply.map(|body| body.inspect_frame(read).boxed_unsync()))
+                let call = CountedCall::admit(ledger, namespace, body.clone()).await?;
+                call.count(send(route, route.url.clone(), &head, body).await)
             }
         }
     }

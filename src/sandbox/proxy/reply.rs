@@ -7,6 +7,7 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Response, StatusCode};
 use serde_json::json;
 
+use crate::actors::ledger::Refused;
 use crate::stores::StoreError;
 
 pub type BodyError = Box<dyn std::error::Error + Send + Sync>;
@@ -49,6 +50,16 @@ impl Refusal {
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
         Self::unavailable(error)
+    }
+}
+
+/// On 402 dsh ends the turn, where it would try again after 429.
+impl From<Refused> for Refusal {
+    fn from(refused: Refused) -> Self {
+        match refused {
+            Refused::Unknown(_) => Self::unavailable(refused),
+            _ => Self::new(StatusCode::PAYMENT_REQUIRED, refused),
+        }
     }
 }
 

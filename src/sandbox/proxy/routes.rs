@@ -8,6 +8,7 @@ use url::Url;
 
 use crate::config::{Agent, Api, McpServer, Provider, Providers};
 use crate::dsh::agent_patch::{DEEPSEEK_KEY, PLACEHOLDER_KEY, key_variable};
+use crate::net::is_loopback;
 use crate::sandbox::services_url;
 use crate::secret::Secret;
 
@@ -30,6 +31,8 @@ pub enum RouteError {
 pub enum Kind {
     /// Its reply has a usage.
     Model,
+    /// DeepSeek's search and fetch, which use the key and no model.
+    Tool,
     /// DeepSeek's Files API, with the paths below it.
     Files,
     Mcp,
@@ -151,7 +154,7 @@ impl Builder {
             let url = below(&parse("", DEEPSEEK_TOOLS_URL)?, call);
             let mut headers = headers.clone();
             headers.extend(key_header(Api::OpenaiCompletions, key)?);
-            self.add(&format!("/tools{call}"), Kind::Model, url, &headers);
+            self.add(&format!("/tools{call}"), Kind::Tool, url, &headers);
         }
         Ok(())
     }
@@ -193,7 +196,7 @@ impl Builder {
     }
 
     fn add(&mut self, path: &str, kind: Kind, url: Url, headers: &HeaderMap) {
-        let is_local = url.host().is_some_and(|host| super::egress::is_loopback(&host.to_owned()));
+        let is_local = is_loopback(&url);
         let client = if is_local { self.direct.clone() } else { self.outward.clone() };
         self.all.push(Route { path: path.to_owned(), kind, url, headers: headers.clone(), client });
     }

@@ -21,7 +21,7 @@ pub fn account() -> Account {
     Account {
         namespace: Namespace::default(),
         metrics: Arc::default(),
-        uploads: None,
+        records: None,
         capture: None,
     }
 }
@@ -79,8 +79,11 @@ fn model_proxy(
     let routes = Routes::new(agent, providers, &variable).unwrap();
     assert!(!format!("{:?}", routes.environment()).contains(KEY));
     let namespace = Namespace { owner: CallerId::from_stored(owner), ..Namespace::default() };
-    let uploads = Some(Uploads { db: stores.db.clone(), namespace });
-    let proxy = ModelProxy::new(routes, Account { uploads, ..account() }, Meter::default());
+    let uploads = Uploads { db: stores.db.clone(), namespace: namespace.clone() };
+    let records =
+        Some(Records { uploads, ledger: stores.ledger.clone(), audit: stores.audit.clone() });
+    let proxy =
+        ModelProxy::new(routes, Account { namespace, records, ..account() }, Meter::default());
     server(async move |request, _| proxy.answer(request).await)
 }
 

@@ -8,11 +8,13 @@ use tokio::sync::{mpsc, oneshot};
 use super::performed::{OpenStream, Performed, Source, cut_off};
 use super::reader::TaskReader;
 use crate::a2a::{A2aError, Answers, Task, TaskRequest, TaskState};
+use crate::actors::audit::Audit;
 use crate::actors::registry::Registry;
 use crate::actors::session::{Ask, Delivery, Rejection, Until};
 use crate::actors::stream::{self, Frame};
 use crate::config::Style;
 use crate::domain::agent::AgentProfile;
+use crate::domain::audit::{Action, Entry};
 use crate::domain::caller::Caller;
 use crate::domain::task::{ANSWER_ID, StreamHeader, TaskRecord};
 use crate::ids::TaskId;
@@ -30,6 +32,7 @@ pub struct LiveTasks {
     pub registry: Registry,
     /// One for each open stream or blocking call.
     pub slots: Slots,
+    pub audit: Audit,
     pub metrics: Arc<Metrics>,
 }
 
@@ -141,7 +144,12 @@ impl LiveTasks {
             {
                 Err(Rejection::Error(error)) => return Err(error),
                 Err(_) => {}
-                Ok(_) => return Ok(Performed::Task(Box::pin(confirm_cancel(ended)))),
+                Ok(record) => {
+                    let entry =
+                        Entry::new(Action::Cancel).by(caller).agent(&self.agent.id).task(task_id);
+                    self.audit.record_durably(entry.session(&record.context.session_id)).await;
+                    return Ok(Performed::Task(Box::pin(confirm_cancel(ended))));
+                }
             }
         }
         Err(kept_changing())

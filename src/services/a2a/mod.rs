@@ -20,6 +20,7 @@ use tokio::time::timeout;
 use super::access::Requester;
 use crate::a2a::{A2aError, Operation};
 use crate::actors::rpc::Operations;
+use crate::domain::audit::{Action, Entry};
 use crate::domain::task::Origin;
 use crate::ids::AgentId;
 pub use endpoint::{AGENTS_PATH, Client, Endpoint, agent_path};
@@ -119,7 +120,14 @@ impl A2aService {
                 push_configs.list(caller, request).await.map(Performed::PushConfigs)
             }
             Operation::DeletePush(request) => {
-                push_configs.delete(caller, request).await.map(|()| Performed::Nothing)
+                let entry = Entry::new(Action::Delete)
+                    .by(caller)
+                    .agent(&reader.agent.id)
+                    .task(&request.task_id);
+                let entry = entry.with("pushConfig", &request.id);
+                push_configs.delete(caller, request).await?;
+                live.audit.record_durably(entry).await;
+                Ok(Performed::Nothing)
             }
             Operation::ExtendedCard => Ok(Performed::ExtendedCard),
         }

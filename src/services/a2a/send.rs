@@ -14,6 +14,7 @@ use super::push::PushConfigs;
 use super::reader::TaskReader;
 use crate::a2a::push::PushConfig;
 use crate::a2a::{A2aError, Message, SendRequest};
+use crate::actors::audit::Audit;
 use crate::actors::cluster::{Cluster, Subject};
 use crate::actors::directory::Directory;
 use crate::actors::pool::Homes;
@@ -22,10 +23,12 @@ use crate::actors::session::{Ask, Rejection, Until};
 use crate::actors::tasks::Tasks;
 use crate::config::Style;
 use crate::domain::agent::AgentProfile;
+use crate::domain::audit::{Action, Entry};
 use crate::domain::caller::Caller;
 use crate::domain::context::Namespace;
 use crate::domain::task::{IncomingMessage, MessageKey, NewTask, Origin, TaskRecord, reply};
 use crate::dsh::DshError;
+use crate::dsh::request::Request;
 use crate::ids::{CallerId, ContextId};
 use crate::locks::KeyedLocks;
 
@@ -43,6 +46,7 @@ pub struct Sender {
     pub tasks: Tasks,
     pub directory: Directory,
     pub quota: Quota,
+    pub audit: Audit,
     pub homes: Arc<Homes>,
     pub cluster: Option<Cluster>,
     /// Present with `tasks.keep_content`, by caller and `messageId`. A task is then written to the remote store
@@ -62,7 +66,8 @@ impl Sender {
         request.check()?;
         let options = request.options()?;
         let answers = options.answers.unwrap_or_else(|| client.answers(Some(&request.message)));
-        let origin = Origin { unattended: options.unattended == Some(true), ..origin };
+        let origin =
+            Origin { unattended: caller.unattended || options.unattended == Some(true), ..origin };
         let SendRequest { message, configuration, .. } = request;
         let mode = match (streaming, configuration.is_blocking()) {
             (true, _) => Mode::Stream(Until::Interrupted, answers),
@@ -134,6 +139,7 @@ impl Sender {
             };
             // A message to an unfinished task adds nothing to what is running.
             let adds_work = target.as_ref().is_none_or(|record| record.run.is_none());
+            let request = target.as_ref().and_then(|record| record.open_request().cloned());
             let (task_id, ask) = match target {
                 Some(record) => (record.task.id.clone(), Ask::Continue(record, Box::new(incoming))),
                 None => {
@@ -144,7 +150,15 @@ impl Sender {
                 }
             };
             let _permit = match adds_work {
-                true => self.quota.acquire(&caller.id, Work::Task(task_id.clone())).await?,
+                true => {
+                    self.quota
+                        .acquire(
+                            caller,
+                            &self.agent.namespace(&caller.id),
+                            Work::Task(task_id.clone()),
+                        )
+                        .await?
+                }
                 false => None,
             };
             let (is_new_task, asking) = (matches!(ask, Ask::Start(..)), self.live.ask(ask, mode));
@@ -157,7 +171,12 @@ impl Sender {
                 None => asking.await,
             };
             match asked {
-                Ok(opened) => return Ok(opened),
+                Ok(opened) => {
+                    self.audit
+                        .record_durably(self.audit_entry(&opened.0, request, &message).by(caller))
+                        .await;
+                    return Ok(opened);
+                }
                 Err(Rejection::Error(error)) => {
                     // A twin of this message may have got in just before it.
                     let seen = self.tasks.message(namespace, &key.message_id).await;
@@ -169,6 +188,25 @@ impl Sender {
             }
         }
         Err(kept_changing())
+    }
+
+    /// `request` is the one that the task was waiting for.
+    fn audit_entry(
+        &self,
+        record: &TaskRecord,
+        request: Option<Request>,
+        message: &Message,
+    ) -> Entry {
+        let verdict = request
+            .as_ref()
+            .and_then(|request| reply::read(request, message, self.agent.style).ok());
+        let entry = match request.zip(verdict) {
+            Some((request, verdict)) => Entry::of_verdict(&request, &verdict),
+            None => Entry::new(Action::Send),
+        };
+        let entry =
+            entry.agent(&self.agent.id).session(&record.context.session_id).task(&record.task.id);
+        entry.with("messageId", &message.message_id)
     }
 
     /// The task whose request a message without a `taskId` answers. As a new task, the message would queue

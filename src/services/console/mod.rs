@@ -17,7 +17,7 @@ use crate::config::Role;
 use crate::time::Timestamp;
 pub use conversation::{Conversations, Target};
 pub use sessions::SessionLists;
-pub use tasks::TaskPages;
+pub use tasks::{NAMESPACES_PATH, TaskPages};
 
 /// What the console's routes begin with.
 pub const PATH: &str = "/console";
@@ -63,7 +63,7 @@ impl Console {
                     .await])
                 .boxed_local())
             }
-            "tasks" => Ok(self.tasks.clone().watch(caller, typed(&args, "")?)),
+            "tasks" => Ok(self.tasks.clone().watch(requester.clone(), typed(&args, "")?)),
             "health" if caller.has(Role::Admin) => {
                 let health = self.health.clone();
                 Ok(views::every(HEALTH_EVERY, async move || Ok(health.report().await)))

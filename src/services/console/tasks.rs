@@ -1,4 +1,4 @@
-//! A page of A2A tasks. An admin gets those of every token.
+//! A page of A2A tasks. An admin gets those of every caller, also of one whose token is gone.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -9,13 +9,17 @@ use uuid::Uuid;
 
 use super::views::{self, Pace, changes_of};
 use crate::a2a::{Cursor, ListRequest, Task, TaskState};
+use crate::actors::cluster::Cluster;
 use crate::actors::tasks::Tasks;
 use crate::config::{LiveSettings, Role};
 use crate::domain::caller::Caller;
 use crate::domain::context::Namespace;
 use crate::ids::{AgentId, CallerId, ContextId, SessionId, TaskId};
 use crate::services::a2a::A2aServices;
+use crate::services::access::Requester;
 use crate::services::gateway::{GatewayError, Items};
+use crate::services::peers::Peers;
+use crate::stores::StoreError;
 use crate::text::excerpt;
 use crate::time::Timestamp;
 
@@ -23,6 +27,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 /// Other nodes' writes give no signal.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const PAGE_SIZE: usize = 50;
+/// After the console's own path.
+pub const NAMESPACES_PATH: &str = "/api/namespaces";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -60,33 +66,57 @@ pub struct TaskPages {
     pub a2a: A2aServices,
     pub tasks: Tasks,
     pub settings: LiveSettings,
+    pub cluster: Option<Cluster>,
+    pub peers: Peers,
 }
 
 impl TaskPages {
-    pub fn watch(self, caller: Caller, wanted: Filter) -> Items {
+    pub fn watch(self, requester: Requester, wanted: Filter) -> Items {
         let changes = vec![changes_of(self.tasks.changes())];
         let pace = Pace { shortest: SHORTEST_PAUSE, longest: LONGEST_PAUSE, changes };
-        views::paced(pace, async move || self.page(&caller, &wanted).await)
+        views::paced(pace, async move || self.page(&requester, &wanted).await)
     }
 
-    /// The callers whose tasks this one may see and cancel.
-    pub fn owners(&self, caller: &Caller) -> Vec<Caller> {
-        let tokens = &self.settings.borrow().tokens;
-        let others =
-            tokens.iter().filter(|token| caller.has(Role::Admin) && token.role != Role::Webhook);
-        let names: BTreeSet<_> = others
-            .map(|token| CallerId::Named(token.name.as_str().into()))
-            .chain([caller.id.clone()])
-            .collect();
-        names.into_iter().map(|name| Caller::new(name, Role::Client)).collect()
+    /// Each caller and agent with a context on any node. Only for an admin.
+    pub async fn used_namespaces(
+        &self,
+        requester: &Requester,
+    ) -> Result<Vec<Namespace>, StoreError> {
+        let path = format!("{}{NAMESPACES_PATH}", super::PATH);
+        let (others, _): (Vec<Vec<_>>, _) =
+            self.peers.gather(self.cluster.as_ref(), requester, &path, &()).await;
+        Ok([self.tasks.namespaces().await?, others.concat()].concat())
     }
 
-    async fn page(&self, caller: &Caller, wanted: &Filter) -> Result<Page, GatewayError> {
+    /// Those whose tasks the requester may see. A remote store may have a token's tasks that no node knows of.
+    async fn namespaces(&self, requester: &Requester) -> Result<BTreeSet<Namespace>, StoreError> {
+        let (caller, settings) = (&requester.caller, self.settings.borrow().clone());
+        let others = settings
+            .auth
+            .tokens
+            .iter()
+            .filter(|token| caller.has(Role::Admin) && token.role != Role::Webhook);
+        let owners =
+            others.map(|token| CallerId::from_stored(&token.name)).chain([caller.id.clone()]);
+        let at_each_agent = |owner: CallerId| {
+            self.a2a
+                .0
+                .keys()
+                .map(move |agent| Namespace { owner: owner.clone(), agent: agent.clone() })
+        };
+        let mut all: BTreeSet<_> =
+            owners.flat_map(at_each_agent).filter(|it| caller.may_use(&it.agent)).collect();
+        if caller.has(Role::Admin) {
+            all.extend(self.used_namespaces(requester).await?);
+        }
+        Ok(all)
+    }
+
+    async fn page(&self, requester: &Requester, wanted: &Filter) -> Result<Page, GatewayError> {
         let (mut found, mut total, mut has_more) = (Vec::new(), 0, false);
-        let owners = self.owners(caller);
-        for (owner, service) in
-            owners.iter().flat_map(|owner| self.a2a.0.values().map(move |service| (owner, service)))
-        {
+        for Namespace { owner, agent } in self.namespaces(requester).await? {
+            let Ok(service) = self.a2a.of(&agent) else { continue };
+            let owner = &Caller::new(owner, Role::Client);
             let request = ListRequest {
                 status: TaskState::from_label(&wanted.state).unwrap_or_default(),
                 context_id: wanted.context_id.clone(),
@@ -102,10 +132,10 @@ impl TaskPages {
                     .into_iter()
                     .map(|task| (service.reader.agent.namespace(&owner.id), task)),
             );
+            found.sort_by_cached_key(|(_, task)| Reverse(Cursor::at(task)));
+            has_more |= found.len() > PAGE_SIZE;
+            found.truncate(PAGE_SIZE);
         }
-        found.sort_by_cached_key(|(_, task)| Reverse(Cursor::at(task)));
-        has_more |= found.len() > PAGE_SIZE;
-        found.truncate(PAGE_SIZE);
         let next_page_token =
             found.last().filter(|_| has_more).map(|(_, last)| Cursor::at(last).token());
         let mut tasks = Vec::new();

@@ -112,15 +112,6 @@ pub fn addressed_session(args: &Value) -> Result<SessionId, GatewayError> {
     Ok(session_id)
 }
 
-pub fn strings_in(value: &Value) -> Vec<&str> {
-    match value {
-        Value::String(text) => vec![text],
-        Value::Array(items) => items.iter().flat_map(strings_in).collect(),
-        Value::Object(members) => members.values().flat_map(strings_in).collect(),
-        _ => Vec::new(),
-    }
-}
-
 /// The part of `args` at a JSON pointer.
 pub fn typed<T: DeserializeOwned>(args: &Value, pointer: &str) -> Result<T, GatewayError> {
     let place = || format!("args{}", pointer.replace('/', "."));

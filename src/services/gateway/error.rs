@@ -5,6 +5,7 @@ use crate::actors::cluster::ClusterError;
 use crate::actors::mailbox::Stopped;
 use crate::actors::pool::ListError;
 use crate::actors::worker::switchboard::StreamCut;
+use crate::domain::budget::BudgetSpent;
 use crate::dsh::{DshError, Refusal};
 use crate::ids::SessionId;
 use crate::services::peers::PeerError;
@@ -32,6 +33,8 @@ pub enum GatewayError {
     Taken(SessionId),
     #[error("{0}{TRY_AGAIN}")]
     Busy(String),
+    #[error(transparent)]
+    BudgetSpent(BudgetSpent),
     #[error("{0}{TRY_AGAIN}")]
     Unavailable(String),
     #[error(transparent)]
@@ -43,6 +46,10 @@ impl GatewayError {
         Self::Forbidden(format!("{:?} is not offered by this gateway", excerpt(name, 100)))
     }
 
+    pub fn no_agent() -> Self {
+        Self::Forbidden("this token may use none of this route's agents".to_owned())
+    }
+
     /// In dsh's error shape.
     pub fn refusal(&self) -> Refusal {
         let code = match self {
@@ -51,6 +58,7 @@ impl GatewayError {
             Self::NotFound(_) => "session/not-found",
             Self::Taken(_) => "session/conflict",
             Self::Busy(_) => "gateway/rate-limited",
+            Self::BudgetSpent(_) => "gateway/budget-spent",
             Self::Unavailable(_) => UNAVAILABLE,
             Self::NoSuchRequest => NO_SUCH_REQUEST,
             Self::Dsh(refusal) => return refusal.clone(),
@@ -103,6 +111,7 @@ impl From<A2aError> for GatewayError {
     fn from(error: A2aError) -> Self {
         match error {
             A2aError::Busy(problem) => Self::Busy(problem),
+            A2aError::BudgetSpent(spent) => Self::BudgetSpent(spent),
             A2aError::Unavailable(problem) => Self::Unavailable(problem),
             A2aError::TooLarge(problem) => Self::TooLarge(problem),
             other => Self::BadRequest(other.to_string()),

@@ -11,9 +11,11 @@ use super::error::GatewayError;
 use super::local::LocalGateway;
 use crate::a2a::A2aError;
 use crate::actors::cluster::Subject;
+use crate::actors::mailbox::to_completion;
 use crate::actors::pool::{LeaseRequest, Purpose};
 use crate::actors::session::{Ask, Rejection, Until};
 use crate::config::Role;
+use crate::domain::audit::{Action, Entry};
 use crate::domain::caller::Caller;
 use crate::domain::context::PLAIN_ID_RULE;
 use crate::domain::task::{Context, is_plain_id};
@@ -27,7 +29,7 @@ impl LocalGateway {
         caller: &Caller,
         new: NewSession,
     ) -> Result<Outcome, GatewayError> {
-        let home = self.pool.first().of(&caller.id);
+        let home = self.agents_of(caller).next().ok_or_else(GatewayError::no_agent)?.of(&caller.id);
         home.check()?;
         let id = new.session_id.unwrap_or_else(|| format!("session-{}", Uuid::new_v4()).into());
         let audience = self.directory.audience(&id).await?;
@@ -105,9 +107,7 @@ impl LocalGateway {
         session_id: SessionId,
     ) -> Result<Outcome, GatewayError> {
         let (gateway, caller) = (self.clone(), caller.clone());
-        let deleting =
-            actix::spawn(async move { gateway.stop_and_hide(&caller, &session_id).await });
-        deleting.await.map_err(|error| GatewayError::Unavailable(error.to_string()))??;
+        to_completion(async move { gateway.stop_and_hide(&caller, &session_id).await }).await?;
         Ok(Outcome::of(json!({ "accepted": true })))
     }
 
@@ -133,6 +133,7 @@ impl LocalGateway {
         self.directory
             .delete(&children.chain([session_id.clone()]).collect::<Vec<_>>(), &callers)
             .await?;
+        self.note(Entry::new(Action::Delete), caller, session_id).await;
         self.home_for(&audience)?.notices.announce_removal(session_id, audience);
         // For what began before it was hidden. The switchboard stops any turn that begins later.
         if let Err(error) = self.stop(client, session_id).await {

@@ -9,11 +9,13 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use super::Items;
-use super::call::{Answer, AnswerOutcome, Call, addressed_session, strings_in};
+use super::call::{Answer, AnswerOutcome, Call, addressed_session};
 use super::error::GatewayError;
+use crate::actors::audit::Audit;
 use crate::actors::cluster::Cluster;
 use crate::actors::directory::Directory;
 use crate::actors::journal::Journal;
+use crate::actors::mailbox::to_completion;
 use crate::actors::pool::{Home, Homes, Lease, LeaseRequest, Pool, Purpose, Wanted};
 use crate::actors::quota::{Quota, Work};
 use crate::actors::registry::Registry;
@@ -21,21 +23,24 @@ use crate::actors::tasks::Tasks;
 use crate::actors::worker::switchboard::{OfferedRequest, StreamCut};
 use crate::actors::worker::{Observation, Worker};
 use crate::config::{Approvals, Role};
+use crate::domain::audit::{Action, Entry};
 use crate::domain::caller::{Audience, Caller};
 use crate::domain::task::prompt::session_references;
 use crate::dsh::frames::Summary;
 use crate::dsh::listing::{Listed, SessionList};
 use crate::dsh::request::{Ask, Decision, Verdict};
 use crate::dsh::{Address, Outcome};
-use crate::ids::SessionId;
+use crate::ids::{CallerId, SessionId};
+use crate::json::strings_in;
 
 #[derive(Clone)]
 pub struct LocalGateway {
-    /// The agents that it serves. The first gets the new sessions.
+    /// The agents that it serves.
     pub pool: Pool,
     pub directory: Directory,
     pub quota: Quota,
     pub registry: Registry,
+    pub audit: Audit,
     /// These three are for making and deleting a session.
     pub tasks: Tasks,
     pub journal: Journal,
@@ -68,7 +73,22 @@ impl LocalGateway {
             Call::Answer(answer) => self.answer(caller, answer, &args["outcome"]).await,
             Call::About(session_id) => {
                 let worker = self.lease(caller, &session_id, Purpose::Call, &args).await?;
-                let outcome = worker.link.connection()?.client.exchange(method, args).await?;
+                let entry = match method {
+                    "session/cancel" => Some(Entry::new(Action::Cancel)),
+                    "userQuestions/answer" => Some(Entry::new(Action::Answer)),
+                    "session/updateQueue" => {
+                        let change = args["request"]["action"]["kind"].as_str().unwrap_or_default();
+                        let action = if change == "remove" { Action::Cancel } else { Action::Send };
+                        Some(Entry::new(action).with("queue", change))
+                    }
+                    _ => None,
+                };
+                let outcome = match entry {
+                    Some(entry) => {
+                        self.act(&worker, (method, args), entry, caller, &session_id).await?
+                    }
+                    None => worker.link.connection()?.client.exchange(method, args).await?,
+                };
                 // dsh does not announce a new title, so the journal would get it only with the next sweep.
                 if outcome.ok && method == "session/rename" {
                     let (link, address) = (worker.link.clone(), Address::session(&session_id));
@@ -77,6 +97,43 @@ impl LocalGateway {
                 Ok(outcome)
             }
         }
+    }
+
+    /// Calls dsh, and records `entry` if dsh agrees. A caller who hangs up does not stay out of the audit log.
+    async fn act(
+        &self,
+        worker: &Worker,
+        (method, args): (&str, Value),
+        entry: Entry,
+        caller: &Caller,
+        session_id: &SessionId,
+    ) -> Result<Outcome, GatewayError> {
+        let (gateway, connection) = (self.clone(), worker.link.connection()?);
+        let (method, caller, session_id) = (method.to_owned(), caller.clone(), session_id.clone());
+        to_completion(async move {
+            let outcome = connection.client.exchange(&method, args).await?;
+            if outcome.ok {
+                gateway.note(entry, &caller, &session_id).await;
+            }
+            Ok(outcome)
+        })
+        .await
+    }
+
+    /// Records in the audit log what the caller has done to a session, and whose that is if it is another's.
+    pub(super) async fn note(&self, entry: Entry, caller: &Caller, session_id: &SessionId) {
+        let Audience { owner, agent, .. } =
+            self.directory.audience(session_id).await.unwrap_or_default();
+        let owner = owner.filter(|owner| *owner != caller.id);
+        let entry = agent.iter().fold(entry.by(caller).session(session_id), Entry::agent);
+        self.audit
+            .record_durably(entry.with("owner", owner.as_ref().map_or("", |it| it.as_stored())))
+            .await;
+    }
+
+    /// The agents of this route that the caller may use. The first gets their new sessions.
+    pub fn agents_of(&self, caller: &Caller) -> impl Iterator<Item = &Arc<Homes>> {
+        self.pool.all().filter(|homes| caller.may_use(&homes.agent.id))
     }
 
     pub(super) async fn upload(
@@ -166,7 +223,7 @@ impl LocalGateway {
         client_id: &str,
     ) -> Result<Items, GatewayError> {
         let (mut streams, mut causes) = (Vec::new(), Vec::new());
-        for homes in self.pool.all() {
+        for homes in self.agents_of(caller) {
             let items = homes.notices.subscribe(
                 caller.clone(),
                 client_id.to_owned(),
@@ -186,7 +243,7 @@ impl LocalGateway {
             }
         }
         match causes.len() == streams.len() {
-            true => Err(causes.swap_remove(0).into()),
+            true => Err(causes.into_iter().next().map_or_else(GatewayError::no_agent, Into::into)),
             false => Ok(stream::select_all(streams).boxed_local()),
         }
     }
@@ -204,8 +261,8 @@ impl LocalGateway {
         let keep = |it: &Listed| visibility.includes(&it.root) && fits(&it.summary);
         let wanted = Wanted { roots: roots.as_deref(), keep: &keep, limit };
         let list = async |homes: &Arc<Homes>| homes.sessions(&homes.seen_by(caller), &wanted).await;
-        let mut lists = join_all(self.pool.all().map(list)).await;
-        if lists.iter().all(Result::is_err) {
+        let mut lists = join_all(self.agents_of(caller).map(list)).await;
+        if !lists.is_empty() && lists.iter().all(Result::is_err) {
             lists.swap_remove(0)?;
         }
         let mut sessions: Vec<_> = lists.into_iter().flatten().flatten().collect();
@@ -221,13 +278,17 @@ impl LocalGateway {
         args: Value,
     ) -> Result<Outcome, GatewayError> {
         let worker = self.lease(caller, session_id, Purpose::Call, &args).await?;
-        let (connection, activity) =
-            (worker.link.connection()?, self.directory.activity(session_id).await?);
+        worker.link.connection()?;
+        let activity = self.directory.activity(session_id).await?;
         if !activity.is_running && !activity.has_browser_turn {
-            let _permit = self.quota.acquire(&caller.id, Work::Turn(session_id.clone())).await?;
+            let owner = self.directory.audience(session_id).await?.owner;
+            let namespace = worker.agent.namespace(&owner.unwrap_or(CallerId::Anonymous));
+            let _permit =
+                self.quota.acquire(caller, &namespace, Work::Turn(session_id.clone())).await?;
             self.directory.begin_turn(session_id, &caller.id);
         }
-        let outcome = connection.client.exchange("session/prompt", args).await?;
+        let (call, entry) = (("session/prompt", args), Entry::new(Action::Send));
+        let outcome = self.act(&worker, call, entry, caller, session_id).await?;
         if !outcome.ok {
             self.directory.withdraw_turn(session_id);
         }
@@ -288,7 +349,13 @@ impl LocalGateway {
         }
         let connection = worker.link.connection()?;
         let args = json!({ "clientId": connection.client_id, "eventId": answer.event_id, "outcome": outcome });
-        let result = connection.client.exchange("$events/result", args).await?;
+        let verdict = match answer.outcome {
+            AnswerOutcome::Result { value } => value,
+            _ => Verdict::Approval(Decision::Rejected),
+        };
+        let (entry, session_id) =
+            (Entry::of_verdict(&request.pending.request, &verdict), &request.pending.session_id);
+        let result = self.act(&worker, ("$events/result", args), entry, caller, session_id).await?;
         if result.ok {
             worker.switchboard.answered(&answer.event_id, &answer.client_id);
         }

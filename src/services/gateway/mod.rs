@@ -21,8 +21,6 @@ use crate::dsh::Outcome;
 use crate::dsh::frames::Summary;
 use crate::dsh::listing::SessionList;
 use crate::ids::SessionId;
-#[cfg(test)]
-pub use call::strings_in;
 pub use call::{Call, Envelope, typed};
 pub use error::GatewayError;
 use error::{NO_SUCH_REQUEST, UNAVAILABLE};

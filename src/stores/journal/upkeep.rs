@@ -4,6 +4,7 @@ use super::append::{Log, release};
 use super::{JournalError, JournalStore, set_aside};
 use crate::domain::journal::SetAside;
 use crate::ids::SessionId;
+use crate::stores::UsageStore;
 use crate::time::Timestamp;
 
 /// So that one round does not keep task writes waiting.
@@ -57,13 +58,15 @@ impl JournalStore {
     }
 
     /// Drops the events of sessions that have had none since `before`, and that end at or before the
-    /// position `passed`. With `traced`, it spares those that the exporter is to come back to.
+    /// position `passed` and the ledger's. With `traced`, it spares those that the exporter is to come back to.
     pub async fn trim(
         &self,
         before: Timestamp,
         passed: i64,
         traced: bool,
     ) -> Result<(), JournalError> {
+        let counted = UsageStore(self.db.clone()).position().await;
+        let passed = passed.min(counted.map_err(|error| JournalError(error.0))?);
         let mut db = self.db.writer.begin().await?;
         let query = sqlx::query_scalar(
             "SELECT id FROM logs WHERE touched_at <= ? AND gap_since IS NULL

@@ -53,6 +53,7 @@ async fn every_statement_for_sql_server_parses_as_t_sql() {
         "journal",
         (0, 1),
         vec![SessionChanges {
+            owner: None,
             agent: Default::default(),
             session_id: "s".into(),
             parent: None,
@@ -138,6 +139,7 @@ async fn add_message(db: &mut MirrorDb, session_id: &str) {
     };
     let changes = vec![Change { seq: 0, time, edit: Edit::Message(Box::new(row)), spent: None }];
     let session = SessionChanges {
+        owner: None,
         agent: Default::default(),
         session_id: session_id.into(),
         parent: None,

@@ -5,7 +5,7 @@ use tracing::warn;
 use super::tables::{ROWS_PER_STATEMENT, Rollups};
 use super::{MirrorDb, MirrorError};
 use crate::domain::mirror::{Change, Edit, SessionRows};
-use crate::ids::AgentId;
+use crate::ids::{AgentId, CallerId};
 use crate::time::Timestamp;
 
 /// A result nearly always belongs to the session's newest model row.
@@ -16,6 +16,8 @@ pub struct SessionChanges {
     pub session_id: String,
     pub parent: Option<String>,
     pub agent: AgentId,
+    /// `None` for a session that no caller of the relay has made.
+    pub owner: Option<CallerId>,
     pub changes: Vec<Change>,
 }
 
@@ -73,10 +75,10 @@ impl MirrorDb {
         journal_id: &str,
         session: SessionChanges,
     ) -> Result<(), MirrorError> {
-        let SessionChanges { session_id, parent, agent, changes } = session;
+        let SessionChanges { session_id, parent, agent, owner, changes } = session;
         let rollup = self.rollups(&session_id, Rollups::Active).await?.into_iter().next();
         let mut session_rows = SessionRows::new(journal_id, rollup, parent, Timestamp::now());
-        session_rows.set_agent(&agent);
+        session_rows.set_origin(&agent, owner.as_ref());
         if session_rows.is_first_write() {
             session_rows.load_closed(self.rollups(&session_id, Rollups::Closed).await?);
         }

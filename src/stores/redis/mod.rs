@@ -1,6 +1,7 @@
-//! Redis, as a task store and as a cluster's record of claims. What must be atomic is a script.
+//! Redis, as a task store and as a cluster's record of claims and spending. What must be atomic is a script.
 
 mod claims;
+mod spending;
 mod tasks;
 
 use std::time::Duration;
@@ -10,6 +11,7 @@ use bb8_redis::bb8::{Pool, PooledConnection};
 
 use super::StoreError;
 pub use claims::{Answer, Claim, ClaimRequest, Claims, Node, Nodes, Refusal, View};
+pub use spending::SharedSpending;
 pub use tasks::RedisTasks;
 
 const CONNECTIONS: u32 = 16;

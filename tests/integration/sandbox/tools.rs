@@ -132,7 +132,8 @@ async fn a_provider_and_mcp_servers_work_with_secrets_that_the_sandbox_does_not_
         "cat /sandbox/worker/* /proc/[0-9]*/environ 2>/dev/null | grep -ac 'canary-[a-z]'; true";
     assert_eq!(agent.shell(search).await.trim(), "tool said: 0");
     let tokens = async |kind| {
-        relay.metric(&format!("model_tokens_total{{agent=\"a\",kind=\"{kind}\"}}")).await
+        let usage: Value = relay.fetch("/usage").await.json().await.unwrap();
+        usage["rows"][0][format!("{kind}Tokens")].as_f64().unwrap()
     };
     let calls = || model.calls_with("").len() as f64;
     eventually("each call is counted", async || {

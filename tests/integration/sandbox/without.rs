@@ -43,4 +43,6 @@ async fn several_callers_without_a_sandbox_are_warned_of() {
     let one = Setup::attached()
         .set("auth.tokens", "[{name = 'ann', token = 'a'}, {name = 'ann', token = 'b'}]");
     assert!(!one.start().log().contains("without a sandbox"));
+    let oidc = "{issuer = 'http://127.0.0.1:9', audience = 'a', allow_unsandboxed = true}";
+    assert_contains(Setup::attached().set("auth.oidc", oidc).start().log(), "the callers share");
 }

@@ -12,6 +12,8 @@ use super::lookup::{Input, Lookup};
 use super::notices::{Except, Notice};
 use crate::actors::worker::link::Link;
 use crate::actors::worker::watcher::ActiveSessions;
+use crate::domain::audit::Entry;
+use crate::domain::rules::DecidedBy;
 use crate::dsh::request::{Request, Verdict};
 use crate::dsh::{Address, DshError};
 use crate::ids::SessionId;
@@ -79,7 +81,7 @@ impl StreamHandler<Input> for SwitchboardActor {
                     all.push(Held { request: (*request).clone(), is_offered: false })
                 });
                 match verdict {
-                    Some(verdict) => self.answer(request_id, verdict, ctx),
+                    Some(verdict) => self.answer(&request, verdict, ctx),
                     None => {
                         self.offer(&request_id);
                         // dsh's list may have arrived during the first lookup.
@@ -153,7 +155,7 @@ impl SwitchboardActor {
         let looking = async move { lookup.request(request.pending).await };
         ctx.spawn(looking.into_actor(self).map(|found, switchboard, ctx| {
             let Input::Asked(found, verdict) = found else { return };
-            let OfferedRequest { pending, audience } = *found;
+            let OfferedRequest { pending, audience } = (*found).clone();
             let held = switchboard.find(&pending.request.request_id);
             let Some(held) = held.filter(|held| held.request.audience.owner.is_none()) else {
                 return;
@@ -163,7 +165,7 @@ impl SwitchboardActor {
             switchboard.send(Notice::Item { json: pending.json, audience, except });
             switchboard.lookup.notices.signal_change();
             if let Some(verdict) = verdict {
-                switchboard.answer(pending.request.request_id, verdict, ctx);
+                switchboard.answer(&found, verdict, ctx);
             }
         }));
     }
@@ -192,11 +194,26 @@ impl SwitchboardActor {
     }
 
     /// If dsh does not take the answer, the request is left to a person.
-    fn answer(&mut self, request_id: String, verdict: Verdict, ctx: &mut Context<Self>) {
+    fn answer(
+        &mut self,
+        request: &OfferedRequest,
+        (verdict, cause): (Verdict, DecidedBy),
+        ctx: &mut Context<Self>,
+    ) {
+        let OfferedRequest { pending, audience } = request;
+        let entry = Entry::of_verdict(&pending.request, &verdict)
+            .decided_by(cause)
+            .agent(&self.lookup.agent.id);
+        let owner = audience.owner.as_ref().map_or("", |owner| owner.as_stored());
+        let entry = entry.session(&pending.session_id).with("owner", owner);
+        let request_id = pending.request.request_id.clone();
         let (link, id) = (self.link.clone(), request_id.clone());
         let answering = async move { link.connection()?.answer(&id, &verdict).await };
         ctx.spawn(answering.into_actor(self).map(move |answered, switchboard, _| match answered {
-            Ok(()) => switchboard.link.withdraw_request(&request_id),
+            Ok(()) => {
+                switchboard.lookup.audit.record(entry);
+                switchboard.link.withdraw_request(&request_id);
+            }
             Err(_) => switchboard.offer(&request_id),
         }));
     }

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use tracing::warn;
 
 use super::{Notices, OfferedRequest};
+use crate::actors::audit::Audit;
 use crate::actors::directory::Directory;
 use crate::actors::worker::link::{LinkEvent, PendingRequest};
 use crate::domain::agent::AgentProfile;
 use crate::domain::caller::Audience;
+use crate::domain::rules::DecidedBy;
 use crate::dsh::request::{SessionNotice, Verdict};
 use crate::ids::SessionId;
 use crate::stores::StoreError;
@@ -21,7 +23,7 @@ pub enum Input {
     /// The audience is absent if no stream is to get it.
     Session(SessionNotice, Arc<str>, Option<Audience>),
     /// With the answer that the relay gives by itself, if it does.
-    Asked(Box<OfferedRequest>, Option<Verdict>),
+    Asked(Box<OfferedRequest>, Option<(Verdict, DecidedBy)>),
     Settled(String),
 }
 
@@ -32,6 +34,7 @@ pub struct Lookup {
     pub notices: Notices,
     /// The relay unloads sessions from this dsh.
     pub unloads: bool,
+    pub audit: Audit,
 }
 
 impl Lookup {
@@ -54,9 +57,9 @@ impl Lookup {
         }
     }
 
-    /// `agent.approvals` applies here to the sessions and turns of browsers. Tasks see to their own.
+    /// Rules and `agent.approvals` apply here to the sessions and turns of browsers. Tasks see to their own.
     pub async fn request(&self, pending: PendingRequest) -> Input {
-        let verdict = self.agent.automatic_verdict(&pending.request.ask);
+        let verdict = self.agent.automatic_verdict(&pending.request, false);
         let applies =
             verdict.is_some() && self.is_browsers(&pending.session_id).await.unwrap_or(false);
         let audience = self.audience(&pending.session_id).await;

@@ -32,7 +32,13 @@ impl Rig {
             ActiveSessions::channel().0,
         );
         let (directory, notices) = (stores.directory.clone(), Notices::default());
-        let lookup = Lookup { agent, directory, notices: notices.clone(), unloads: false };
+        let lookup = Lookup {
+            agent,
+            directory,
+            notices: notices.clone(),
+            unloads: false,
+            audit: stores.audit.clone(),
+        };
         let switchboard = Switchboard::start(&stores.group, link, lookup, active);
         until("it is up", async || switchboard.offered().await.is_ok()).await;
         Self { dsh, stores, switchboard, notices }

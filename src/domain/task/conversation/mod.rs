@@ -16,6 +16,7 @@ use super::reply;
 use super::runner::Runner;
 use crate::a2a::Artifact;
 use crate::domain::agent::AgentProfile;
+use crate::domain::rules::DecidedBy;
 use crate::dsh::DshError;
 use crate::dsh::event::Event;
 use crate::dsh::frames::FollowItem;
@@ -317,7 +318,11 @@ impl Conversation {
         }
         for OpenRequest { request, since } in self.env.requests.clone() {
             if self.env.now.since(since) >= self.env.agent.foreign_request_timeout {
-                self.env.answer(&request, reply::decline(&request));
+                self.env.answer(
+                    self.entries[0].stored(),
+                    &request,
+                    (reply::decline(&request), DecidedBy::Timeout),
+                );
             }
         }
     }

@@ -6,6 +6,7 @@ use uuid::Uuid;
 
 use super::Runner;
 use crate::a2a::{A2aError, Message, TaskState};
+use crate::domain::rules::DecidedBy;
 use crate::domain::task::effect::{Admission, Call, Effect};
 use crate::domain::task::entry::Entry;
 use crate::domain::task::environment::Environment;
@@ -13,7 +14,7 @@ use crate::domain::task::record::{MessageKey, OpenRequest};
 use crate::domain::task::reply;
 use crate::domain::task::update::Details;
 use crate::dsh::DshError;
-use crate::dsh::request::Verdict;
+use crate::dsh::request::{Approval, Ask, Verdict};
 use crate::time::Timestamp;
 
 /// How long a reply waits for the link to come back before it is handed back to the caller.
@@ -35,17 +36,25 @@ impl Runner {
         self.close_settled_request(entry, env);
         if let Some(OpenRequest { request, since }) = &entry.run.open_request {
             if self.answering.is_none() && env.now.since(*since) >= env.agent.request_timeout {
-                env.answer(request, reply::decline(request));
+                env.answer(entry.stored(), request, (reply::decline(request), DecidedBy::Timeout));
             }
             return;
         }
         let next = env.requests.iter().find(|pending| self.fold.awaits(&pending.request));
-        let Some(request) = next.map(|pending| pending.request.clone()) else { return };
-        if let Some(verdict) = env.agent.automatic_verdict(&request.ask) {
-            return env.answer(&request, verdict);
+        let Some(mut request) = next.map(|pending| pending.request.clone()) else { return };
+        let unattended = entry.run.unattended || env.agent.unattended;
+        if let Some(verdict) = env.agent.automatic_verdict(&request, unattended) {
+            return env.answer(entry.stored(), &request, verdict);
         }
-        if entry.run.unattended || env.agent.unattended {
-            return env.answer(&request, reply::decline_unattended(&request));
+        // An attached dsh has no plugin to add them.
+        if let Ask::Approval(approval @ Approval { arguments: None, .. }) = &mut request.ask
+            && let Some(call) = self
+                .fold
+                .activity
+                .open_calls()
+                .find(|call| approval.call_id.as_ref() == Some(&call.call_id))
+        {
+            approval.set_arguments(&call.arguments);
         }
         let (parts, reason) = reply::present(&request, env.agent.style);
         let message = entry.agent_message(&Uuid::new_v4().to_string(), parts);

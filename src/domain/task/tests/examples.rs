@@ -74,10 +74,14 @@ fn approvals() {
         ),
         (
             Approvals::Ask,
-            &[ask, (SecondsPass(59), &[]), (SecondsPass(1), &["answer rejected", "working"])],
+            &[
+                ask,
+                (SecondsPass(59), &[]),
+                (SecondsPass(1), &["answer rejected", "audit timeout", "working"]),
+            ],
         ),
-        (Approvals::Allow, &[(AsksApproval, &["answer allowed-once"])]),
-        (Approvals::Reject, &[(AsksApproval, &["answer rejected"])]),
+        (Approvals::Allow, &[(AsksApproval, &["answer allowed-once", "audit approvals"])]),
+        (Approvals::Reject, &[(AsksApproval, &["answer rejected", "audit approvals"])]),
     ] {
         play(approvals, &[&BEGIN, rows].concat());
     }
@@ -88,7 +92,7 @@ fn approvals() {
             (ForeignTurn, &[]),
             (Queues, &[]),
             (AsksApproval, &[]),
-            (SecondsPass(30), &["answer rejected"]),
+            (SecondsPass(30), &["answer rejected", "audit timeout"]),
         ],
     );
 }
@@ -420,6 +424,7 @@ impl Player {
             }
             Effect::Publish { update: Update::Progress(_), .. } => Some("progress".into()),
             Effect::FollowChild { child_id, .. } => Some(format!("follow {child_id}")),
+            Effect::Audit(entry) => Some(format!("audit {}", entry.detail["decidedBy"])),
             Effect::UnfollowChildren => Some("unfollow children".into()),
             other => Some(format!("{other:?}")),
         }
