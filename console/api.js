@@ -4,6 +4,9 @@ const LONGEST_WAIT = 5000;
 /** The relay's pulse comes every 5 seconds. */
 const SILENCE = 15_000;
 const PASSING = ['gateway/unavailable', 'gateway/rate-limited'];
+const ABOUT = 'console/api/about';
+/** The code with which the relay closes a socket whose token has expired. */
+const POLICY_VIOLATION = 1008;
 
 export class SignInError extends Error {}
 
@@ -27,11 +30,18 @@ export class Relay extends EventTarget {
   #lastId = 0;
   #failures = 0;
   #watchdog = 0;
+  #renew;
+  /** @type {Promise<string | undefined> | undefined} */
+  #renewal;
 
-  /** @param {string} token */
-  constructor(token) {
+  /**
+   * @param {string} token
+   * @param {() => Promise<string | undefined>} renew gets another for one that has stopped working, if it can
+   */
+  constructor(token, renew) {
     super();
     this.#token = token;
+    this.#renew = renew;
   }
 
   /**
@@ -40,19 +50,38 @@ export class Relay extends EventTarget {
    * @param {RequestInit} [options]
    */
   async fetch(path, options = {}) {
-    const headers = this.#token ? { authorization: `Bearer ${this.#token}` } : undefined;
-    const response = await fetch(path, { ...options, headers }).catch(() => {
-      throw new Error('The relay cannot be reached.');
-    });
-    if (response.status === 401) throw new SignInError('The relay does not know this token.');
+    const send = () => {
+      const headers = this.#token ? { authorization: `Bearer ${this.#token}` } : undefined;
+      return fetch(path, { ...options, headers }).catch(() => {
+        throw new Error('The relay cannot be reached.');
+      });
+    };
+    const used = this.#token;
+    let response = await send();
+    if (response.status === 401 && (await this.#replaceToken(used))) response = await send();
     if (response.ok) return response;
     const body = await response.json().catch(() => ({}));
-    throw new Error((body.result ?? body).error?.message ?? `The relay answered ${response.status}.`);
+    const message = (body.result ?? body).error?.message ?? `The relay answered ${response.status}.`;
+    // An issuer's token can be wrong in many ways, which the relay names.
+    if (response.status === 401) throw new SignInError(this.#token.startsWith('ey') ? message : 'The relay does not know this token, or it has expired.');
+    throw new (response.status === 403 && path === ABOUT ? SignInError : Error)(message);
+  }
+
+  /**
+   * All calls share one renewal, since an issuer may take each refresh token only once.
+   * @param {string} refused
+   */
+  async #replaceToken(refused) {
+    if (this.#token === refused) {
+      this.#renewal ??= this.#renew().finally(() => (this.#renewal = undefined));
+      this.#token = (await this.#renewal) ?? this.#token;
+    }
+    return this.#token !== refused;
   }
 
   /** @returns {Promise<About>} */
   async about() {
-    return (await this.fetch('console/api/about')).json();
+    return (await this.fetch(ABOUT)).json();
   }
 
   /**
@@ -130,7 +159,7 @@ export class Relay extends EventTarget {
       for (const streamId of this.#streams.keys()) this.#open(streamId);
     };
     socket.onmessage = ({ data }) => this.#take(JSON.parse(data));
-    socket.onclose = () => this.#lose();
+    socket.onclose = ({ code }) => this.#lose(code === POLICY_VIOLATION);
     this.#expectMore();
   }
 
@@ -139,10 +168,12 @@ export class Relay extends EventTarget {
     this.#watchdog = setTimeout(() => this.#lose(), SILENCE);
   }
 
-  #lose() {
+  async #lose(mayHaveExpired = false) {
     clearTimeout(this.#watchdog);
     if (this.#socket) Object.assign(this.#socket, { onopen: null, onmessage: null, onclose: null }).close();
     this.#setConnected(false);
+    // At once, since each use of the old one would be logged as a failed sign-in.
+    if (mayHaveExpired) await this.#replaceToken(this.#token).catch(() => {});
     setTimeout(() => this.#dial(), pause(this.#failures++));
     // A socket does not say why it was refused.
     this.about().catch((error) => error instanceof SignInError && this.dispatchEvent(new Event('signedout')));

@@ -22,7 +22,7 @@ export class Card {
   constructor(request, send) {
     this.request = request;
     this.#send = send;
-    const { questions, toolName, reason } = request.request;
+    const { questions, toolName, reason, arguments: input } = request.request;
     const title = questions ? 'The agent asks' : `Allow ${toolName}?`;
     const head = h('div', { className: 'row' }, h('strong', {}, title), this.#state);
     this.element = h('form', { className: 'card', tabIndex: -1, 'aria-label': title }, head, this.#controls, this.#problem);
@@ -30,7 +30,8 @@ export class Card {
       this.#ask(questions);
     } else {
       const [allow, reject] = [button('Allow once', () => this.#answer('allowed-once'), 'primary'), button('Reject', () => this.#answer('rejected'))];
-      fill(this.#controls, reason && h('p', {}, reason), h('div', { className: 'actions' }, allow, reject));
+      const subject = toolName === 'bash' && typeof input?.command === 'string' ? input.command : JSON.stringify(input, null, 2);
+      fill(this.#controls, reason && h('p', {}, reason), subject && h('pre', {}, subject), h('div', { className: 'actions' }, allow, reject));
     }
     this.setState('pending');
   }

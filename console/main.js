@@ -1,14 +1,19 @@
-// Signs in, if the relay has tokens, and starts the console.
+// Signs in, if the relay has tokens or OIDC, and starts the console.
 
 import { Relay, SignInError } from './api.js';
-import { attempt, fill, h, problemLine } from './dom.js';
+import { attempt, button, fill, h, problemLine } from './dom.js';
+import { comeBackFromIssuer, forgetRenewal, goToIssuer, renewToken, waysToSignIn } from './oidc.js';
 import { showConsole } from './shell.js';
 
 const TOKEN_KEY = 'dsh-relay:token';
 
 /** @param {string} token */
 async function signIn(token) {
-  const relay = new Relay(token);
+  const relay = new Relay(token, async () => {
+    const renewed = await renewToken();
+    if (renewed) sessionStorage.setItem(TOKEN_KEY, (token = renewed));
+    return renewed;
+  });
   const about = await relay.about();
   sessionStorage.setItem(TOKEN_KEY, token);
   relay.addEventListener('signedout', signOut);
@@ -21,20 +26,24 @@ function signOut() {
 }
 
 /** @param {string} cause */
-function askForToken(cause) {
+async function askToSignIn(cause) {
+  const { hasTokens, authorizationUrl, problem: issuerProblem } = await waysToSignIn();
   const input = h('input', { id: 'token', type: 'password', required: true, autocomplete: 'current-password' });
   const problem = problemLine();
-  problem.textContent = cause;
+  problem.textContent = cause || issuerProblem;
+  const atIssuer = authorizationUrl && button('Sign in with SSO', () => attempt(problem, () => goToIssuer(authorizationUrl)), 'primary');
+  const takesToken = hasTokens || !authorizationUrl;
   const form = h(
     'form',
     { className: 'sign-in' },
     h('img', { src: 'console/icon.svg', alt: '', width: 40, height: 40 }),
     h('h1', {}, 'dsh-relay'),
-    h('p', { className: 'muted' }, 'Enter a client or admin token from this relay’s settings. It is kept until you close the tab.'),
-    h('label', { htmlFor: 'token' }, 'Token'),
-    input,
+    atIssuer,
+    takesToken && h('p', { className: 'muted' }, `${atIssuer ? 'Or enter' : 'Enter'} a client or admin token of this relay. It is kept until you close the tab.`),
+    takesToken && h('label', { htmlFor: 'token' }, 'Token'),
+    takesToken && input,
     problem,
-    h('button', { className: 'primary' }, 'Sign in'),
+    takesToken && h('button', { className: atIssuer ? '' : 'primary' }, 'Sign in'),
   );
   form.onsubmit = (event) => {
     event.preventDefault();
@@ -45,16 +54,26 @@ function askForToken(cause) {
     });
   };
   fill(document.body, h('main', { className: 'centred' }, form));
-  input.focus();
+  (atIssuer || input).focus();
 }
 
-function start() {
+/** @param {string} [cause] why a sign-in at the issuer has just failed */
+async function start(cause) {
   const token = sessionStorage.getItem(TOKEN_KEY) ?? '';
-  signIn(token).catch((error) => {
-    if (error instanceof SignInError) return askForToken(token && error.message);
-    fill(document.body, h('main', { className: 'centred' }, h('p', { role: 'alert' }, `${error.message} Trying again…`)));
-    setTimeout(start, 2000);
-  });
+  try {
+    await signIn(token).catch((error) => {
+      if (!(error instanceof SignInError)) throw error;
+      return askToSignIn(cause ?? (token && error.message));
+    });
+  } catch (error) {
+    fill(document.body, h('main', { className: 'centred' }, h('p', { role: 'alert' }, `${/** @type {Error} */ (error).message} Trying again…`)));
+    setTimeout(() => start(cause), 2000);
+  }
 }
 
-start();
+comeBackFromIssuer()
+  .then((token) => (token ? signIn(token) : start()))
+  .catch((error) => {
+    forgetRenewal();
+    return start(error.message);
+  });

@@ -107,7 +107,7 @@ interface DshRequest {
   type: 'waterfall';
   eventId: string;
   agentId: string;
-  request: { toolName?: string; callId?: string; reason?: string; questions?: Question[] };
+  request: { toolName?: string; callId?: string; reason?: string; arguments?: Record<string, unknown>; questions?: Question[] };
 }
 
 type HostItem = DshRequest | { type: 'ready'; clientId: string } | { type: 'cancel'; eventId: string } | { type: 'emit' };

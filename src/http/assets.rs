@@ -27,6 +27,7 @@ const FILES: &[(&str, &str)] = embed![
     "conversation.css",
     "conversation.js",
     "shell.js",
+    "oidc.js",
     "welcome.js",
     "dom.js",
     "entries.js",
