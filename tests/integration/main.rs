@@ -9,6 +9,7 @@ mod agents;
 mod answers;
 mod archives;
 mod background;
+mod callers;
 mod cli;
 mod cli_scripts;
 mod clients;

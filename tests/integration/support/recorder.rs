@@ -50,9 +50,22 @@ async fn pass_on(
     body: web::Bytes,
     calls: web::Data<Mutex<Vec<ModelCall>>>,
 ) -> HttpResponse {
+    if request.path().ends_with("/chat/completions") {
+        return chat_completion();
+    }
     let key = request.headers().get("x-api-key").unwrap().to_str().unwrap().to_owned();
     calls.lock().unwrap().push(ModelCall { key, body: serde_json::from_slice(&body).unwrap() });
     let url = format!("{}{}", scripted_model_url(), request.path());
     let response = http().post(url).body(body).send().await.unwrap();
     HttpResponse::Ok().content_type("text/event-stream").streaming(response.bytes_stream())
+}
+
+/// The scripted model has no OpenAI API, so this is the answer to every call in it.
+fn chat_completion() -> HttpResponse {
+    let delta = json!({"role": "assistant", "content": "fixed"});
+    let text = json!({"choices": [{"index": 0, "delta": delta, "finish_reason": "stop"}]});
+    let usage = json!({"prompt_tokens": 30, "prompt_tokens_details": {"cached_tokens": 10}, "completion_tokens": 2});
+    let usage = json!({"choices": [], "usage": usage});
+    let body = format!("data: {text}\n\ndata: {usage}\n\ndata: [DONE]\n\n");
+    HttpResponse::Ok().content_type("text/event-stream").body(body)
 }
