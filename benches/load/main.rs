@@ -4,8 +4,10 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod checks;
 mod client;
 mod memory;
+mod pairs;
 mod real_dsh;
 mod sandbox;
 mod scale;
@@ -45,6 +47,9 @@ async fn main() {
     }
     if wants("sandbox") {
         sandbox::run().await;
+    }
+    if wants("checks") {
+        checks::run().await;
     }
     if wants("webhooks") {
         webhooks::run().await;

@@ -5,24 +5,19 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use crate::client::{Reading, repeat};
-use crate::servers::{cpu_with_ended_children, settle, tree};
+use crate::client::Reading;
+use crate::pairs::{Load, ROUNDS, compare_cpu, short_tasks};
 use crate::support::*;
 use crate::table::{self, figure, quantile};
 
-const ROUNDS: usize = 7;
 const TIMED_DELTAS: usize = 1000;
 
-/// Each is so many tasks, so many at a time, with that prompt.
-fn loads() -> [(&'static str, usize, usize, String); 5] {
-    let command = tool("bash", json!({"command": "true", "description": "d"}));
-    [
-        ("Short tasks, each in a new context", 30, 2, "hi".into()),
-        ("Tasks that run a command", 20, 2, command),
+fn loads() -> impl Iterator<Item = Load> {
+    short_tasks().into_iter().chain([
         ("One answer at a time, a delta every 20 ms", 1, 1, "@stream 500 20".into()),
         ("Eight at a time, a delta every 20 ms", 8, 8, "@stream 300 20".into()),
         ("Answers of 20,000 deltas without a pause", 2, 1, "@stream 20000".into()),
-    ]
+    ])
 }
 
 /// Both are of `[[agents]]`, so that their dsh has the same plugins.
@@ -35,34 +30,9 @@ fn relays(model: &str) -> [Relay; 2] {
     })
 }
 
-/// The two take turns, so that each meets the same machine.
 pub async fn run() {
     let both = relays(scripted_model_url());
-    table::head([&*format!("ms of CPU, median of {ROUNDS} rounds"), "Without", "With", "Added"]);
-    for (name, count, at_once, prompt) in loads() {
-        let mut rounds = Vec::new();
-        for _ in 0..=ROUNDS {
-            let mut round = [0.0; 2];
-            for (relay, cost) in both.iter().zip(&mut round) {
-                let used = || {
-                    tree(relay.process.0.id()).into_iter().map(cpu_with_ended_children).sum::<f64>()
-                };
-                let (agent, before) = (relay.agent("a"), used());
-                let task =
-                    async |_| Reading::begin(&agent, message(&prompt)).await.finish().await.text;
-                assert!(
-                    repeat(at_once, count, 3600, task).await.iter().all(|text| !text.is_empty())
-                );
-                settle(relay).await;
-                *cost = (used() - before) / 1e3 / count as f64;
-            }
-            rounds.push(round);
-        }
-        // The first warms up.
-        let median = |of: fn(&[f64; 2]) -> f64| quantile(rounds[1..].iter().map(of).collect(), 0.5);
-        let added = format!("{:+.1}%", 100.0 * (median(|it| it[1] / it[0]) - 1.0));
-        table::row(name, [figure(median(|it| it[0])), figure(median(|it| it[1])), added]);
-    }
+    compare_cpu(&both, |relay| relay.agent("a"), loads()).await;
     drop(both);
 
     let (both, mut delays) = (relays(&timing_model()), [Vec::new(), Vec::new()]);
