@@ -34,6 +34,8 @@ pub struct Actors {
     pub settings: LiveSettings,
     pub metrics: Arc<Metrics>,
     pub group: ActorGroup,
+    /// These ask the others from threads of their own, so they stop first.
+    pub background: ActorGroup,
     pub storage: Storage,
     pub files: Arc<PresentedFiles>,
     pub pool: Pool,
@@ -113,8 +115,9 @@ impl Actors {
         registry.resume(sessions_to_resume(tasks, &pool).await?, active_sessions);
 
         let (log, data_dir) = (&storage.journal_store, config.data_dir.clone());
+        let background = group.subgroup();
         let mirror = Mirror::start(
-            &group,
+            &background,
             (log.clone(), directory.clone()),
             journal.head(),
             data_dir,
@@ -122,7 +125,7 @@ impl Actors {
             metrics.clone(),
         );
         exporter::start(
-            &group,
+            &background,
             log.clone(),
             journal.head(),
             tasks.clone(),
@@ -141,6 +144,7 @@ impl Actors {
             settings,
             metrics,
             group,
+            background,
             storage,
             files,
             pool,

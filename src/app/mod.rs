@@ -104,6 +104,7 @@ async fn serve_until(
     handle.stop(true).await;
     actors.storage.flush().await;
     actors.pool.stop_actors().await;
+    actors.background.stop().await;
     actors.group.stop().await;
     actors.storage.close().await;
     ended
