@@ -85,8 +85,14 @@ impl EventCounter {
         timeout(patience, arrived).await == Ok(Some(()))
     }
 
-    /// Counts all that the journal has now.
+    /// Counts all that the journal has been given so far.
     pub async fn catch_up(&self) -> Result<(), StoreError> {
+        // The last call of a task that has just ended may be waiting for others to share its commit.
+        drop(self.journal.flush().await);
+        self.count_committed().await
+    }
+
+    async fn count_committed(&self) -> Result<(), StoreError> {
         let Ledger { store, sharing, .. } = &self.ledger;
         let head = self.journal.newest_position().await.map_err(|error| StoreError(error.0))?;
         let mut position = self.round.lock().await;
@@ -108,7 +114,7 @@ impl EventCounter {
 
     /// The journal is trimmed no further than the position on disk.
     async fn catch_up_and_save(&self) -> Result<(), StoreError> {
-        self.catch_up().await?;
+        self.count_committed().await?;
         let (store, position) = (&self.ledger.store, self.round.lock().await);
         if store.position().await? < *position {
             store.add(&Totals::default(), Some(*position)).await?;
