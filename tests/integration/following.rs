@@ -185,6 +185,10 @@ async fn a_stopped_database_and_a_killed_relay_end_in_the_rows_of_an_undisturbed
             ),
             (count, count)
         );
-        assert_eq!(db.outcome(id).await, expected.outcome(id).await);
+        // Only the relay that made a session knows whose it is.
+        let mut expected = expected.outcome(id).await;
+        expected.1[0]["metadata"]["dsh-relay:agent"] = "default".into();
+        expected.1[0]["metadata"]["dsh-relay:caller"] = "".into();
+        assert_eq!(db.outcome(id).await, expected);
     }
 }
