@@ -104,30 +104,13 @@ fn write_csv(rows: &[Row], out: impl Write) -> io::Result<()> {
     writer.write_record(COLUMNS)?;
     for Row { key, amount } in rows {
         let names = [key.caller.as_stored(), key.agent.as_str(), &key.model].map(as_text_cell);
-        let Amount {
-            calls,
-            input_tokens,
-            cache_read_tokens,
-            cache_write_tokens,
-            output_tokens,
-            total_tokens,
-            ..
-        } = *amount;
-        let counts = [
-            calls,
-            input_tokens,
-            cache_read_tokens,
-            cache_write_tokens,
-            output_tokens,
-            total_tokens,
-        ];
         let usd = amount.usd.map(|usd| usd.to_string()).unwrap_or_default();
         let rest = [usd, amount.estimated_tokens.to_string(), amount.estimated_usd.to_string()];
         writer.write_record(
             [key.day.to_string()]
                 .into_iter()
                 .chain(names)
-                .chain(counts.map(|it| it.to_string()))
+                .chain(amount.counts().map(|it| it.to_string()))
                 .chain(rest),
         )?;
     }

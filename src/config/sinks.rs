@@ -164,3 +164,13 @@ pub struct Price {
     pub cache_read: Option<f64>,
     pub cache_write: Option<f64>,
 }
+
+impl Price {
+    pub fn of_cache_read(&self) -> f64 {
+        self.cache_read.unwrap_or(self.input)
+    }
+
+    pub fn of_cache_write(&self) -> f64 {
+        self.cache_write.unwrap_or(self.input)
+    }
+}

@@ -70,8 +70,8 @@ impl Amount {
         let counts =
             [Some(input_tokens), cache_read_tokens, cache_write_tokens, Some(output_tokens)];
         let counts = counts.map(|count| count.unwrap_or(0).min(MAX_CALL_TOKENS));
-        let usd = price.map(|&Price { input, output, cache_read, cache_write }| {
-            let prices = [input, cache_read.unwrap_or(input), cache_write.unwrap_or(input), output];
+        let usd = price.map(|price| {
+            let prices = [price.input, price.of_cache_read(), price.of_cache_write(), price.output];
             counts.iter().zip(prices).map(|(count, price)| *count as f64 * price / 1e6).sum()
         });
         let ([input_tokens, cache_read_tokens, cache_write_tokens, output_tokens], total_tokens) =
@@ -94,6 +94,18 @@ impl Amount {
             estimated_usd: usd.unwrap_or(0.0),
             ..Self::default()
         }
+    }
+
+    /// The calls and the reported tokens, in the order of the fields.
+    pub fn counts(self) -> [u64; 6] {
+        [
+            self.calls,
+            self.input_tokens,
+            self.cache_read_tokens,
+            self.cache_write_tokens,
+            self.output_tokens,
+            self.total_tokens,
+        ]
     }
 
     pub fn plus(self, other: Self) -> Self {

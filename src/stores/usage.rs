@@ -178,21 +178,8 @@ async fn add_row(db: &mut SqliteConnection, Row { key, amount }: Row) -> Result<
              estimated_tokens = estimated_tokens + ?14, estimated_usd = estimated_usd + ?15",
     );
     let insert = insert.bind(key.caller).bind(key.day.to_string()).bind(key.agent).bind(key.model);
-    let Amount {
-        calls,
-        input_tokens,
-        cache_read_tokens,
-        cache_write_tokens,
-        output_tokens,
-        total_tokens,
-        ..
-    } = amount;
-    let insert =
-        [calls, input_tokens, cache_read_tokens, cache_write_tokens, output_tokens, total_tokens]
-            .into_iter()
-            .fold(insert.bind(MODELS_PER_DAY).bind(OTHER_MODELS), |insert, count| {
-                insert.bind(count.cast_signed())
-            });
+    let insert = insert.bind(MODELS_PER_DAY).bind(OTHER_MODELS);
+    let insert = amount.counts().into_iter().fold(insert, |it, count| it.bind(count.cast_signed()));
     let insert = insert.bind(amount.usd).bind(amount.estimated_tokens.cast_signed());
     insert.bind(amount.estimated_usd).execute(db).await?;
     Ok(())

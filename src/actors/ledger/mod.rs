@@ -55,6 +55,13 @@ pub struct Work {
     pub model: Option<String>,
 }
 
+impl Work {
+    /// Adds its session and its task.
+    pub fn describe(&self, entry: Entry) -> Entry {
+        self.task_id.iter().fold(self.session_id.iter().fold(entry, Entry::session), Entry::task)
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Refused {
     #[error(transparent)]
@@ -161,9 +168,7 @@ impl Ledger {
         };
         let entry =
             Entry::new(Action::BudgetRefusal).of(owner).agent(agent).with("budget", &budget);
-        let entry = work.session_id.iter().fold(entry, Entry::session);
-        let entry = work.task_id.iter().fold(entry, Entry::task);
-        self.audit.record(entry.with("model", &work.model.unwrap_or_default()));
+        self.audit.record(work.describe(entry).with("model", &work.model.unwrap_or_default()));
         self.metrics.budget_refusals.get_or_create(&[("budget", budget)]).inc();
         Err(refused)
     }

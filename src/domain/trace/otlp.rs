@@ -199,15 +199,11 @@ fn buckets(usage: Usage, price: Price) -> Vec<(&'static str, u64, f64)> {
         ("output", usage.output_tokens - reasoning, price.output),
     ];
     let optional = [
-        (
-            "cache_read_input_tokens",
-            usage.cache_read_tokens.unwrap_or(0),
-            price.cache_read.unwrap_or(price.input),
-        ),
+        ("cache_read_input_tokens", usage.cache_read_tokens.unwrap_or(0), price.of_cache_read()),
         (
             "cache_creation_input_tokens",
             usage.cache_write_tokens.unwrap_or(0),
-            price.cache_write.unwrap_or(price.input),
+            price.of_cache_write(),
         ),
         ("output_reasoning_tokens", reasoning, price.output),
     ];
