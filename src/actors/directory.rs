@@ -81,6 +81,11 @@ impl Directory {
         Ok(Audience { owner, agent, hidden_from: self.store.hidden_from(&root).await? })
     }
 
+    /// As [`Self::audience`] has it, for one read less.
+    pub async fn owner_of(&self, session_id: &SessionId) -> Result<Option<CallerId>, StoreError> {
+        Ok(self.tasks.context_of(&self.root_of(session_id).await?).await?.map(|it| it.owner))
+    }
+
     pub async fn visibility(&self, caller: &Caller) -> Result<Visibility, StoreError> {
         let own = match caller.has(Role::Admin) {
             true => None,

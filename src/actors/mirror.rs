@@ -328,7 +328,7 @@ async fn fold(
         session.changes.push(change);
     }
     for (id, session) in &mut sessions {
-        session.owner = directory.audience(id).await.map_err(|error| JournalError(error.0))?.owner;
+        session.owner = directory.owner_of(id).await.map_err(|error| JournalError(error.0))?;
     }
     Ok(sessions.into_values().collect())
 }

@@ -143,7 +143,7 @@ impl Checker {
 
     /// Whatever a sandbox names, its calls are its own caller's.
     async fn work_of(&self, check: &Check) -> Result<(CallerId, Work), StoreError> {
-        let owner = self.directory.audience(&check.root_id).await?.owner;
+        let owner = self.directory.owner_of(&check.root_id).await?;
         if let Some((caller, _)) =
             self.sandbox.as_ref().filter(|(caller, _)| owner.as_ref() != Some(caller))
         {
@@ -218,10 +218,7 @@ impl Checker {
                     .of(owner)
                     .agent(&self.agent.id)
                     .decided_by(cause);
-                let entry = work
-                    .task_id
-                    .iter()
-                    .fold(work.session_id.iter().fold(entry, Entry::session), Entry::task);
+                let entry = work.describe(entry);
                 let named = finding.as_ref().map_or("", |finding| &finding.rule);
                 self.audit
                     .record(entry.with("tool", &name).with("callId", &call_id).with("rule", named));

@@ -114,7 +114,7 @@ impl Scope {
         self.meter.charge(SUBAGENT_COST).await;
         let failed = |error: &dyn std::error::Error| DshError::Store(error.to_string());
         let mut is_free = self.directory.root_of(id).await? == *id
-            && self.directory.audience(id).await?.owner.is_none()
+            && self.directory.owner_of(id).await?.is_none()
             && self.journal.length(id).await.map_err(|error| failed(&error))?.is_none();
         if let Some(cluster) = self.cluster.as_ref().filter(|_| is_free) {
             let holders = cluster.take_all([Subject::session(id)]).await;

@@ -281,7 +281,7 @@ impl LocalGateway {
         worker.link.connection()?;
         let activity = self.directory.activity(session_id).await?;
         if !activity.is_running && !activity.has_browser_turn {
-            let owner = self.directory.audience(session_id).await?.owner;
+            let owner = self.directory.owner_of(session_id).await?;
             let namespace = worker.agent.namespace(&owner.unwrap_or(CallerId::Anonymous));
             let _permit =
                 self.quota.acquire(caller, &namespace, Work::Turn(session_id.clone())).await?;

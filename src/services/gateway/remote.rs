@@ -48,7 +48,7 @@ impl RemoteGateways {
         let Some(cluster) = &self.cluster else { return Ok(None) };
         match cluster.owner_of(session_id).await {
             // Nobody can be released without Redis, so what is here stays here.
-            Err(_) if self.directory.audience(session_id).await?.owner.is_some() => Ok(None),
+            Err(_) if self.directory.owner_of(session_id).await?.is_some() => Ok(None),
             owner => Ok(owner?),
         }
     }
