@@ -50,7 +50,7 @@ pub fn assemble(actors: &Actors, capture_token: Secret, is_demo: bool) -> reqwes
     });
     let (agents, gateway) = (agents.collect(), gateway(actors, pool.clone(), "", &peers));
     let console = console(actors, &a2a, &gateway, &peers);
-    let issuer = Issuer::new(&config.data_dir)?;
+    let issuer = Issuer::new(&config.data_dir);
     actors.group.run("reader of the OIDC keys", issuer.clone().keep_current(settings.clone()));
     Ok(Api {
         access: Access {

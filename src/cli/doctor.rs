@@ -92,7 +92,7 @@ pub async fn run(config: &Config) -> ExitCode {
 }
 
 async fn issuer(config: &Config) -> Finding {
-    let issuer = Issuer::new(&config.data_dir).map_err(|error| error.to_string())?;
+    let issuer = Issuer::new(&config.data_dir);
     match issuer.read(&config.auth.oidc).await.map_err(|error| error.to_string())?.keys.len() {
         0 => Err("it publishes no RSA, ECDSA or Ed25519 key".to_owned()),
         count => Ok(format!("it publishes {count} key(s)")),

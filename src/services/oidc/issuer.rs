@@ -11,7 +11,7 @@ use reqwest::{Client, RequestBuilder, StatusCode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::warn;
 use url::Url;
@@ -51,9 +51,10 @@ pub struct Issuer {
     known: Arc<RwLock<Option<Arc<Published>>>>,
     last_read: Arc<Mutex<Option<Read>>>,
     file: PathBuf,
-    direct: Client,
+    /// Each is made when it is first needed, since that reads the system's certificates.
+    direct: Arc<OnceCell<Client>>,
     /// It honours the host's proxy variables.
-    outward: Client,
+    outward: Arc<OnceCell<Client>>,
 }
 
 struct Read {
@@ -68,19 +69,11 @@ impl IssuerError {
 }
 
 impl Issuer {
-    pub fn new(data_dir: &Path) -> reqwest::Result<Self> {
+    pub fn new(data_dir: &Path) -> Self {
         let file = data_dir.join(FILE);
         let known = std::fs::read(&file).ok().and_then(|json| serde_json::from_slice(&json).ok());
-        let client =
-            || Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
-        let (direct, outward) = (client().no_proxy().build()?, client().build()?);
-        Ok(Self {
-            known: Arc::new(RwLock::new(known)),
-            last_read: Arc::default(),
-            file,
-            direct,
-            outward,
-        })
+        let (last_read, direct, outward) = Default::default();
+        Self { known: Arc::new(RwLock::new(known)), last_read, file, direct, outward }
     }
 
     pub async fn keep_current(self, mut settings: LiveSettings) {
@@ -189,12 +182,18 @@ impl Issuer {
             return Err(IssuerError::new(url, "is not https"));
         }
         let unreachable = |cause| IssuerError::new(url, format!("cannot be reached: {cause}"));
-        let sent =
-            request(if is_loopback(url) { &self.direct } else { &self.outward }).send().await;
+        let sent = async { request(self.client(url).await?).send().await }.await;
         let response = sent.map_err(|error| unreachable(root_cause(&error.without_url())))?;
         let status = response.status();
         let body = Limited::new(reqwest::Body::from(response), MAX_ANSWER_BYTES).collect().await;
         let body = body.map_err(|error| unreachable(root_cause(&*error)))?.to_bytes();
         Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
+    }
+
+    async fn client(&self, url: &Url) -> reqwest::Result<&Client> {
+        let new = Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
+        let (known, new) =
+            if is_loopback(url) { (&self.direct, new.no_proxy()) } else { (&self.outward, new) };
+        known.get_or_try_init(async || new.build()).await
     }
 }
