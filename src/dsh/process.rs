@@ -201,10 +201,11 @@ impl Process {
         }
     }
 
-    /// Also has the watcher end what is left of the process group, without lingering.
+    /// Also has the watcher end what is left of the process group, without lingering. While the watcher lives, the
+    /// id is still the group's, which may have a dsh that has outlived its bubblewrap.
     async fn may_signal(&mut self) -> bool {
         let is_watched = self.set_linger(Duration::ZERO).await.is_ok();
-        self.child.as_ref().map_or(is_watched, |child| child.id().is_some())
+        is_watched || self.child.as_ref().is_some_and(|child| child.id().is_some())
     }
 
     async fn next_line(&mut self) -> Result<String, LaunchError> {
