@@ -19,6 +19,7 @@ mod source {
     pub mod locks;
     pub mod metrics;
     pub mod net;
+    pub mod offload;
     pub mod retry;
     pub mod sandbox;
     pub mod secret;

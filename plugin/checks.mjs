@@ -1,6 +1,8 @@
 // Loaded into each dsh that the relay launches. It holds tool calls and model calls until the relay has checked
 // them against its rules and budgets. The relay comes for them, so nothing here knows its address, and without a
-// relay they wait.
+// relay they wait. It also holds a task's tool calls until the relay has copied the files that it has presented.
+
+import { once } from 'node:events';
 
 export const name = 'dsh-relay-checks';
 export const inject = ['connection', 'sessions'];
@@ -8,6 +10,8 @@ export const inject = ['connection', 'sessions'];
 /** The relay is told that larger arguments are unknown. */
 const MAX_ARGUMENT_CHARACTERS = 1_000_000;
 const CHECKS_PER_POLL = 16;
+/** Enough to copy the largest file, or for the relay to restart. */
+const COPY_MS = 30_000;
 
 /**
  * @typedef {{ id: string, origin?: string, parentSession?: string }} Header
@@ -132,6 +136,43 @@ class Works {
   }
 }
 
+/** The presented files that the relay has yet to copy, by the event that presented them. */
+class Copies {
+  /** @type {Map<string, { rootId: string, copied: Promise<void>, end: () => void }>} */
+  #open = new Map();
+
+  /**
+   * @param {string} rootId
+   * @param {string} place the event's seq, after a subagent's id
+   */
+  expect(rootId, place) {
+    let end = () => {};
+    /** @type {Promise<void>} */
+    const copied = new Promise((resolve) => (end = resolve));
+    const timer = setTimeout(end, COPY_MS).unref();
+    this.#open.set(`${rootId} ${place}`, { rootId, copied, end });
+    void copied.then(() => {
+      clearTimeout(timer);
+      this.#open.delete(`${rootId} ${place}`);
+    });
+  }
+
+  /** @param {{ sessionId: string, places: string[] }} confirmation */
+  confirm({ sessionId, places }) {
+    for (const place of places) this.#open.get(`${sessionId} ${place}`)?.end();
+    return {};
+  }
+
+  /**
+   * @param {string} rootId
+   * @param {AbortSignal} signal
+   */
+  async of(rootId, signal) {
+    const open = [...this.#open.values()].filter((it) => it.rootId === rootId).map((it) => it.copied);
+    if (open.length > 0 && !signal.aborted) await Promise.race([Promise.all(open), once(signal, 'abort')]);
+  }
+}
+
 /** @param {ToolCall} call */
 function argumentsOf(call) {
   return JSON.stringify(call.arguments ?? null).length <= MAX_ARGUMENT_CHARACTERS ? call.arguments : undefined;
@@ -217,12 +258,31 @@ function checkModelCalls(ctx, checks, works) {
 
 /** @param {Context} ctx */
 export function apply(ctx) {
-  const [checks, works] = [new Checks(), new Works(ctx.sessions)];
-  ctx.on('session/event', (session, event) => works.notice(session, event), { global: true });
+  const [checks, works, copies] = [new Checks(), new Works(ctx.sessions), new Copies()];
+  /** @type {(session: Session, event: SessionEvent) => void} */
+  const notice = (session, event) => {
+    works.notice(session, event);
+    if (event.type !== 'deliverables/presented' || !works.of(session).requestId.startsWith('relay:')) return;
+    const root = works.rootOf(session);
+    copies.expect(root.id, root === session ? `${event.seq}` : `${session.id}-${event.seq}`);
+  };
+  ctx.on('session/event', notice, { global: true });
+  /** @type {(call: ToolCall, next: () => unknown) => Promise<unknown>} */
+  const afterCopies = async ({ agent, signal }, next) => {
+    if (agent) await copies.of(works.rootOf(agent.session).id, signal);
+    return next();
+  };
+  ctx.on('tools/pre-execute', afterCopies, { global: true, prepend: true });
   checkToolCalls(ctx, checks, works);
   checkModelCalls(ctx, checks, works);
-  /** @type {(request: Request) => Promise<Response>} */
-  const fetch = async (request) => Response.json(await checks.poll(/** @type {any} */ (await request.json())));
-  const route = { path: '/api/dsh-relay/checks', methods: ['POST'], requestBody: 'buffered', fetch };
-  ctx.effect(() => ctx.connection.fetch.register(route));
+
+  /** @type {(method: string, answer: (args: any) => unknown) => void} */
+  const serve = (method, answer) => {
+    /** @type {(request: Request) => Promise<Response>} */
+    const fetch = async (request) => Response.json(await answer(await request.json()));
+    const route = { path: `/api/dsh-relay/${method}`, methods: ['POST'], requestBody: 'buffered', fetch };
+    ctx.effect(() => ctx.connection.fetch.register(route));
+  };
+  serve('checks', (poll) => checks.poll(poll));
+  serve('copied', (confirmation) => copies.confirm(confirmation));
 }

@@ -130,6 +130,21 @@ async function scheduled(ctx) {
   return [...new Set(catalog.filter((entry) => entry.status === 'active').map((entry) => entry.sessionId))];
 }
 
+/**
+ * Stops all that the sessions do or will do.
+ * @param {Context} ctx
+ * @param {Set<string>} rootIds
+ * @param {WeakMap<Agent, Handle>} handles
+ */
+async function end(ctx, rootIds, handles) {
+  const schedule = ctx.get('schedule');
+  for (const { id, sessionId } of (await schedule?.catalog()) ?? []) {
+    if (rootIds.has(sessionId)) await schedule.delete({ id, sessionId });
+  }
+  const agents = [...families(ctx)].filter(([id]) => rootIds.has(id)).flatMap(([, family]) => family);
+  for (const agent of agents.reverse()) await handles.get(agent)?.dispose();
+}
+
 /** @param {Context} ctx */
 export function apply(ctx) {
   /** @type {WeakMap<Agent, Handle>} */
@@ -159,9 +174,10 @@ export function apply(ctx) {
     memoryBytes: process.memoryUsage.rss(),
   }));
 
-  // A session is kept if it is busy, or has had an event at or after `quietSince`.
-  serve('unload', async (/** @type {{ sessionIds: string[], quietSince: number | null }} */ args) => {
+  // A session is kept if it is busy, or has had an event at or after `quietSince`, unless this `ends` it.
+  serve('unload', async (/** @type {{ sessionIds: string[], quietSince: number | null, ends?: boolean }} */ args) => {
     const { sessionIds, quietSince } = args;
+    if (args.ends) await end(ctx, new Set(sessionIds), handles);
     /** @type {(agent: Agent) => boolean} */
     const isRecent = ({ session }) =>
       session.snapshotEvents(Math.max(session.seq - 1, 0)).some(({ time }) => time >= (quietSince ?? Infinity));
@@ -173,6 +189,8 @@ export function apply(ctx) {
       const family = families(ctx).get(id) ?? [];
       if (activity(ctx, family) === 'quiet' && !family.some(isRecent)) await handles.get(root)?.dispose();
     }
+    // dsh caches a session as it unloads it. This deletes nothing, and waits in line behind those writes.
+    await ctx.get('sessionProjectionCache')?.table?.delete('');
     const loaded = families(ctx);
     return { kept: sessionIds.filter((id) => loaded.has(id)), scheduled: await scheduled(ctx) };
   });

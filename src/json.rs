@@ -50,16 +50,35 @@ pub fn has_more_values(text: &str, limit: usize) -> bool {
     if text.len() <= limit {
         return false;
     }
-    let (mut bytes, mut in_string, mut values) = (text.bytes(), false, 1);
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'"' => in_string = !in_string,
-            b'\\' => _ = bytes.next(),
-            b'[' | b'{' | b',' | b':' if !in_string => values += 1,
-            _ => {}
+    let mut values = ValueCounter::default();
+    values.add(text.as_bytes());
+    values.count >= limit
+}
+
+/// Counts the keys and values inside JSON that comes in pieces, by its punctuation.
+#[derive(Default)]
+pub struct ValueCounter {
+    pub count: usize,
+    in_string: bool,
+    is_escaped: bool,
+}
+
+impl ValueCounter {
+    pub fn add(&mut self, mut piece: &[u8]) {
+        while let Some((byte, rest)) = piece.split_first() {
+            match byte {
+                _ if std::mem::take(&mut self.is_escaped) => {}
+                b'"' => self.in_string = !self.in_string,
+                b'\\' => self.is_escaped = true,
+                b'[' | b'{' | b',' | b':' if !self.in_string => self.count += 1,
+                _ => {}
+            }
+            piece = match self.in_string && !self.is_escaped {
+                true => &rest[memchr::memchr2(b'"', b'\\', rest).unwrap_or(rest.len())..],
+                false => rest,
+            };
         }
     }
-    values > limit
 }
 
 /// Replaces each escaped half of a surrogate pair that stands alone with U+FFFD. JavaScript writes
@@ -213,6 +232,20 @@ impl<'de> Visitor<'de> for Walk<'_> {
     }
 }
 
+/// Roughly that of its text.
+pub fn size(value: &Value) -> usize {
+    match value {
+        Value::String(text) => text.len() + 3,
+        Value::Array(items) => items.iter().map(size).sum::<usize>() + 3,
+        Value::Object(members) => size_of_object(members),
+        _ => 8,
+    }
+}
+
+pub fn size_of_object(members: &serde_json::Map<String, Value>) -> usize {
+    members.iter().map(|(key, value)| key.len() + 3 + size(value)).sum::<usize>() + 3
+}
+
 /// At any depth, without the keys.
 pub fn strings_in(value: &Value) -> Vec<&str> {
     match value {
@@ -233,6 +266,16 @@ mod tests {
             mend_surrogates(r#"["\ud83d", "\ud83d\ude00", "\uDE00x", "\\ud83d", "\\\ud83d"]"#);
         let strings: Vec<String> = serde_json::from_str(&mended).unwrap();
         assert_eq!(strings, ["\u{fffd}", "😀", "\u{fffd}x", "\\ud83d", "\\\u{fffd}"]);
+    }
+
+    #[test]
+    fn punctuation_in_strings_is_not_counted_wherever_the_text_is_cut() {
+        let text = br#"{"a,\":[":["\\",",{"]}"#;
+        for cut in 0..text.len() {
+            let mut values = ValueCounter::default();
+            [&text[..cut], &text[cut..]].into_iter().for_each(|piece| values.add(piece));
+            assert_eq!(values.count, 4);
+        }
     }
 
     #[test]

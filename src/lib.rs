@@ -21,6 +21,7 @@ mod json;
 mod locks;
 mod metrics;
 mod net;
+mod offload;
 mod retry;
 mod sandbox;
 mod secret;

@@ -4,10 +4,13 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
+use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock};
+
+pub type Exclusive = OwnedRwLockWriteGuard<()>;
+pub type Shared = OwnedRwLockReadGuard<()>;
 
 #[derive(Clone)]
-pub struct KeyedLocks<K>(Arc<Mutex<HashMap<K, Weak<AsyncMutex<()>>>>>);
+pub struct KeyedLocks<K>(Arc<Mutex<HashMap<K, Weak<RwLock<()>>>>>);
 
 impl<K: Clone + Eq + Hash> KeyedLocks<K> {
     pub fn new() -> Self {
@@ -15,13 +18,23 @@ impl<K: Clone + Eq + Hash> KeyedLocks<K> {
     }
 
     /// The guard can go to a blocking thread, which works on when its caller is dropped.
-    pub async fn acquire(&self, key: &K) -> OwnedMutexGuard<()> {
-        self.of(key).lock_owned().await
+    pub async fn acquire(&self, key: &K) -> Exclusive {
+        self.of(key).write_owned().await
     }
 
-    fn of(&self, key: &K) -> Arc<AsyncMutex<()>> {
+    pub fn try_acquire(&self, key: &K) -> Option<Exclusive> {
+        self.of(key).try_write_owned().ok()
+    }
+
+    pub async fn share(&self, key: &K) -> Shared {
+        self.of(key).read_owned().await
+    }
+
+    fn of(&self, key: &K) -> Arc<RwLock<()>> {
         let mut locks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        locks.retain(|_, lock| lock.strong_count() > 0);
+        if locks.len() == locks.capacity() {
+            locks.retain(|_, lock| lock.strong_count() > 0);
+        }
         let lock = locks.get(key).and_then(Weak::upgrade).unwrap_or_default();
         locks.insert(key.clone(), Arc::downgrade(&lock));
         lock

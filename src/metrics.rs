@@ -67,7 +67,7 @@ metrics! {
     tasks_ended: Family<Label, Counter> = "Tasks that ended, by state",
     task_store_writes: Counter = "Tasks written to the task store",
     task_store_errors: Counter = "Failed writes to the task store",
-    remote_store_up: Gauge = "1 unless the last write to Redis or GCS failed",
+    remote_store_up: Gauge = "1 unless the last write or probe of Redis or GCS failed",
     remote_store_errors: Counter = "Failed writes of tasks to Redis or GCS",
     remote_store_lag_tasks: Gauge = "Tasks whose latest state has yet to reach Redis or GCS",
     archives_waiting: Gauge = "Workspace archives that have yet to reach GCS",
@@ -78,17 +78,25 @@ metrics! {
     push_errors: Counter = "Failed attempts at a push notification",
     open_sockets: Gauge = "Open WebSockets of browsers",
     stalled_sockets: Counter = "WebSockets that were closed because their reader fell behind",
+    body_memory_bytes: Gauge = "The part of limits.body_memory_bytes that is in use",
+    bodies_refused: Counter = "Requests that got 429 for limits.body_memory_bytes",
+    disk_free_bytes: Gauge = "The room on the data folder's disk",
+    disk_up: Gauge = "1 unless the data folder's disk is full",
+    retention_up: Gauge = "1 unless the last round of retention has left something that was due",
+    removed: Family<Label, Counter> = "What retention and erasure have removed, by kind",
     journal_events: Counter = "Events that were new to the journal",
     journal_tokens: Counter = "Tokens of the answered model calls among those events",
     journal_refusals: Counter = "Batches that the journal could not take",
-    journal_bytes: Gauge = "The space in use in relay.db",
+    journal_up: Gauge = "1 unless the journal refuses events, because it is full or cannot be written",
+    journal_missed_events: Gauge = "Events of the relay's own dsh that the journal has refused, and has yet to read again",
+    journal_bytes: Gauge = "What the journal holds, as journal.max_bytes counts it",
     journal_gaps: Gauge = "Sessions that are held back by missing events",
     set_aside: Gauge = "Items that were left out, as listed at /admin/set-aside",
-    sink_up: Family<Label, Gauge> = "1 while a sink is enabled and its last step worked",
+    sink_up: Family<Label, Gauge> = "1 while a sink is enabled and its last step or probe worked",
     sink_errors: Family<Label, Counter> = "Failed steps of a sink",
     sink_position: Family<Label, Gauge> = "The journal position that a sink has reached",
     spans_waiting: Family<Label, Gauge> = "Finished spans that a destination has yet to take",
-    sink_lag_events: Family<Label, Gauge> = "Journal entries that an enabled sink has yet to take",
+    sink_lag_events: Family<Label, Gauge> = "Events that an enabled sink has yet to take, with those that the journal has missed",
 }
 
 impl Metrics {
@@ -97,9 +105,11 @@ impl Metrics {
     }
 
     /// Worked out when it is read, since a sink that is stuck would not report it.
-    pub fn measure_lag(&self, sink: Sink, enabled: bool, journal_head: i64) {
-        let lag = if enabled { journal_head - self.sink_cursor(sink).get() } else { 0 };
-        self.sink_lag_events.get_or_create(&[("sink", sink.name())]).set(lag.max(0));
+    pub fn measure_lag(&self, sink: Sink, enabled: bool, journal_head: i64) -> i64 {
+        let behind = (journal_head - self.sink_cursor(sink).get()).max(0);
+        let lag = if enabled { behind.saturating_add(self.journal_missed_events.get()) } else { 0 };
+        self.sink_lag_events.get_or_create(&[("sink", sink.name())]).set(lag);
+        lag
     }
 
     /// `usage` is the ledger's rows of this month.

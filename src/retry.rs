@@ -12,6 +12,9 @@ pub const POLICY: ExponentialBuilder = ExponentialBuilder::new()
     .with_jitter()
     .without_max_times();
 
+/// How often a service that gets no work is asked whether it is there.
+pub const PROBE_EVERY: Duration = Duration::from_secs(15);
+
 /// The waits of [`POLICY`], for an actor that schedules its own attempts.
 #[derive(Debug)]
 pub struct Backoff(ExponentialBackoff);

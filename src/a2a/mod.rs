@@ -2,10 +2,12 @@
 
 pub mod card;
 mod error;
+mod file;
 pub mod jsonrpc;
 mod operation;
 mod options;
 mod part;
+mod placeholders;
 pub mod protojson;
 pub mod push;
 mod requests;
@@ -17,9 +19,11 @@ pub mod v03;
 use serde::{Deserialize, Serialize};
 
 pub use error::{A2aError, HttpError, TRY_AGAIN};
+pub use file::{FileContent, FileHash, StoredFile};
 pub use operation::{Method, Operation};
 pub use options::{Answers, MessageOptions, OPTIONS_KEY};
 pub use part::{Content, Part};
+pub use placeholders::{Document, Placeholders};
 pub use requests::*;
 pub use responder::{Binding, Responder, push_sse};
 pub use types::*;

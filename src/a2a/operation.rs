@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 
 use super::push::{PushConfig, PushRequest};
-use super::{A2aError, ListRequest, SendRequest, TaskRequest, Version, v03};
+use super::{A2aError, ListRequest, Part, SendRequest, TaskRequest, Version, v03};
 use crate::json::{self, ShapeError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,10 +45,8 @@ impl Operation {
         params: impl serde::Deserializer<'de, Error = serde_json::Error>,
     ) -> Result<Self, A2aError> {
         Ok(match method {
-            Method::Send => Self::Send(either::<_, v03::SendRequest>(version, params)?),
-            Method::SendStreaming => {
-                Self::SendStreaming(either::<_, v03::SendRequest>(version, params)?)
-            }
+            Method::Send => Self::Send(send_request(version, params)?),
+            Method::SendStreaming => Self::SendStreaming(send_request(version, params)?),
             Method::Get => Self::Get(task_request(params)?),
             Method::List => Self::List(typed(params)?),
             Method::Cancel => Self::Cancel(task_request(params)?),
@@ -99,6 +97,22 @@ pub(super) fn check_shape(body: &str) -> Result<(), A2aError> {
         ShapeError::Syntax(_) => A2aError::Parse(error.to_string()),
         ShapeError::OverLimit(_) => A2aError::InvalidRequest(error.to_string()),
     })
+}
+
+/// A caller must not name a stored file, which may be someone else's.
+fn send_request<'de>(
+    version: Version,
+    params: impl serde::Deserializer<'de, Error = serde_json::Error>,
+) -> Result<SendRequest, A2aError> {
+    let request: SendRequest = either::<_, v03::SendRequest>(version, params)?;
+    let is_stored = |part: &Part| part.file().is_some_and(|file| file.as_stored().is_some());
+    match request.message.parts.iter().position(is_stored) {
+        Some(index) => Err(A2aError::params(
+            format!("message.parts[{index}]"),
+            "must have its bytes as base64",
+        )),
+        None => Ok(request),
+    }
 }
 
 fn task_request<'de>(

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::Metadata;
-use super::protojson::{Base64, or_default};
+use super::protojson::or_default;
+use super::{FileContent, Metadata};
+use crate::json;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", try_from = "IncomingPart")]
@@ -23,7 +24,7 @@ pub struct Part {
 #[serde(rename_all = "camelCase")]
 pub enum Content {
     Text(String),
-    Raw(Base64),
+    Raw(FileContent),
     Url(String),
     Data(Value),
 }
@@ -49,6 +50,35 @@ impl Part {
         }
     }
 
+    pub fn file(&self) -> Option<&FileContent> {
+        if let Content::Raw(file) = &self.content { Some(file) } else { None }
+    }
+
+    pub fn file_mut(&mut self) -> Option<&mut FileContent> {
+        if let Content::Raw(file) = &mut self.content { Some(file) } else { None }
+    }
+
+    /// A stored file that has a URL of its own becomes that.
+    pub fn show_url(&mut self) {
+        if let Some(url) = self.file().and_then(|file| file.as_stored()?.url.clone()) {
+            self.content = Content::Url(url);
+        }
+    }
+
+    /// Roughly that of its JSON, with stored files of up to `inline_bytes` in it.
+    pub fn size(&self, inline_bytes: u64) -> usize {
+        let content = match &self.content {
+            Content::Text(text) | Content::Url(text) => text.len(),
+            Content::Data(data) => json::size(data),
+            Content::Raw(FileContent::Inline(bytes)) => bytes.0.len() / 3 * 4,
+            Content::Raw(FileContent::Stored(file)) if file.is_inline_up_to(inline_bytes) => {
+                file.base64_bytes() as usize
+            }
+            Content::Raw(FileContent::Stored(_)) => 0,
+        };
+        content + self.filename.len() + self.media_type.len() + json::size_of_object(&self.metadata)
+    }
+
     pub fn as_data(&self) -> Option<&Value> {
         match &self.content {
             Content::Data(data) => Some(data),
@@ -64,7 +94,7 @@ struct IncomingPart {
     kind: Value,
     file: Option<IncomingFile>,
     text: Option<String>,
-    raw: Option<Base64>,
+    raw: Option<FileContent>,
     url: Option<String>,
     #[serde(deserialize_with = "present")]
     data: Option<Value>,
@@ -80,7 +110,7 @@ struct IncomingPart {
 #[serde(default, rename_all = "camelCase", expecting = "a file object")]
 struct IncomingFile {
     #[serde(alias = "fileWithBytes")]
-    bytes: Option<Base64>,
+    bytes: Option<FileContent>,
     #[serde(alias = "fileWithUri")]
     uri: Option<String>,
     name: Option<String>,

@@ -55,22 +55,25 @@ impl Serialize for Base64 {
     }
 }
 
-impl<'de> Deserialize<'de> for Base64 {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+impl Base64 {
+    pub fn decode(text: &str) -> Result<Self, base64::DecodeError> {
         const ANY_PADDING: GeneralPurpose = GeneralPurpose::new(
             &base64::alphabet::STANDARD,
             GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
         );
-        let mut text = String::deserialize(deserializer)?.into_bytes();
-        text.retain_mut(|byte| {
-            match byte {
-                b'-' => *byte = b'+',
-                b'_' => *byte = b'/',
-                _ => {}
-            }
-            !matches!(byte, b'\r' | b'\n')
+        // The usual spelling needs no copy.
+        let decoded = ANY_PADDING.decode(text).or_else(|_| {
+            let mut text = text.as_bytes().to_vec();
+            text.retain_mut(|byte| {
+                match byte {
+                    b'-' => *byte = b'+',
+                    b'_' => *byte = b'/',
+                    _ => {}
+                }
+                !matches!(byte, b'\r' | b'\n')
+            });
+            ANY_PADDING.decode(text)
         });
-        let bytes = ANY_PADDING.decode(text);
-        Ok(Self(bytes.map_err(|error| Error::custom(format!("not base64: {error}")))?.into()))
+        decoded.map(|bytes| Self(bytes.into()))
     }
 }

@@ -14,7 +14,7 @@ use crate::time::Timestamp;
 const MAX_ID_BYTES: usize = 1024;
 const MAX_PARTS: usize = 256;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(expecting = "an object with a message")]
 pub struct SendRequest {
     pub message: Message,
@@ -24,9 +24,12 @@ pub struct SendRequest {
     pub tenant: String,
     #[serde(default)]
     pub metadata: Value,
+    /// Of the message as it came, set before its files are stored.
+    #[serde(skip)]
+    pub digest: String,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct SendConfiguration {
     #[serde(alias = "history_length", deserialize_with = "history_length")]

@@ -1,5 +1,7 @@
 //! Tasks, messages and stream events in their A2A 1.0 JSON form.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Part;
@@ -143,6 +145,12 @@ impl Message {
         }
     }
 
+    pub fn size(&self, inline_bytes: u64) -> usize {
+        let ids = self.extensions.iter().chain(&self.reference_task_ids).map(|id| id.len() + 3);
+        let parts = self.parts.iter().map(|part| part.size(inline_bytes));
+        parts.chain(ids).sum::<usize>() + crate::json::size_of_object(&self.metadata)
+    }
+
     /// The text parts, a line break between them.
     pub fn text(&self) -> String {
         self.parts.iter().filter_map(Part::as_text).collect::<Vec<_>>().join("\n")
@@ -177,13 +185,37 @@ pub struct Task {
     pub status: TaskStatus,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub artifacts: Vec<Artifact>,
+    /// Shared, since a task is copied for each write.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub history: Vec<Message>,
+    pub history: Vec<Arc<Message>>,
     #[serde(skip_serializing_if = "Metadata::is_empty")]
     pub metadata: Metadata,
 }
 
 impl Task {
+    pub fn parts(&self) -> impl Iterator<Item = &Part> {
+        let messages = self.history.iter().map(Arc::as_ref).chain(&self.status.message);
+        let parts = messages.flat_map(|message| &message.parts);
+        parts.chain(self.artifacts.iter().flat_map(|artifact| &artifact.parts))
+    }
+
+    pub fn file_parts_mut(&mut self) -> impl Iterator<Item = &mut Part> {
+        let has_files =
+            |message: &&mut Arc<Message>| message.parts.iter().any(|it| it.file().is_some());
+        let history = self.history.iter_mut().filter(has_files).map(Arc::make_mut);
+        let parts = history.chain(&mut self.status.message).flat_map(|message| &mut message.parts);
+        let parts = parts.chain(self.artifacts.iter_mut().flat_map(|artifact| &mut artifact.parts));
+        parts.filter(|part| part.file().is_some())
+    }
+
+    /// Roughly that of its JSON, with stored files of up to `inline_bytes` in it.
+    pub fn size(&self, inline_bytes: u64) -> usize {
+        let messages = self.history.iter().map(Arc::as_ref).chain(&self.status.message);
+        let artifacts = self.artifacts.iter().flat_map(|artifact| &artifact.parts);
+        let sizes = messages.map(|message| message.size(inline_bytes));
+        sizes.chain(artifacts.map(|part| part.size(inline_bytes))).sum()
+    }
+
     /// Keeps the newest `length` messages; all of them when there is no length.
     pub fn with_history(mut self, length: Option<usize>) -> Self {
         let surplus = length.map_or(0, |length| self.history.len().saturating_sub(length));
@@ -220,4 +252,21 @@ pub enum StreamEvent {
     Task(Task),
     StatusUpdate(StatusUpdate),
     ArtifactUpdate(ArtifactUpdate),
+}
+
+impl StreamEvent {
+    /// With the id of their task.
+    pub fn file_parts_mut(&mut self) -> (TaskId, Vec<&mut Part>) {
+        let (task_id, parts) = match self {
+            Self::Task(task) => return (task.id.clone(), task.file_parts_mut().collect()),
+            Self::ArtifactUpdate(update) => (&update.task_id, Some(&mut update.artifact.parts)),
+            Self::StatusUpdate(update) => {
+                (&update.task_id, update.status.message.as_mut().map(|message| &mut message.parts))
+            }
+        };
+        (
+            task_id.clone(),
+            parts.into_iter().flatten().filter(|part| part.file().is_some()).collect(),
+        )
+    }
 }

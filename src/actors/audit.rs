@@ -6,23 +6,19 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use tracing::warn;
 
 use super::batch_writer::{Batch, BatchWriter};
 use super::group::ActorGroup;
-use crate::config::LiveSettings;
 use crate::domain::audit::{Action, Entry, Filter};
 use crate::ids::CallerId;
 use crate::metrics::Metrics;
 use crate::stores::{AuditStore, StoreError};
-use crate::time::Timestamp;
 
 const MAX_WAITING: usize = 100_000;
 /// Of one kind, for one caller. All failed sign-ins count as one caller's.
 const REFUSALS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(60).expect("it is not 0");
 /// A disk that is slow or full holds a request up for no longer.
 const PATIENCE: Duration = Duration::from_secs(1);
-const PRUNE_EVERY: Duration = Duration::from_hours(1);
 
 /// The handle on the audit log.
 #[derive(Clone)]
@@ -42,14 +38,8 @@ struct Refusals {
 type RefusalsByKind = HashMap<(Action, Option<CallerId>), Refusals>;
 
 impl Audit {
-    pub fn start(
-        group: &ActorGroup,
-        store: AuditStore,
-        settings: LiveSettings,
-        metrics: Arc<Metrics>,
-    ) -> Self {
+    pub fn start(group: &ActorGroup, store: AuditStore, metrics: Arc<Metrics>) -> Self {
         let writer = BatchWriter::start(group, "audit log", (store.clone(), metrics.clone()));
-        group.run("audit log's retention", prune(store.clone(), settings));
         Self { writer, store, refusals: Arc::default(), metrics }
     }
 
@@ -111,21 +101,6 @@ impl Batch for Waiting {
     }
 }
 
-async fn prune(store: AuditStore, mut settings: LiveSettings) {
-    loop {
-        let retention = settings.borrow_and_update().retention.audit;
-        if let Some(retention) = retention
-            && let Err(error) = store.remove_before(Timestamp::now().minus(*retention)).await
-        {
-            warn!("cannot remove old audit entries: {}", error.0);
-        }
-        tokio::select! {
-            Ok(()) = settings.changed() => {}
-            () = tokio::time::sleep(PRUNE_EVERY) => {}
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -164,7 +139,7 @@ mod tests {
             refusals.len()
         );
 
-        audit.store.remove_before(refusals[0].time).await.unwrap();
+        audit.store.remove_before(refusals[0].time, false).await.unwrap();
         assert_eq!(audit.list(&Filter::default(), 1000).await.unwrap(), refusals[..1]);
     }
 }

@@ -17,11 +17,14 @@ use super::mailbox::{Stopped, ask};
 use super::tasks::Tasks;
 use crate::config::Role;
 use crate::domain::caller::{Audience, Caller};
+use crate::domain::context::{self, Namespace};
 use crate::domain::task::prompt::session_references;
 use crate::dsh::frames::Summary;
-use crate::ids::{CallerId, SessionId, WorkerId};
+use crate::ids::{CallerId, ContextId, SessionId, WorkerId};
+use crate::locks::{Exclusive, KeyedLocks, Shared};
 use crate::retry;
 use crate::stores::{SessionStore, StoreError, Subagent};
+use crate::time::Timestamp;
 
 /// dsh reports that a prompted session is running well within this.
 const TURN_START: Duration = Duration::from_secs(5);
@@ -33,6 +36,8 @@ pub struct Directory {
     store: SessionStore,
     tasks: Tasks,
     changed: watch::Sender<()>,
+    /// Whoever begins work in a session shares its lock, and whoever removes it has that alone.
+    locks: KeyedLocks<SessionId>,
 }
 
 /// What one session is doing.
@@ -66,7 +71,13 @@ impl Directory {
             unsaved_parents: Arc::default(),
             store: store.clone(),
         };
-        Self { actor: group.start("directory", |_| actor), store, tasks, changed }
+        Self {
+            actor: group.start("directory", |_| actor),
+            store,
+            tasks,
+            changed,
+            locks: KeyedLocks::new(),
+        }
     }
 
     /// Signals when a session starts or stops running, or is deleted.
@@ -222,6 +233,42 @@ impl Directory {
     /// For a turn that dsh has refused.
     pub fn withdraw_turn(&self, session_id: &SessionId) {
         self.actor.do_send(Command::WithdrawTurn(session_id.clone()));
+    }
+}
+
+/// For retention.
+impl Directory {
+    pub async fn hold(&self, session_id: &SessionId) -> Shared {
+        self.locks.share(session_id).await
+    }
+
+    pub async fn lock(&self, session_id: &SessionId) -> Exclusive {
+        self.locks.acquire(session_id).await
+    }
+
+    pub fn try_lock(&self, session_id: &SessionId) -> Option<Exclusive> {
+        self.locks.try_acquire(session_id)
+    }
+
+    pub async fn note_removal(
+        &self,
+        contexts: &[&context::Context],
+        sessions: &[SessionId],
+    ) -> Result<(), StoreError> {
+        self.store.note_removal(contexts, sessions).await
+    }
+
+    pub async fn removed_at(
+        &self,
+        namespace: &Namespace,
+        id: &ContextId,
+    ) -> Result<Option<Timestamp>, StoreError> {
+        self.store.removed_at(namespace, id).await
+    }
+
+    /// Its id is not given out again, since the mirror still has its rows.
+    pub async fn was_removed(&self, session_id: &SessionId) -> Result<bool, StoreError> {
+        self.store.was_removed(session_id).await
     }
 }
 

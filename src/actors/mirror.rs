@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use actix::prelude::*;
 use tokio::sync::{Mutex, watch};
@@ -22,11 +22,15 @@ use crate::domain::mirror::{Edit, MessageRow, Related, changes, stored_session_i
 use crate::dsh::event::Body;
 use crate::ids::SessionId;
 use crate::metrics::Metrics;
-use crate::stores::{JournalError, JournalStore, MirrorDb, MirrorError, SessionChanges, Target};
+use crate::retry::PROBE_EVERY;
+use crate::stores::{
+    JournalError, JournalStore, MirrorDb, MirrorError, OwnedRollup, SessionChanges, Target,
+};
 use crate::time::Timestamp;
 
 /// A database that has gone without closing the connection would otherwise be waited for for ever.
 const TIMEOUT: Duration = Duration::from_secs(60);
+const SESSIONS_PER_ERASURE: usize = 100;
 
 impl From<JournalError> for MirrorError {
     fn from(error: JournalError) -> Self {
@@ -65,6 +69,22 @@ impl Mirror {
     /// the history row, if there was anything to archive.
     pub async fn archive(&self, session_id: &SessionId) -> Result<Option<String>, MirrorError> {
         self.0.send(Archive(session_id.clone())).await?
+    }
+
+    /// Deletes all rows of the sessions with these stored ids. This and the next do nothing while the mirror is off.
+    pub async fn erase(&self, session_ids: Vec<String>) -> Result<(), MirrorError> {
+        for chunk in session_ids.chunks(SESSIONS_PER_ERASURE) {
+            self.0.send(Erase(chunk.to_vec())).await??;
+        }
+        Ok(())
+    }
+
+    pub async fn wipe(&self) -> Result<(), MirrorError> {
+        self.0.send(Wipe).await?
+    }
+
+    pub async fn owned_rollups(&self, after: String) -> Result<Vec<OwnedRollup>, MirrorError> {
+        self.0.send(ReadOwnedRollups(after)).await?
     }
 
     /// The session's messages, oldest first. There are none while the mirror is off.
@@ -116,17 +136,63 @@ impl Handler<ReadConversation> for MirrorActor {
     type Result = ResponseFuture<Result<Vec<MessageRow>, MirrorError>>;
 
     fn handle(&mut self, message: ReadConversation, _: &mut Context<Self>) -> Self::Result {
-        let (copier, session_id) = (self.0.clone(), stored_session_id(&message.0));
+        let session_id = stored_session_id(&message.0);
+        self.if_enabled(async move |db| db.conversation(&session_id).await)
+    }
+}
+
+#[derive(Message)]
+#[rtype("Result<(), MirrorError>")]
+struct Erase(Vec<String>);
+
+impl Handler<Erase> for MirrorActor {
+    type Result = ResponseFuture<Result<(), MirrorError>>;
+
+    fn handle(&mut self, Erase(session_ids): Erase, _: &mut Context<Self>) -> Self::Result {
+        self.if_enabled(async move |db| db.erase(&session_ids).await)
+    }
+}
+
+#[derive(Message)]
+#[rtype(result = "Result<(), MirrorError>")]
+struct Wipe;
+
+impl Handler<Wipe> for MirrorActor {
+    type Result = ResponseFuture<Result<(), MirrorError>>;
+
+    fn handle(&mut self, _: Wipe, _: &mut Context<Self>) -> Self::Result {
+        self.if_enabled(async move |db| db.wipe().await)
+    }
+}
+
+#[derive(Message)]
+#[rtype("Result<Vec<OwnedRollup>, MirrorError>")]
+struct ReadOwnedRollups(String);
+
+impl Handler<ReadOwnedRollups> for MirrorActor {
+    type Result = ResponseFuture<Result<Vec<OwnedRollup>, MirrorError>>;
+
+    fn handle(
+        &mut self,
+        ReadOwnedRollups(after): ReadOwnedRollups,
+        _: &mut Context<Self>,
+    ) -> Self::Result {
+        self.if_enabled(async move |db| db.owned_rollups(&after).await)
+    }
+}
+
+impl MirrorActor {
+    fn if_enabled<T: Default>(
+        &self,
+        work: impl AsyncFnOnce(&mut MirrorDb) -> Result<T, MirrorError> + 'static,
+    ) -> ResponseFuture<Result<T, MirrorError>> {
+        let copier = self.0.clone();
         Box::pin(async move {
             let mut copier = copier.lock().await;
             if !copier.is_enabled() {
-                return Ok(Vec::new());
+                return Ok(T::default());
             }
-            copier
-                .with_connection(async |connection, _| {
-                    connection.db.conversation(&session_id).await
-                })
-                .await
+            copier.with_connection(async |connection, _| work(&mut connection.db).await).await
         })
     }
 }
@@ -143,6 +209,8 @@ struct Copier {
 struct Connection {
     db: MirrorDb,
     cursor: i64,
+    /// When the database was last asked whether it is there.
+    probed_at: Instant,
 }
 
 impl JournalReader for Copier {
@@ -173,6 +241,12 @@ impl JournalReader for Copier {
                     .await?;
                 connection.copy((journal, &directory), &batch.entries, batch.end).await?;
                 journal.save_cursor(Sink::Mirror, connection.cursor).await?;
+            } else if connection.probed_at.elapsed() >= PROBE_EVERY {
+                let answer = timeout(PROBE_EVERY, connection.db.ping()).await;
+                answer.map_err(|_| {
+                    MirrorError::Failed(format!("no answer within {PROBE_EVERY:?}"))
+                })??;
+                connection.probed_at = Instant::now();
             }
             for (session_id, due) in journal.deletions_due(connection.cursor).await? {
                 connection.db.forget(&stored_session_id(&session_id)).await?;
@@ -228,7 +302,7 @@ impl Copier {
         }
         self.journal.save_cursor(Sink::Mirror, cursor).await?;
         info!("the mirror is connected");
-        Ok(Connection { db, cursor })
+        Ok(Connection { db, cursor, probed_at: Instant::now() })
     }
 }
 

@@ -14,11 +14,13 @@ use tracing::error;
 
 use super::group::ActorGroup;
 use super::mailbox::{Stopped, ask};
+use crate::a2a::Cursor;
 use crate::domain::context::Namespace;
 use crate::domain::task::{self, TaskRecord};
 use crate::ids::{AgentId, CallerId, ContextId, SessionId, TaskId};
 use crate::metrics::Metrics;
 use crate::stores::{Listing, Query, SeenMessage, StoreError, TaskStore, Write, Written};
+use crate::time::Timestamp;
 
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 const MAX_BATCH: usize = 256;
@@ -172,6 +174,45 @@ impl Tasks {
         message_id: &str,
     ) -> Result<Option<SeenMessage>, StoreError> {
         self.store.message(namespace, message_id).await
+    }
+}
+
+/// For retention.
+impl Tasks {
+    pub async fn ended_before(
+        &self,
+        time: Timestamp,
+        after: Option<&Cursor>,
+    ) -> Result<Vec<TaskRecord>, StoreError> {
+        self.store.ended_before(time, after).await
+    }
+
+    pub async fn remove(&self, records: &[TaskRecord]) -> Result<(), StoreError> {
+        self.store.remove(records).await
+    }
+
+    pub async fn contexts_before(
+        &self,
+        time: Timestamp,
+        after: &SessionId,
+    ) -> Result<Vec<task::Context>, StoreError> {
+        self.store.contexts_before(time, after).await
+    }
+
+    pub async fn shared_workspaces(&self) -> Result<Vec<std::path::PathBuf>, StoreError> {
+        self.store.shared_workspaces().await
+    }
+
+    pub async fn detach(&self, sessions: &[SessionId]) -> Result<(), StoreError> {
+        self.store.detach(sessions).await
+    }
+
+    pub async fn remove_contexts(
+        &self,
+        sessions: &[SessionId],
+        keeps_owners: bool,
+    ) -> Result<(), StoreError> {
+        self.store.remove_contexts(sessions, keeps_owners).await
     }
 }
 

@@ -15,6 +15,7 @@ use crate::actors::publisher::Publisher;
 use crate::actors::pusher::Pusher;
 use crate::actors::quota::Quota;
 use crate::actors::registry::Registry;
+use crate::actors::retention::Remover;
 use crate::actors::session::{SessionFactory, TaskStorage};
 use crate::actors::tasks::Tasks;
 use crate::actors::worker::{ActiveSessions, WorkerFactory};
@@ -37,13 +38,13 @@ pub struct Actors {
     /// These ask the others from threads of their own, so they stop first.
     pub background: ActorGroup,
     pub storage: Storage,
-    pub files: Arc<PresentedFiles>,
     pub pool: Pool,
     pub registry: Registry,
     pub publisher: Option<Publisher>,
     pub pusher: Pusher,
     pub quota: Quota,
     pub mirror: Mirror,
+    pub remover: Remover,
 }
 
 impl Actors {
@@ -82,19 +83,21 @@ impl Actors {
         let notifier = Notifier::new(config.server.allow_private_urls)?;
         let pusher = Pusher::start(
             &group,
-            PushStore(db.clone()),
+            (PushStore(db.clone()), storage.files.clone()),
             notifier,
             (tasks, saved_tasks),
             metrics.clone(),
         )
         .await?;
-        let files = Arc::new(PresentedFiles::new(&config.data_dir, &config.limits));
-        let task_storage =
-            Arc::new(TaskStorage { tasks: tasks.clone(), publisher: publisher.clone(), archiver });
+        let task_storage = Arc::new(TaskStorage {
+            tasks: tasks.clone(),
+            publisher: publisher.clone(),
+            archiver: archiver.clone(),
+        });
         let sessions = SessionFactory {
             pool: pool.clone(),
             storage: task_storage.clone(),
-            files: files.clone(),
+            files: Arc::new(PresentedFiles::new(storage.files.clone(), &config.limits)),
             audit: audit.clone(),
             journal: journal.clone(),
             metrics: metrics.clone(),
@@ -139,6 +142,26 @@ impl Actors {
             directory.clone(),
             events.clone(),
         );
+        let remover = Remover {
+            config: config.clone(),
+            settings: settings.clone(),
+            db: db.clone(),
+            files: storage.files.clone(),
+            tasks: tasks.clone(),
+            directory: directory.clone(),
+            journal: journal.clone(),
+            journal_store: log.clone(),
+            events: events.clone(),
+            mirror: mirror.clone(),
+            pool: pool.clone(),
+            registry: registry.clone(),
+            publisher: publisher.clone(),
+            archiver,
+            cluster: cluster.clone(),
+            metrics: metrics.clone(),
+            searches: Arc::default(),
+        };
+        remover.start(&background);
         Ok(Self {
             config,
             settings,
@@ -146,13 +169,13 @@ impl Actors {
             group,
             background,
             storage,
-            files,
             pool,
             registry,
             publisher,
             pusher,
             quota,
             mirror,
+            remover,
         })
     }
 }

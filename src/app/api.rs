@@ -15,12 +15,14 @@ use crate::services::a2a::{
 };
 use crate::services::access::{Access, Rates};
 use crate::services::admin::Admin;
+use crate::services::body_memory::BodyMemory;
 use crate::services::console::{Console, Conversations, SessionLists, TaskPages};
 use crate::services::downloads::Downloads;
 use crate::services::gateway::{self, Gateway, LocalGateway, RemoteGateways};
 use crate::services::health::Health;
 use crate::services::oidc::{Issuer, SignIn};
 use crate::services::peers::Peers;
+use crate::services::removal::Removal;
 use crate::services::reports::Reports;
 use crate::services::slots::Slots;
 use crate::services::webhooks::Webhooks;
@@ -70,8 +72,15 @@ pub fn assemble(actors: &Actors, capture_token: Secret, is_demo: bool) -> reqwes
             cluster: cluster.clone(),
             peers: peers.clone(),
         },
+        removal: Removal {
+            remover: actors.remover.clone(),
+            audit: audit.clone(),
+            cluster: cluster.clone(),
+            peers: peers.clone(),
+        },
         downloads: Downloads {
-            files: actors.files.clone(),
+            files: actors.storage.files.clone(),
+            is_clustered: cluster.is_some(),
             a2a: a2a.clone(),
             conversations: console.conversations.clone(),
             remote: gateway.remote.clone(),
@@ -119,13 +128,14 @@ fn a2a(
         config,
         metrics,
         publisher,
-        storage: Storage { tasks, directory, cluster, audit, .. },
+        storage: Storage { tasks, directory, cluster, audit, files, .. },
         ..
     } = actors;
     let reader = TaskReader {
         agent: agent.clone(),
         tasks: tasks.clone(),
         directory: directory.clone(),
+        files: files.clone(),
         publisher: publisher.clone(),
         cluster: cluster.clone(),
     };
@@ -146,6 +156,7 @@ fn a2a(
             style: agent.style,
             fetcher: fetcher.clone(),
             download_bytes: config.limits.download_bytes,
+            files: files.clone(),
             directory: directory.clone(),
         },
         placement: placement.clone(),
@@ -163,7 +174,7 @@ fn a2a(
             .filter(|publisher| publisher.keeps_content())
             .map(|_| KeyedLocks::new()),
     };
-    let forwarder = Forwarder { peers: peers.clone(), style: agent.style };
+    let forwarder = Forwarder { peers: peers.clone(), files: files.clone(), style: agent.style };
     A2aService { placement, forwarder, reader, live, sender, push_configs }
 }
 
@@ -224,6 +235,7 @@ fn console(actors: &Actors, a2a: &A2aServices, gateway: &Gateway, peers: &Peers)
             publisher: actors.publisher.clone(),
             journal: journal.clone(),
             cluster: cluster.clone(),
+            body_memory: Arc::new(BodyMemory::new(actors.config.limits.body_memory_bytes)),
             metrics: actors.metrics.clone(),
         },
     }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tracing::warn;
+
 use super::startup::StartError;
 use crate::actors::archiver::{Archiver, Fence};
 use crate::actors::audit::Audit;
@@ -15,18 +17,20 @@ use crate::actors::publisher::Publisher;
 use crate::actors::tasks::{SavedTasks, Tasks};
 use crate::config::{Frozen, LiveSettings, StoreKind};
 use crate::metrics::Metrics;
+use crate::stores::files::FileStore;
 use crate::stores::gcs::{Bucket, GcsTasks};
 use crate::stores::redis::{Redis, RedisTasks, SharedSpending};
 use crate::stores::remote::{RemoteTasks, TaskOutbox};
 use crate::stores::{
-    AuditStore, JournalStore, MemoryTasks, NodeStore, RelayDb, SessionStore, SqliteTasks,
-    TaskStore, UsageStore,
+    AuditStore, JournalStore, KeptArchives, MemoryTasks, NodeStore, RelayDb, SessionStore,
+    SqliteTasks, TaskStore, UsageStore,
 };
 
 const LAST_WRITE: Duration = Duration::from_secs(2);
 
 pub struct Storage {
     pub db: RelayDb,
+    pub files: FileStore,
     pub journal: Journal,
     /// For the sinks, which keep their cursors in it.
     pub journal_store: JournalStore,
@@ -53,6 +57,12 @@ impl Storage {
         metrics: &Arc<Metrics>,
     ) -> Result<(Self, SavedTasks), StartError> {
         let db = RelayDb::open(&config.data_dir.join("relay.db")).await?;
+        let (files, released) = FileStore::open(&config.data_dir, db.clone());
+        group.run("remover of unused files", released.keep_removing());
+        // Their records stay readable, so this is no reason not to start.
+        if let Err(error) = files.migrate_unfinished().await {
+            warn!("cannot move files out of unfinished tasks: {}", error.0);
+        }
         let journal_store = JournalStore::open(db.clone()).await?;
         let journal =
             Journal::start(group, journal_store.clone(), settings.clone(), metrics.clone()).await?;
@@ -74,7 +84,7 @@ impl Storage {
             )?),
             false => None,
         };
-        let audit = Audit::start(group, AuditStore(db.clone()), settings.clone(), metrics.clone());
+        let audit = Audit::start(group, AuditStore(db.clone()), metrics.clone());
         let shared = cluster.as_ref().map(|cluster| {
             let (key_prefix, node) = (config.cluster.key_prefix.clone(), cluster.id().to_owned());
             Redis::new(config.cluster.redis_url.expose()).map(|redis| SharedSpending {
@@ -98,6 +108,7 @@ impl Storage {
         Ok((
             Self {
                 db,
+                files,
                 journal,
                 journal_store,
                 tasks,
@@ -128,7 +139,7 @@ impl Storage {
             let (relay_id, cluster) = (self.journal_store.id.clone(), self.cluster.clone());
             Publisher::start(
                 group,
-                (remote, self.outbox.clone()),
+                (remote, self.outbox.clone(), self.files.clone()),
                 relay_id,
                 settings,
                 cluster,
@@ -136,8 +147,11 @@ impl Storage {
             )
         });
         let archiver = settings.gcs.archive_workspace.then(|| {
-            let (journal, fence) = (self.journal.clone(), fence(self.cluster.clone()));
-            Archiver::start(group, &settings.gcs, &config.data_dir, journal, fence, metrics.clone())
+            let (stores, fence) = (
+                (self.journal.clone(), KeptArchives(self.db.clone())),
+                fence(self.cluster.clone()),
+            );
+            Archiver::start(group, &settings.gcs, &config.data_dir, stores, fence, metrics.clone())
         });
         Ok(Uploads { publisher, archiver: archiver.transpose()? })
     }

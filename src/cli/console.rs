@@ -9,8 +9,8 @@ use tokio::sync::oneshot;
 use crate::a2a::{
     Artifact, Message, OPTIONS_KEY, Part, StatusUpdate, StreamEvent, Task, TaskState,
 };
-use crate::domain::task::ANSWER_ID;
 use crate::domain::task::reply::{answer_from_text, decision_in, describe};
+use crate::domain::task::{ANSWER_ID, RESTARTED};
 use crate::dsh::request::{Ask, Request};
 use crate::text::excerpt;
 
@@ -68,6 +68,11 @@ impl Console {
     }
 
     fn show_status(&mut self, update: &StatusUpdate) {
+        if update.metadata.contains_key(RESTARTED) {
+            self.note(
+                "(this context's earlier conversation is gone, so the agent has started afresh)",
+            );
+        }
         let Some(message) = &update.status.message else { return };
         let about = update.metadata.get(OPTIONS_KEY).unwrap_or(&Value::Null);
         let data = message.parts.first().and_then(Part::as_data).unwrap_or(&Value::Null);

@@ -3,9 +3,12 @@
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
+use indicatif::HumanBytes;
+
+use crate::actors::journal::AppendError;
 use crate::actors::{exporter, worker};
 use crate::app::startup::shared_shell_warning;
-use crate::config::{Agent, Cluster, Config, Frozen, StoreKind, Workers};
+use crate::config::{Agent, Cluster, Config, Frozen, Reloadable, StoreKind, Workers};
 use crate::domain::agent::AgentProfile;
 use crate::domain::context::Namespace;
 use crate::domain::trace::Destination;
@@ -20,10 +23,11 @@ use crate::sandbox::folder::CallerFolder;
 use crate::sandbox::proxy::{Account, Proxies};
 use crate::secret::Secret;
 use crate::services::oidc::Issuer;
+use crate::stores::disk::Disk;
 use crate::stores::gcs::Bucket;
 use crate::stores::redis::{Claims, Redis};
 use crate::stores::workers::{WorkerFolders, WorkerRecord};
-use crate::stores::{MirrorDb, Target};
+use crate::stores::{JournalStore, MirrorDb, RelayDb, Target};
 use crate::time::Timestamp;
 
 const SERVICE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -54,6 +58,13 @@ pub async fn run(config: &Config) -> ExitCode {
     let folder =
         crate::app::startup::create_data_dir(&config.data_dir).map_err(|error| error.to_string());
     report.add("data folder", folder.map(|()| config.data_dir.display().to_string()));
+    if let Ok(disk) = Disk::of(&config.data_dir) {
+        report
+            .add("disk", if disk.is_full() { Err(disk.to_string()) } else { Ok(disk.to_string()) });
+    }
+    if let Some(finding) = journal(config, &reloadable).await {
+        report.add("journal", finding);
+    }
     if config.dsh.enabled {
         for agent in frozen.all_agents() {
             check_agent(agent, &frozen, &mut report).await;
@@ -89,6 +100,27 @@ pub async fn run(config: &Config) -> ExitCode {
         );
     }
     if report.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+/// `None` until a relay of this version has made it.
+async fn journal(config: &Config, settings: &Reloadable) -> Option<Finding> {
+    let db = RelayDb::open_to_read(&config.data_dir.join("relay.db")).await.ok()?;
+    let measuring = async {
+        let store = JournalStore::open(db.clone()).await?;
+        let bytes = store.measure().await?.bytes;
+        store.why_full(bytes, settings).await.map(|cause| (bytes, cause))
+    };
+    let measured = measuring.await;
+    db.close().await;
+    let (bytes, cause) = measured.ok()?;
+    let size = format!(
+        "{} of {}",
+        HumanBytes(bytes.cast_unsigned()),
+        HumanBytes(settings.journal.max_bytes)
+    );
+    Some(cause.map_or(Ok(size.clone()), |cause| {
+        Err(format!("{size}, so it takes no events: {}", AppendError::Full(cause)))
+    }))
 }
 
 async fn issuer(config: &Config) -> Finding {

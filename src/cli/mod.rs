@@ -6,6 +6,7 @@ mod console;
 mod doctor;
 mod init;
 mod remote;
+mod removal;
 mod send;
 mod tasks;
 mod token;
@@ -49,6 +50,10 @@ enum Command {
     Tasks(tasks::Arguments),
     /// Show the tokens and dollars that were used: yours, or with an admin token everyone's
     Usage(usage::Arguments),
+    /// Have the running relay remove now what [retention] no longer keeps
+    Prune(removal::Prune),
+    /// Have the running relay delete all that it stores of a caller, or of one context
+    Erase(removal::Erase),
     /// Check dsh and everything configured, and say how to mend what fails
     Doctor,
     /// Write dsh's webhook plugin and its patch file, and print the path for dsh's --patch
@@ -93,6 +98,8 @@ async fn dispatch(arguments: Arguments) -> Result<ExitCode, Box<dyn Error>> {
         Some(Command::Usage(usage)) => usage::run(usage, file).await?,
         Some(Command::Send(send)) => return Ok(send::run(send, file).await?),
         Some(Command::Tasks(tasks)) => return Ok(tasks::run(tasks, file).await?),
+        Some(Command::Prune(prune)) => return Ok(removal::prune(prune, file).await?),
+        Some(Command::Erase(erase)) => return Ok(removal::erase(erase, file).await?),
         Some(Command::Doctor) => return Ok(doctor::run(&config()?).await),
         Some(Command::Backfill(backfill)) => return Ok(backfill::run(backfill, file).await?),
         Some(Command::Hook { url }) => println!("{}", hook(&url, &config()?.data_dir)?.display()),

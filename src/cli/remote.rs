@@ -30,6 +30,12 @@ pub struct Location {
     token: Option<String>,
 }
 
+impl Location {
+    pub fn is_from_settings(&self) -> bool {
+        self.url.is_none()
+    }
+}
+
 #[derive(clap::Args)]
 pub struct AgentLocation {
     /// The agent's id [default: the one that --url names, or else "default"]

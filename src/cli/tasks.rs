@@ -7,7 +7,7 @@ use super::client;
 use super::console::{Console, Output, print_json, print_line, printable};
 use super::remote::{AgentLocation, Remote, RemoteError};
 use super::watch::{exit_code, waiting_request, watch};
-use crate::a2a::{ListRequest, Message, StreamEvent, Task, TaskState};
+use crate::a2a::{ListRequest, StreamEvent, Task, TaskState};
 use crate::ids::TaskId;
 use crate::text::excerpt;
 
@@ -111,7 +111,7 @@ async fn list(remote: &Remote, filter: Filter) -> Result<Vec<Task>, RemoteError>
 
 /// Its id, state, time, context and prompt, with tabs between them.
 fn line(task: &Task) -> String {
-    let prompt = task.history.first().map(Message::text).unwrap_or_default();
+    let prompt = task.history.first().map(|first| first.text()).unwrap_or_default();
     let prompt = excerpt(&prompt, PROMPT_CHARS).replace(char::is_whitespace, " ");
     let (state, time) = (task.status.state.label(), task.status.timestamp);
     printable(&format!("{}\t{state}\t{time}\t{}\t{prompt}", task.id, task.context_id)).into_owned()

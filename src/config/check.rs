@@ -69,6 +69,16 @@ impl Config {
         ] {
             require((1..=1 << 30).contains(&limit), key, "must be 1 to 1073741824")?;
         }
+        require(
+            self.limits.body_memory_bytes >= 1 << 20,
+            "limits.body_memory_bytes",
+            "must be at least 1048576",
+        )?;
+        require(
+            !self.retention.has_zero(),
+            "retention",
+            "must have no time of 0; \"\" keeps for ever",
+        )?;
         self.check_workers()?;
         self.check_agents()?;
         self.check_tracing()?;

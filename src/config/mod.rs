@@ -159,6 +159,7 @@ pub enum Style {
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     pub body_bytes: usize,
+    pub body_memory_bytes: usize,
     pub open_streams: usize,
     pub open_webhooks: usize,
     pub live_sessions: usize,
@@ -176,6 +177,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             body_bytes: 32 << 20,
+            body_memory_bytes: 96 << 20,
             open_streams: 16_384,
             open_webhooks: 64,
             live_sessions: 16_384,
@@ -192,11 +194,30 @@ impl Default for Limits {
 }
 
 /// `None` keeps for ever.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Retention {
     #[serde(with = "or_empty")]
+    pub tasks: Option<humantime_serde::Serde<Duration>>,
+    #[serde(with = "or_empty")]
+    pub workspaces: Option<humantime_serde::Serde<Duration>>,
+    #[serde(with = "or_empty")]
     pub audit: Option<humantime_serde::Serde<Duration>>,
+}
+
+impl Retention {
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            tasks: self.tasks.or(other.tasks),
+            workspaces: self.workspaces.or(other.workspaces),
+            audit: self.audit.or(other.audit),
+        }
+    }
+
+    /// Elsewhere 0 often means no limit, and here it would remove everything.
+    pub fn has_zero(self) -> bool {
+        [self.tasks, self.workspaces, self.audit].iter().flatten().any(|time| time.is_zero())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

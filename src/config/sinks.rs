@@ -48,13 +48,6 @@ pub struct Journal {
     pub max_bytes: u64,
 }
 
-impl Journal {
-    /// The last tenth is for tasks, which share the file.
-    pub fn is_full(&self, bytes: u64) -> bool {
-        bytes >= self.max_bytes / 10 * 9
-    }
-}
-
 impl Default for Journal {
     fn default() -> Self {
         Self {

@@ -45,6 +45,8 @@ pub struct AgentProfile {
     pub outage_timeout: Duration,
     /// How many tasks may wait in a context, and how many messages in a task.
     pub queued_tasks: usize,
+    /// `limits.inline_file_bytes`
+    pub inline_file_bytes: u64,
 }
 
 /// Where an agent's sessions work.
@@ -151,6 +153,7 @@ impl AgentProfile {
             job_timeout: agent.job_timeout,
             outage_timeout: config.dsh.outage_timeout,
             queued_tasks: config.limits.queued_tasks,
+            inline_file_bytes: config.limits.inline_file_bytes as u64,
         }
     }
 }

@@ -19,6 +19,13 @@ pub struct Context {
 }
 
 impl Context {
+    /// Begins the id of one that only says whose its session is. No caller can choose such an id.
+    pub const DETACHED: char = '\u{1}';
+
+    pub fn is_detached(&self) -> bool {
+        self.id.starts_with(Self::DETACHED)
+    }
+
     pub fn namespace(&self) -> Namespace {
         Namespace { owner: self.owner.clone(), agent: self.agent.clone() }
     }
@@ -35,6 +42,24 @@ impl Namespace {
     /// The hash of an id of this namespace, from which stored names are made.
     pub fn digest(&self, id: &str) -> [u8; 32] {
         self.digest_of([self.owner.as_stored(), id])
+    }
+
+    /// The id of a context's session, where that cannot be the context's own. The dot keeps it apart from every
+    /// id that a caller can choose.
+    pub fn session_id(&self, context_id: &ContextId) -> SessionId {
+        format!("a2a.{}", hex::encode(&self.digest(context_id)[..20])).into()
+    }
+
+    /// Whether one of this namespace's sessions is, or once was, that context's. A context that has moved or
+    /// started afresh has a suffix.
+    pub fn is_session_of(&self, context_id: &ContextId, session_id: &str) -> bool {
+        let hashed = self.session_id(context_id);
+        let own = Some(context_id.as_str()).filter(|id| is_plain_id(id) && *id != "a2a");
+        own.into_iter().chain([hashed.as_str()]).any(|lead| {
+            session_id
+                .strip_prefix(lead)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        })
     }
 
     /// The hash of a JSON array of `parts` and the agent. The default agent is left out, as the stored

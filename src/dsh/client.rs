@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
-use bytes::Bytes;
 use reqwest::header::{CONTENT_TYPE, COOKIE, HeaderMap, HeaderValue, SET_COOKIE};
 use reqwest::{RequestBuilder, StatusCode};
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -19,9 +18,10 @@ use super::listing::{Listed, SessionList};
 use super::request::Verdict;
 use super::socket::{self, Socket};
 use super::{Address, DshError, Outcome, Refusal, ServerResponse};
-use crate::a2a::protojson::Base64;
+use crate::a2a::FileContent;
 use crate::ids::SessionId;
 use crate::json::{has_more_values, mend_surrogates};
+use crate::offload::if_large;
 use crate::sandbox::control::Control;
 use crate::sandbox::{MAX_MESSAGE_BYTES, MAX_MESSAGE_VALUES};
 use crate::secret::Secret;
@@ -29,13 +29,14 @@ use crate::text::root_cause;
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub const UPLOAD: &str = "session/uploadFileBinary";
+const PROMPT: &str = "session/prompt";
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
 pub enum PromptBlock {
-    Text { text: String },
-    Image { media_type: String, data: Base64 },
+    Text { text: Arc<str> },
+    Image { media_type: String, data: FileContent },
     File { receipt_id: String },
 }
 
@@ -44,6 +45,29 @@ pub enum PromptBlock {
 pub enum PromptMode {
     Queue,
     Steer,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PromptRequest {
+    pub session_id: SessionId,
+    pub request_id: String,
+    pub mode: PromptMode,
+    pub content: Vec<PromptBlock>,
+}
+
+impl PromptRequest {
+    /// The body for [`Client::prompt`].
+    pub fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(&envelope(PROMPT, json!({ "request": self }))).unwrap_or_default()
+    }
+}
+
+fn envelope(method: &str, args: Value) -> Value {
+    let mut body = json!({ "type": "client-request", "rpcId": "relay", "method": method });
+    // The macro would copy them.
+    body["payload"]["args"] = args;
+    body
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -150,15 +174,11 @@ impl Client {
 
     pub async fn prompt(
         &self,
-        session_id: &SessionId,
-        request_id: &str,
-        mode: PromptMode,
-        content: &[PromptBlock],
+        add_body: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Result<(), DshError> {
-        let request = json!({
-            "sessionId": session_id, "requestId": request_id, "mode": mode, "content": content,
-        });
-        self.request("session/prompt", request).await
+        let request = add_body(self.post(PROMPT).header(CONTENT_TYPE, "application/json"));
+        let response: ServerResponse = self.read(PROMPT, request).await?;
+        response.result.into_value::<IgnoredAny>(PROMPT).map(drop)
     }
 
     /// Returns the receipt that a prompt names the file by.
@@ -166,7 +186,7 @@ impl Client {
         &self,
         session_id: &SessionId,
         name: &str,
-        bytes: Bytes,
+        bytes: reqwest::Body,
     ) -> Result<String, DshError> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
@@ -178,11 +198,11 @@ impl Client {
     }
 
     /// Returns dsh's whole answer, whether it took the file or not.
-    pub async fn send_file<T: DeserializeOwned>(
+    pub async fn send_file<T: DeserializeOwned + Send + 'static>(
         &self,
         session_id: &SessionId,
         name: &str,
-        bytes: Bytes,
+        bytes: reqwest::Body,
     ) -> Result<T, DshError> {
         let request =
             self.post(UPLOAD).query(&[("sessionId", session_id.as_str()), ("name", name)]);
@@ -271,6 +291,18 @@ impl Client {
         Ok(list.retry(attempts).when(is_torn).await?.read())
     }
 
+    /// The sessions that a schedule will wake.
+    pub async fn scheduled(&self) -> Result<Vec<SessionId>, DshError> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Schedule {
+            session_id: SessionId,
+            status: String,
+        }
+        let all: Vec<Schedule> = self.call("schedule/catalog", json!({})).await?;
+        Ok(all.into_iter().filter(|it| it.status == "active").map(|it| it.session_id).collect())
+    }
+
     /// Does not wake the agent.
     pub async fn has_session(&self, session_id: &SessionId) -> Result<bool, DshError> {
         let args = json!({ "request": { "sessionId": session_id } });
@@ -336,29 +368,26 @@ impl Client {
         self.call::<IgnoredAny>(method, args).await.map(drop)
     }
 
-    pub async fn call<T: DeserializeOwned>(
+    pub async fn call<T: DeserializeOwned + Send + 'static>(
         &self,
         method: &str,
         args: Value,
     ) -> Result<T, DshError> {
-        self.exchange(method, args).await?.into_value(method)
+        let (outcome, method) = (self.exchange(method, args).await?, method.to_owned());
+        if_large(outcome.size(), move || outcome.into_value(&method)).await
     }
 
     /// Returns dsh's result as it is, whether that is a value or a refusal.
     pub async fn exchange(&self, method: &str, args: Value) -> Result<Outcome, DshError> {
-        let body = json!({
-            "type": "client-request", "rpcId": "relay", "method": method, "payload": { "args": args },
-        });
-        self.read(method, self.post(method).json(&body))
-            .await
-            .map(|response: ServerResponse| response.result)
+        let request = self.post(method).json(&envelope(method, args));
+        self.read(method, request).await.map(|response: ServerResponse| response.result)
     }
 
     pub(super) fn post(&self, method: &str) -> RequestBuilder {
         self.http.post(format!("{}/api/{method}", self.base)).header(COOKIE, &self.cookie)
     }
 
-    pub(super) async fn read<T: DeserializeOwned>(
+    pub(super) async fn read<T: DeserializeOwned + Send + 'static>(
         &self,
         method: &str,
         request: RequestBuilder,
@@ -366,7 +395,9 @@ impl Client {
         let response = self.send(request).await?;
         let status = response.status();
         let text = self.text(response).await?;
-        serde_json::from_str(&mend_surrogates(&text)).map_err(|error| match status {
+        let parsed =
+            if_large(text.len(), move || serde_json::from_str(&mend_surrogates(&text))).await;
+        parsed.map_err(|error| match status {
             StatusCode::OK => DshError::Protocol(format!("{method}: {error}")),
             _ => DshError::Protocol(format!("{method} gave {status}")),
         })

@@ -62,6 +62,24 @@ impl Client {
         self.read("dsh-relay/unload", self.post("dsh-relay/unload").json(&args)).await
     }
 
+    /// Unloads them whatever they are doing, and deletes their schedules.
+    pub async fn end_sessions(&self, session_ids: &[SessionId]) -> Result<Unloaded, DshError> {
+        let args = json!({ "sessionIds": session_ids, "quietSince": null, "ends": true });
+        self.read("dsh-relay/unload", self.post("dsh-relay/unload").json(&args)).await
+    }
+
+    /// `places` name the events whose presented files are safe.
+    pub async fn confirm_files(
+        &self,
+        session_id: &SessionId,
+        places: &[String],
+    ) -> Result<(), DshError> {
+        let request = self
+            .post("dsh-relay/copied")
+            .json(&json!({ "sessionId": session_id, "places": places }));
+        self.read::<serde::de::IgnoredAny>("dsh-relay/copied", request).await.map(drop)
+    }
+
     /// The finished turns of a loaded session, with its uploads.
     pub async fn export_history(
         &self,

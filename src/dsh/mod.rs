@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::SessionId;
 
-pub use client::{Client, Model, PromptBlock, PromptMode, UPLOAD, check_values};
+pub use client::{Client, Model, PromptBlock, PromptMode, PromptRequest, UPLOAD, check_values};
 pub use outcome::{Outcome, ServerResponse};
 
 /// dsh breaks its protocol between releases, so the relay supports exactly one.

@@ -38,6 +38,10 @@ impl Outcome {
         Self { ok: false, value: None, error: to_raw_value(&refusal.on_the_wire()).ok() }
     }
 
+    pub fn size(&self) -> usize {
+        self.value.as_ref().map_or(0, |json| json.get().len())
+    }
+
     pub fn refusal(&self) -> Option<Refusal> {
         serde_json::from_str(self.error.as_ref()?.get()).ok()
     }

@@ -1,6 +1,8 @@
 //! What the A2A bindings share: from a decoded operation to its response.
 
 use std::future::{Ready, ready};
+use std::io;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use actix_web::dev::Payload;
@@ -10,18 +12,24 @@ use actix_web::http::header::RETRY_AFTER;
 use actix_web::web::Data;
 use actix_web::{FromRequest, HttpRequest, HttpResponse};
 use bytes::Bytes;
+use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::body::BodyError;
+use super::encoder::Encoder;
 use super::{card, header, sse, with_retry_hint};
-use crate::a2a::{A2aError, Binding, Method, Operation, Responder, StreamEvent, Task, Version};
+use crate::a2a::{
+    A2aError, Binding, Method, Operation, Placeholders, Responder, StreamEvent, Task, Version,
+};
 use crate::actors::rpc::A2aRpc;
 use crate::actors::stream::KEEP_ALIVE;
 use crate::domain::task::Origin;
 use crate::domain::trace::parse_traceparent;
-use crate::services::a2a::{A2aServices, Call, Client, Endpoint, Performed};
+use crate::services::a2a::{A2aServices, BY_REFERENCE, Call, Client, Endpoint, Performed};
 use crate::services::access::{Access, Requester};
+use crate::services::body_memory::Reservation;
+use crate::services::downloads::Downloads;
 use crate::time::Timestamp;
 
 /// The extractor with which a handler performs an operation.
@@ -30,6 +38,7 @@ pub struct A2aBinding {
     pub endpoint: Arc<Endpoint>,
     rpc: Data<A2aRpc<A2aServices>>,
     access: Data<Access>,
+    downloads: Data<Downloads>,
 }
 
 impl FromRequest for A2aBinding {
@@ -40,7 +49,8 @@ impl FromRequest for A2aBinding {
         let binding = || {
             let endpoint = request.app_data::<Data<Endpoint>>()?.clone().into_inner();
             let (rpc, access) = (request.app_data().cloned()?, request.app_data().cloned()?);
-            Some(Self { request: request.clone(), endpoint, rpc, access })
+            let downloads = request.app_data().cloned()?;
+            Some(Self { request: request.clone(), endpoint, rpc, access, downloads })
         };
         ready(binding().ok_or_else(|| ErrorInternalServerError("A2A is not set up")))
     }
@@ -50,7 +60,7 @@ impl A2aBinding {
     pub async fn perform(
         &self,
         requester: Requester,
-        operation: Operation,
+        (operation, memory): (Operation, Reservation),
         responder: &Responder,
     ) -> Result<HttpResponse, A2aError> {
         let traceparent =
@@ -64,26 +74,36 @@ impl A2aBinding {
         let user_agent = header(&self.request, "user-agent").unwrap_or_default().to_owned();
         let client = Client { endpoint: self.endpoint.clone(), user_agent };
         let (method, silent_since) = (operation.method(), Instant::now());
-        let url =
-            if method == Method::ExtendedCard { requester.url.clone() } else { String::new() };
-        let body = match self.rpc.perform(Call { requester, operation, origin, client }).await?? {
+        let encoder = Rc::new(Encoder {
+            keeps_references: requester.is_forwarded
+                && header(&self.request, BY_REFERENCE).is_some(),
+            responder: responder.clone(),
+            requester: requester.clone(),
+            endpoint: self.endpoint.clone(),
+            downloads: self.downloads.clone(),
+        });
+        let mut response = HttpResponse::Ok();
+        response.content_type(responder.media_type());
+        let body = match self
+            .rpc
+            .perform(Call { requester, operation, origin, client, memory })
+            .await??
+        {
             Performed::Task(task) => {
-                return task_response(
-                    task,
-                    responder.clone(),
-                    method == Method::Send,
-                    silent_since,
-                )
-                .await;
+                return task_response(task, encoder, method == Method::Send, silent_since).await;
             }
-            Performed::Stream(first, rest) => {
-                return Ok(sse::respond(*first, rest, responder.clone()));
+            Performed::Stream(first, rest) => return Ok(sse::respond(*first, rest, encoder)),
+            Performed::List(mut list) => {
+                let mut placeholders = Placeholders::default();
+                list.tasks
+                    .iter_mut()
+                    .for_each(|task| encoder.prepare_task(task, &mut placeholders));
+                return Ok(encoder.respond(response, placeholders.document(responder.result(list))));
             }
-            Performed::List(list) => responder.result(list),
             Performed::PushConfig(config) => responder.push_config(config),
             Performed::PushConfigs(list) => responder.push_configs(list),
             Performed::ExtendedCard => {
-                card::encode(&self.endpoint, &url, true, &self.access, responder)
+                card::encode(&self.endpoint, &encoder.requester.url, true, &self.access, responder)
             }
             // Not 204, on which the official Python client fails.
             Performed::Nothing
@@ -93,7 +113,7 @@ impl A2aBinding {
             }
             Performed::Nothing => responder.result(()),
         };
-        Ok(HttpResponse::Ok().content_type(responder.media_type()).body(body))
+        Ok(response.body(body))
     }
 }
 
@@ -126,6 +146,8 @@ impl From<BodyError> for A2aError {
         match error {
             BodyError::TooLarge(_) => Self::TooLarge(error.to_string()),
             BodyError::Broken(_) | BodyError::NotText => Self::Parse(error.to_string()),
+            BodyError::NoRoom => Self::Busy(error.to_string()),
+            BodyError::Disk(_) => Self::Unavailable(error.to_string()),
         }
     }
 }
@@ -134,18 +156,22 @@ impl From<BodyError> for A2aError {
 /// with a read timeout keep waiting.
 async fn task_response(
     mut task: BoxFuture<'static, Result<Task, A2aError>>,
-    responder: Responder,
+    encoder: Rc<Encoder>,
     is_send: bool,
     silent_since: Instant,
 ) -> Result<HttpResponse, A2aError> {
     let mut response = HttpResponse::Ok();
-    response.content_type(responder.media_type());
-    let encode = move |responder: &Responder, task| match is_send {
-        true => responder.event(StreamEvent::Task(task), false),
-        false => responder.task(task),
+    response.content_type(encoder.responder.media_type());
+    let encode = move |encoder: &Encoder, mut task| {
+        let mut placeholders = Placeholders::default();
+        encoder.prepare_task(&mut task, &mut placeholders);
+        placeholders.document(match is_send {
+            true => encoder.responder.event(StreamEvent::Task(task), false),
+            false => encoder.responder.task(task),
+        })
     };
     if let Ok(result) = timeout_at(silent_since + KEEP_ALIVE, &mut task).await {
-        return Ok(response.body(encode(&responder, result?)));
+        return Ok(encoder.respond(response, encode(&encoder, result?)));
     }
     let body = async_stream::stream! {
         let result = loop {
@@ -154,12 +180,17 @@ async fn task_response(
                 break result;
             }
         };
-        yield match result {
-            Ok(task) => Ok(encode(&responder, task).into()),
+        match result {
+            Ok(task) => {
+                let mut chunks = encoder.stream(encode(&encoder, task));
+                while let Some(chunk) = chunks.next().await {
+                    yield chunk;
+                }
+            }
             // The status 200 has gone out, so only a broken connection still reads as a failure.
-            Err(error) if responder.binding == Binding::Rest => Err(error),
-            Err(error) => Ok(responder.error(&error).into()),
-        };
+            Err(error) if encoder.responder.binding == Binding::Rest => yield Err(io::Error::other(error)),
+            Err(error) => yield Ok(encoder.responder.error(&error).into()),
+        }
     };
     Ok(response.insert_header(sse::NO_PROXY_BUFFER).streaming(body))
 }

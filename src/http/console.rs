@@ -125,7 +125,13 @@ async fn cancel(
         let caller = owner.ok_or_else(|| A2aError::TaskNotFound(id.clone()))?;
         binding.endpoint = Endpoint::of(console.tasks.a2a.of(&agent)?.reader.agent.clone());
         let operation = Operation::Cancel(TaskRequest { id, ..TaskRequest::default() });
-        binding.perform(Requester { caller, ..auth.requester }, operation, &responder).await
+        binding
+            .perform(
+                Requester { caller, ..auth.requester },
+                (operation, Default::default()),
+                &responder,
+            )
+            .await
     };
     Ok(canceling.await.unwrap_or_else(|error| a2a::error_response(&error, &responder)))
 }

@@ -1,4 +1,4 @@
-//! Downloads of presented files, whole or in ranges.
+//! Downloads of files, whole or in ranges.
 
 use actix_files::NamedFile;
 use actix_web::http::StatusCode;

@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::auth::{Auth, ClientRoute, SocketRoute, with_advice};
-use super::body::{self, BodyError};
+use super::body::{self, Bodies, BodyError, Format};
 use super::streams::{SocketError, Sockets};
 use super::with_retry_hint;
 use crate::a2a::A2aError;
-use crate::config::Frozen;
 use crate::dsh::{Outcome, Refusal, UPLOAD};
 use crate::ids::SessionId;
+use crate::offload::if_large;
 use crate::services::access::{Access, Denied, Requester};
 use crate::services::gateway::{Envelope, Gateway, GatewayError};
 
@@ -22,7 +22,7 @@ pub async fn call(
     auth: Result<Auth<ClientRoute>, Denied>,
     request: HttpRequest,
     (method, payload): (web::Path<String>, web::Payload),
-    (gateway, config): (Data<Gateway>, Data<Frozen>),
+    (gateway, bodies): (Data<Gateway>, Data<Bodies>),
 ) -> HttpResponse {
     let mut form =
         if *method == UPLOAD { Form::Bare } else { Form::Response { rpc_id: Value::Null } };
@@ -37,16 +37,14 @@ pub async fn call(
     }
     let calling = async {
         if *method == UPLOAD {
-            return upload(
-                &gateway,
-                &requester,
-                &request,
-                body::read(&request, payload, config.limits.body_bytes).await?,
-            )
-            .await;
+            let (body, _memory) =
+                bodies.read((&request, payload), Format::Binary, bodies.limit).await?;
+            return upload(&gateway, &requester, &request, body).await;
         }
-        let body = body::read(&request, payload, body::json_limit(&config, &requester)).await?;
-        let mut envelope = Envelope::parse(&body::as_text(&body)?)?;
+        let limit = bodies.json_limit(&requester);
+        let (body, _memory) = bodies.read((&request, payload), Format::Json, limit).await?;
+        let mut envelope =
+            if_large(body.len(), move || Envelope::parse(&body::as_text(&body)?)).await?;
         form = Form::Response { rpc_id: envelope.rpc_id.take() };
         if envelope.method.is_some_and(|named| named != *method) {
             return Err(GatewayError::BadRequest(

@@ -15,7 +15,11 @@ pub async fn alive() -> &'static str {
 
 pub async fn ready(health: Data<Health>) -> HttpResponse {
     match health.readiness() {
-        Ok(()) => HttpResponse::Ok().body("ready\n"),
+        Ok(()) => {
+            let warnings =
+                health.warnings().into_iter().map(|warning| format!("warning: {warning}\n"));
+            HttpResponse::Ok().body(format!("ready\n{}", String::from_iter(warnings)))
+        }
         Err(problem) => HttpResponse::ServiceUnavailable().body(format!("{problem}\n")),
     }
 }

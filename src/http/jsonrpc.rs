@@ -6,39 +6,64 @@ use serde_json::Value;
 
 use super::a2a::{self, A2aBinding, requested_version};
 use super::auth::{Auth, ClientRoute};
-use super::{body, sse};
+use super::body::{self, Bodies, Format};
+use super::sse;
 use crate::a2a::jsonrpc::Request;
-use crate::a2a::{A2aError, Binding, Method, Responder, Version};
-use crate::config::{Frozen, Style};
+use crate::a2a::{A2aError, Binding, Method, Operation, Responder, Version};
+use crate::config::Style;
+use crate::offload::if_large;
 
 pub async fn post(
     auth: Auth<ClientRoute>,
     binding: A2aBinding,
     body: web::Payload,
-    config: Data<Frozen>,
+    bodies: Data<Bodies>,
 ) -> HttpResponse {
-    let request = &binding.request;
-    // Decoding fills these in as far as it gets, so that an error is answered in the right form.
-    let mut responder =
-        Responder { binding: Binding::JsonRpc { id: Value::Null }, version: Version::V1 };
-    let mut method = None;
+    let (request, mut decoded) = (&binding.request, Decoded::default());
     let performing = async {
-        let operation = {
-            let body =
-                body::read(request, body, body::json_limit(&config, &auth.requester)).await?;
-            let text = body::as_text(&body)?;
-            let call = Request::parse(&text)?;
-            responder.binding = Binding::JsonRpc { id: call.id() };
-            responder.version =
-                requested_version(request)?.unwrap_or_else(|| call.implied_version());
-            call.operation(*method.insert(call.method(responder.version)?), responder.version)?
-        };
-        binding.perform(auth.requester, operation, &responder).await
+        let limit = bodies.json_limit(&auth.requester);
+        let (body, memory) = bodies.read((request, body), Format::Json, limit).await?;
+        let version = requested_version(request);
+        let decoding = if_large(body.len(), move || {
+            let mut decoded = Decoded::default();
+            (decoded.read(&body, version).map(|operation| (operation, memory)), decoded)
+        });
+        let operation;
+        (operation, decoded) = decoding.await;
+        binding.perform(auth.requester, operation?, &decoded.responder).await
     };
     let performed = performing.await;
     performed.unwrap_or_else(|error| {
-        error_response(&error, &responder, method, binding.endpoint.agent.style)
+        error_response(&error, &decoded.responder, decoded.method, binding.endpoint.agent.style)
     })
+}
+
+/// Filled in as far as decoding gets, so that an error is answered in the right form.
+struct Decoded {
+    responder: Responder,
+    method: Option<Method>,
+}
+
+impl Default for Decoded {
+    fn default() -> Self {
+        let binding = Binding::JsonRpc { id: Value::Null };
+        Self { responder: Responder { binding, version: Version::V1 }, method: None }
+    }
+}
+
+impl Decoded {
+    fn read(
+        &mut self,
+        body: &[u8],
+        version: Result<Option<Version>, A2aError>,
+    ) -> Result<Operation, A2aError> {
+        let Self { responder, method } = self;
+        let text = body::as_text(body)?;
+        let call = Request::parse(&text)?;
+        responder.binding = Binding::JsonRpc { id: call.id() };
+        responder.version = version?.unwrap_or_else(|| call.implied_version());
+        call.operation(*method.insert(call.method(responder.version)?), responder.version)
+    }
 }
 
 fn error_response(

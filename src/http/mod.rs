@@ -9,16 +9,19 @@ mod body;
 mod card;
 mod cluster;
 mod console;
+mod encoder;
 mod files;
 mod gateway;
 mod health;
 mod jsonrpc;
 mod oidc;
 mod origin;
+mod removal;
 mod reports;
 mod rest;
 mod socket;
 mod spans;
+mod spool;
 mod sse;
 mod streams;
 mod webhooks;
@@ -49,6 +52,7 @@ use crate::services::downloads::Downloads;
 use crate::services::gateway::Gateway;
 use crate::services::health::Health;
 use crate::services::oidc::SignIn;
+use crate::services::removal::{ERASE_PATH, PRUNE_PATH, Removal};
 use crate::services::reports::{ALL_USAGE_PATH, AUDIT_PATH, Reports, USAGE_PATH};
 use crate::services::webhooks::Webhooks;
 
@@ -77,6 +81,7 @@ pub struct Api {
     pub admin: Admin,
     pub health: Health,
     pub reports: Reports,
+    pub removal: Removal,
     pub sign_in: SignIn,
     pub cluster: Option<Cluster>,
     pub metrics: Arc<Metrics>,
@@ -87,6 +92,8 @@ pub fn serve(listener: TcpListener, api: Api) -> std::io::Result<Server> {
     let limits = &api.config.limits;
     let sockets = Data::new(streams::Sockets::new(limits, api.metrics.clone()));
     let intake = Data::new(webhooks::Intake::new(limits, api.settings.clone()));
+    let (memory, files) = (api.health.body_memory.clone(), api.downloads.files.clone());
+    let bodies = Data::new(body::Bodies::new(limits, memory, files, api.metrics.clone()));
     let offered = api.agents.iter().filter(|_| api.config.dsh.enabled);
     let endpoints =
         Data::new(agents::Endpoints(offered.map(|(endpoint, _)| endpoint.clone()).collect()));
@@ -104,12 +111,14 @@ pub fn serve(listener: TcpListener, api: Api) -> std::io::Result<Server> {
             .app_data(Data::new(api.admin.clone()))
             .app_data(Data::new(api.health.clone()))
             .app_data(Data::new(api.reports.clone()))
+            .app_data(Data::new(api.removal.clone()))
             .app_data(Data::new(api.sign_in.clone()))
             .app_data(Data::new(api.cluster.clone()))
             .app_data(Data::new(console::IsDemo(api.is_demo)))
             .app_data(endpoints.clone())
             .app_data(sockets.clone())
             .app_data(intake.clone())
+            .app_data(bodies.clone())
             .wrap(from_fn(origin::guard))
             .wrap(TracingLogger::<spans::WithoutQuery>::new())
             .configure(|routes| agents::add_base_routes(routes, &api))
@@ -133,6 +142,8 @@ fn add_routes(routes: &mut web::ServiceConfig) {
         .service(resource("/admin/backfill").post(admin::backfill))
         .service(resource("/admin/sessions/{id}/archive").post(admin::archive))
         .service(resource("/admin/set-aside").get(admin::set_aside))
+        .service(resource(PRUNE_PATH).post(removal::prune))
+        .service(resource(ERASE_PATH).post(removal::erase))
         .service(resource(USAGE_PATH).get(reports::own_usage))
         .service(resource(ALL_USAGE_PATH).get(reports::all_usage))
         .service(resource(AUDIT_PATH).get(reports::audit))

@@ -62,8 +62,8 @@ pub async fn redeem(
     access: Data<Access>,
     sign_in: Data<SignIn>,
 ) -> HttpResponse {
-    let body = body::read(&request, payload, MAX_GRANT_BYTES).await;
-    let Some(grant) = body.ok().and_then(|body| serde_json::from_slice::<Grant>(&body).ok()) else {
+    let body = body::read_small(payload, MAX_GRANT_BYTES).await;
+    let Some(grant) = body.and_then(|body| serde_json::from_slice::<Grant>(&body).ok()) else {
         return refusal(
             StatusCode::BAD_REQUEST,
             "send code, verifier and redirectUri, or refreshToken, as JSON",

@@ -5,10 +5,10 @@ use actix_web::{HttpResponse, web};
 
 use super::a2a::{self, A2aBinding, requested_version};
 use super::auth::{Auth, ClientRoute};
-use super::body;
+use super::body::{self, Bodies, Format};
 use crate::a2a::rest::Route;
 use crate::a2a::{A2aError, Binding, Responder, Version};
-use crate::config::Frozen;
+use crate::offload::if_large;
 
 /// Follows the path of an agent's JSON-RPC.
 pub const PATH: &str = "/rest";
@@ -17,7 +17,7 @@ pub async fn any(
     auth: Auth<ClientRoute>,
     binding: A2aBinding,
     body: web::Payload,
-    config: Data<Frozen>,
+    bodies: Data<Bodies>,
 ) -> HttpResponse {
     let (request, responder) =
         (&binding.request, Responder { binding: Binding::Rest, version: Version::V1 });
@@ -29,11 +29,12 @@ pub async fn any(
         if requested_version(request)?.unwrap_or(implied) != Version::V1 {
             return Err(A2aError::VersionNotSupported("0.3".to_owned()));
         }
-        let operation = {
-            let body = body::read(request, body, config.limits.body_bytes).await?;
-            route.operation(request.query_string(), &body::as_text(&body)?)?
-        };
-        binding.perform(auth.requester, operation, &responder).await
+        let (body, memory) = bodies.read((request, body), Format::Json, bodies.limit).await?;
+        let query = request.query_string().to_owned();
+        let decoding = if_large(body.len(), move || {
+            route.operation(&query, &body::as_text(&body)?).map(|operation| (operation, memory))
+        });
+        binding.perform(auth.requester, decoding.await?, &responder).await
     };
     performing.await.unwrap_or_else(|error| a2a::error_response(&error, &responder))
 }

@@ -1,72 +1,72 @@
 //! A task's stream as server-sent events.
 
-use std::convert::Infallible;
+use std::io;
+use std::rc::Rc;
 
 use actix_web::http::header::CACHE_CONTROL;
 use actix_web::{HttpResponse, HttpResponseBuilder};
-use bytes::Bytes;
+use futures_util::StreamExt;
 
-use crate::a2a::{Binding, Responder, StatusUpdate, StreamEvent, Task, Version, push_sse};
+use super::encoder::Encoder;
+use crate::a2a::{Binding, Placeholders, StatusUpdate, StreamEvent, Task, Version, push_sse};
 use crate::services::a2a::{Batch, OpenStream};
 
 pub const COMMENT: &[u8] = b": keep-alive\n\n";
 pub const ERROR_EVENT: &str = "event: error\n";
 pub const NO_PROXY_BUFFER: (&str, &str) = ("X-Accel-Buffering", "no");
 
-pub fn respond(first: Task, mut rest: OpenStream, responder: Responder) -> HttpResponse {
+pub fn respond(first: Task, mut rest: OpenStream, encoder: Rc<Encoder>) -> HttpResponse {
     // 0.3 clients wait for a final status, even when the task was at its end from the start.
-    let closing = (responder.version == Version::V03).then(|| {
+    let mut closing = (encoder.responder.version == Version::V03).then(|| {
         let Task { id, context_id, status, .. } = &first;
         let (task_id, context_id, status) = (id.clone(), context_id.clone(), status.clone());
-        responder.event(
-            StreamEvent::StatusUpdate(StatusUpdate {
-                task_id,
-                context_id,
-                status,
-                ..StatusUpdate::default()
-            }),
-            true,
-        )
+        let update = StatusUpdate { task_id, context_id, status, ..StatusUpdate::default() };
+        Batch { events: vec![StreamEvent::StatusUpdate(update)], ends: true }
     });
-    let mut opening = Vec::new();
-    push_sse(&mut opening, &responder.event(StreamEvent::Task(first), false));
+    let mut batch = Batch { events: vec![StreamEvent::Task(first)], ends: false };
     head().streaming(async_stream::stream! {
-        yield Ok::<_, Infallible>(Bytes::from(opening));
         loop {
-            let mut chunk = Vec::new();
-            let ends = match rest.next().await {
-                Ok(Some(batch)) => push_batch(&mut chunk, batch, &responder),
-                Ok(None) => {
-                    let Some(closing) = &closing else { return };
-                    push_sse(&mut chunk, closing);
-                    true
+            let (mut chunk, mut placeholders, ends) = (Vec::new(), Placeholders::default(), batch.ends);
+            push_batch((&mut chunk, &mut placeholders), batch, &encoder);
+            if placeholders.is_empty() {
+                yield io::Result::Ok(chunk.into());
+            } else {
+                let mut chunks = encoder.stream(placeholders.document(chunk));
+                while let Some(chunk) = chunks.next().await {
+                    yield chunk;
                 }
-                Err(error) => {
-                    if responder.binding == Binding::Rest {
-                        chunk.extend_from_slice(ERROR_EVENT.as_bytes());
-                    }
-                    push_sse(&mut chunk, &responder.error(&error));
-                    true
-                }
-            };
-            yield Ok(chunk.into());
+            }
             if ends {
                 return;
             }
+            batch = match rest.next().await.map(|batch| batch.or_else(|| closing.take())) {
+                Ok(Some(batch)) => batch,
+                Ok(None) => return,
+                Err(error) => {
+                    let is_rest = encoder.responder.binding == Binding::Rest;
+                    let mut chunk = Vec::from(if is_rest { ERROR_EVENT } else { "" });
+                    push_sse(&mut chunk, &encoder.responder.error(&error));
+                    yield Ok(chunk.into());
+                    return;
+                }
+            };
         }
     })
 }
 
-/// Returns whether the stream ends with it.
-fn push_batch(chunk: &mut Vec<u8>, Batch { events, ends }: Batch, responder: &Responder) -> bool {
+fn push_batch(
+    (chunk, placeholders): (&mut Vec<u8>, &mut Placeholders),
+    Batch { events, ends }: Batch,
+    encoder: &Encoder,
+) {
     let count = events.len();
     if count == 0 {
         chunk.extend_from_slice(COMMENT);
     }
-    for (index, event) in events.into_iter().enumerate() {
-        push_sse(chunk, &responder.event(event, ends && index + 1 == count));
+    for (index, mut event) in events.into_iter().enumerate() {
+        encoder.prepare_event(&mut event, placeholders);
+        push_sse(chunk, &encoder.responder.event(event, ends && index + 1 == count));
     }
-    ends
 }
 
 /// A stream of one event. `fields` go before its data.

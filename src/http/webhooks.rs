@@ -10,14 +10,16 @@ use flate2::read::MultiGzDecoder;
 use tokio::sync::Semaphore;
 
 use super::auth::{Auth, WebhookRoute, is_own_dsh};
-use super::body::{self, BodyError};
+use super::body::{self, Bodies, BodyError, Format};
 use super::{header, refusal};
 use crate::actors::journal::AppendError;
+use crate::actors::mailbox::to_completion;
 use crate::config::{Limits, LiveSettings, Reloadable};
 use crate::domain::journal::Batch;
 use crate::domain::journal::webhook::{self, BadBatch};
 use crate::domain::trace::Masker;
 use crate::json::{MAX_VALUES, has_too_many_values};
+use crate::offload::blocking;
 use crate::services::access::{Access, Denied};
 use crate::services::webhooks::{OriginalBody, WebhookError, Webhooks};
 
@@ -25,17 +27,12 @@ use crate::services::webhooks::{OriginalBody, WebhookError, Webhooks};
 pub struct Intake {
     /// One permit for each webhook in progress.
     slots: Semaphore,
-    body_bytes: usize,
     settings: LiveSettings,
 }
 
 impl Intake {
     pub fn new(limits: &Limits, settings: LiveSettings) -> Self {
-        Self {
-            slots: Semaphore::new(limits.open_webhooks),
-            body_bytes: limits.body_bytes,
-            settings,
-        }
+        Self { slots: Semaphore::new(limits.open_webhooks), settings }
     }
 }
 
@@ -58,7 +55,8 @@ enum IntakeError {
 pub async fn post(
     auth: Result<Auth<WebhookRoute>, Denied>,
     (request, payload): (HttpRequest, web::Payload),
-    (access, intake, webhooks): (Data<Access>, Data<Intake>, Data<Webhooks>),
+    (access, intake, bodies): (Data<Access>, Data<Intake>, Data<Bodies>),
+    webhooks: Data<Webhooks>,
 ) -> actix_web::Result<HttpResponse> {
     let requester = if is_own_dsh(&request, &access) { None } else { Some(auth?.requester) };
     let _slot = intake.slots.try_acquire().map_err(|_| IntakeError::Crowded)?;
@@ -68,15 +66,23 @@ pub async fn post(
             Some("gzip") => true,
             Some(_) => return Err(IntakeError::Encoding.into()),
         };
-    let (limit, settings) = (intake.body_bytes, intake.settings.borrow().clone());
-    let bytes = body::read(&request, payload, limit).await.map_err(IntakeError::from)?;
-    let original = OriginalBody { bytes: bytes.clone(), is_gzipped };
-    // A batch can be megabytes, and this thread also writes other callers' streams.
-    let batches = web::block(move || decode(bytes, is_gzipped, limit, &settings)).await??;
-    Ok(HttpResponse::Ok().json(match requester {
-        Some(requester) => webhooks.take(&requester, batches, &original).await?,
-        None => webhooks.take_requests(batches).await?,
-    }))
+    let (limit, settings) = (bodies.limit, intake.settings.borrow().clone());
+    let format = if is_gzipped { Format::Gzip } else { Format::Json };
+    let (bytes, memory) =
+        bodies.read((&request, payload), format, limit).await.map_err(IntakeError::from)?;
+    let for_other_nodes = if webhooks.cluster.is_some() { bytes.clone() } else { Bytes::new() };
+    let original = OriginalBody { bytes: for_other_nodes, is_gzipped };
+    // It keeps its memory also if its sender hangs up.
+    let receipt = to_completion(async move {
+        let _memory = memory;
+        // A batch can be megabytes, and this thread also writes other callers' streams.
+        let batches = blocking(move || decode(bytes, is_gzipped, limit, &settings)).await?;
+        actix_web::Result::<_>::Ok(match requester {
+            Some(requester) => webhooks.take(&requester, batches, &original).await?,
+            None => webhooks.take_requests(batches).await?,
+        })
+    });
+    Ok(HttpResponse::Ok().json(receipt.await?))
 }
 
 fn decode(
@@ -113,7 +119,8 @@ impl ResponseError for IntakeError {
             // Not 400, which tells the sender that the events themselves are bad.
             Self::Body(BodyError::Broken(_)) => StatusCode::REQUEST_TIMEOUT,
             Self::Encoding => StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            Self::Crowded => StatusCode::TOO_MANY_REQUESTS,
+            Self::Crowded | Self::Body(BodyError::NoRoom) => StatusCode::TOO_MANY_REQUESTS,
+            Self::Body(BodyError::Disk(_)) => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::BAD_REQUEST,
         };
         refusal(status, &self.to_string())
@@ -123,7 +130,9 @@ impl ResponseError for IntakeError {
 impl ResponseError for WebhookError {
     fn error_response(&self) -> HttpResponse {
         let status = match self {
-            Self::Journal(AppendError::Busy | AppendError::Full) => StatusCode::TOO_MANY_REQUESTS,
+            Self::Journal(AppendError::Busy | AppendError::Full(_)) => {
+                StatusCode::TOO_MANY_REQUESTS
+            }
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };
         refusal(status, &self.to_string())

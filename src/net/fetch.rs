@@ -1,17 +1,11 @@
 //! Downloads a file part's URL, within limits, and never from an address that is not allowed.
 
-use bytes::{Bytes, BytesMut};
 use reqwest::header::CONTENT_TYPE;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 use url::Url;
 
 use super::FetchError;
 use super::guard::Guard;
-
-#[derive(Debug)]
-pub struct Download {
-    pub bytes: Bytes,
-    pub media_type: String,
-}
 
 #[derive(Clone)]
 pub struct Fetcher {
@@ -28,7 +22,13 @@ impl Fetcher {
         Ok(Self { http: guard.client(|_| true)?, guard })
     }
 
-    pub async fn fetch(&self, url: &Url, max_bytes: usize) -> Result<Download, FetchError> {
+    /// Returns the media type that it was served as.
+    pub async fn fetch(
+        &self,
+        url: &Url,
+        max_bytes: usize,
+        into: &mut (impl AsyncWrite + Unpin),
+    ) -> Result<String, FetchError> {
         self.guard.check(url)?;
         let mut response = self.http.get(url.clone()).send().await?;
         if !response.status().is_success() {
@@ -40,13 +40,12 @@ impl Fetcher {
         let declared = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let media_type =
             declared.and_then(|value| value.split(';').next()).unwrap_or("").to_owned();
-        let mut bytes = BytesMut::new();
+        let mut left = max_bytes;
         while let Some(chunk) = response.chunk().await? {
-            if bytes.len() + chunk.len() > max_bytes {
-                return Err(FetchError::TooLarge);
-            }
-            bytes.extend_from_slice(&chunk);
+            left = left.checked_sub(chunk.len()).ok_or(FetchError::TooLarge)?;
+            into.write_all(&chunk).await?;
         }
-        Ok(Download { bytes: bytes.freeze(), media_type })
+        into.flush().await?;
+        Ok(media_type)
     }
 }

@@ -35,6 +35,8 @@ pub enum FetchError {
     Status(reqwest::StatusCode),
     #[error("{0}")]
     Transport(String),
+    #[error(transparent)]
+    Disk(#[from] std::io::Error),
 }
 
 impl From<reqwest::Error> for FetchError {

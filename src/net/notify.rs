@@ -1,5 +1,6 @@
 //! Posts a push notification, never to an address that is not allowed.
 
+use reqwest::RequestBuilder;
 use reqwest::dns::Resolve;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE};
 use url::Url;
@@ -40,11 +41,11 @@ impl Notifier {
         &self,
         config: &PushConfig,
         media_type: &str,
-        body: Vec<u8>,
+        add_body: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Result<(), FetchError> {
         let url = Url::parse(config.url.expose()).map_err(|_| FetchError::Scheme)?;
         self.guard.check(&url)?;
-        let mut request = self.http.post(url).header(CONTENT_TYPE, media_type).body(body);
+        let mut request = add_body(self.http.post(url).header(CONTENT_TYPE, media_type));
         if let Some(authorization) = config.authorization() {
             request = request.header(AUTHORIZATION, authorization);
         }

@@ -21,8 +21,9 @@ fn redirector() -> u16 {
 }
 
 async fn outcome(fetcher: &Fetcher, url: &str, max_bytes: usize) -> String {
-    match fetcher.fetch(&url.parse().unwrap(), max_bytes).await {
-        Ok(download) => String::from_utf8(download.bytes.into()).unwrap(),
+    let mut bytes = Vec::new();
+    match fetcher.fetch(&url.parse().unwrap(), max_bytes, &mut bytes).await {
+        Ok(_) => String::from_utf8(bytes).unwrap(),
         Err(error) => error.to_string(),
     }
 }
@@ -56,7 +57,10 @@ async fn a_notification_is_checked_at_every_hop_too() {
     let notifier = Notifier::guarded(Guard { allows: |ip| ip == Ipv4Addr::LOCALHOST }).unwrap();
     let post = async |url: String| {
         let config = PushConfig { url: Secret::new(url), ..PushConfig::default() };
-        notifier.post(&config, "application/json", Vec::new()).await.map_err(|e| e.to_string())
+        notifier
+            .post(&config, "application/json", |it| it.body(""))
+            .await
+            .map_err(|e| e.to_string())
     };
     let (here, private) =
         (format!("http://127.0.0.1:{port}/"), format!("http://127.0.0.2:{port}/"));

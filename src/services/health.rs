@@ -4,17 +4,19 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::body_memory::BodyMemory;
 use crate::actors::cluster::Cluster;
 use crate::actors::journal::Journal;
 use crate::actors::pool::Pool;
 use crate::actors::publisher::Publisher;
 use crate::actors::tasks::Tasks;
-use crate::config::{Frozen, LiveSettings, Reloadable};
+use crate::config::{Frozen, LiveSettings, Reloadable, Retention};
 use crate::domain::journal::Sink;
 use crate::domain::trace::Destination;
 use crate::domain::usage::Row;
 use crate::dsh::SUPPORTED_VERSION;
 use crate::metrics::{LastError, Metrics};
+use crate::stores::disk::Disk;
 use crate::time::Timestamp;
 
 #[derive(Clone)]
@@ -26,6 +28,7 @@ pub struct Health {
     pub publisher: Option<Publisher>,
     pub journal: Journal,
     pub cluster: Option<Cluster>,
+    pub body_memory: Arc<BodyMemory>,
     pub metrics: Arc<Metrics>,
 }
 
@@ -76,11 +79,35 @@ impl Health {
         }
     }
 
+    /// What is wrong, and keeps no task from running. Anyone may read these, so they name no cause.
+    pub fn warnings(&self) -> Vec<&'static str> {
+        let settings = self.settings.borrow().clone();
+        let has_failed = |part: Part| part.is_up == Some(false) && part.last_error.is_some();
+        [
+            (self.disk().is_some_and(Disk::is_full), "the disk is full"),
+            (self.journal.refusal().is_some(), "the journal takes no events"),
+            (has_failed(self.mirror_part(&settings)), "the mirror is down"),
+            (has_failed(self.exporter_part(&settings)), "the trace export is down"),
+        ]
+        .into_iter()
+        .filter_map(|(holds, warning)| holds.then_some(warning))
+        .collect()
+    }
+
+    fn disk(&self) -> Option<Disk> {
+        Disk::of(&self.config.data_dir).ok()
+    }
+
     /// In the OpenMetrics text format.
     pub async fn metrics(&self, usage: &[Row]) -> String {
         for (sink, enabled) in Sink::all(&self.settings.borrow()) {
             self.metrics.measure_lag(sink, enabled, *self.journal.head().borrow());
         }
+        if let Some(disk) = self.disk() {
+            self.metrics.disk_free_bytes.set(disk.free_bytes.try_into().unwrap_or(i64::MAX));
+            self.metrics.disk_up.set((!disk.is_full()).into());
+        }
+        self.metrics.body_memory_bytes.set(self.body_memory.bytes_in_use() as i64);
         self.metrics.dsh_up.set((self.is_dsh_up() == Some(true)).into());
         for homes in self.pool.all() {
             let is_up = homes.check().is_ok();
@@ -104,6 +131,10 @@ impl Health {
             self.exporter_part(&settings),
             self.journal_part(&settings),
         ];
+        parts.extend(
+            self.disk().map(|disk| self.part("Disk", &[], Some(!disk.is_full()), disk.to_string())),
+        );
+        parts.push(self.retention_part(&settings));
         parts.extend(self.cluster_part());
         let (events, tokens) =
             (self.metrics.journal_events.get(), self.metrics.journal_tokens.get());
@@ -197,10 +228,37 @@ impl Health {
         let metrics = &self.metrics;
         let (used, limit) = (metrics.journal_bytes.get().cast_unsigned(), config.journal.max_bytes);
         let about = format!("{} of {}", indicatif::HumanBytes(used), indicatif::HumanBytes(limit));
-        let is_up = Some(!config.journal.is_full(used));
+        let is_up = Some(self.journal.refusal().is_none());
         Part {
-            lags: vec![(metrics.set_aside.get(), "items at /admin/set-aside")],
+            lags: vec![
+                (metrics.journal_missed_events.get(), "refused events to read again"),
+                (metrics.set_aside.get(), "items at /admin/set-aside"),
+            ],
             ..self.part("Journal", &["journal"], is_up, about)
+        }
+    }
+
+    fn retention_part(&self, config: &Reloadable) -> Part {
+        let Retention { tasks, workspaces, audit } = config.retention;
+        let kept =
+            [("tasks", tasks), ("workspaces", workspaces), ("audit entries", audit)].into_iter();
+        let kept = kept.filter_map(|(what, time)| {
+            Some(format!("{what} for {}", humantime::format_duration(*time?)))
+        });
+        let (kept, is_up) = (Vec::from_iter(kept), self.metrics.retention_up.get() == 1);
+        match kept.is_empty() {
+            true => self.part(
+                "Retention",
+                &[],
+                None,
+                "Set [retention] to remove what is old.".to_owned(),
+            ),
+            false => self.part(
+                "Retention",
+                &["retention"],
+                Some(is_up),
+                format!("Keeps {}", kept.join(", ")),
+            ),
         }
     }
 
@@ -221,9 +279,7 @@ impl Health {
     }
 
     fn lag(&self, sink: Sink) -> (i64, &'static str) {
-        (
-            (*self.journal.head().borrow() - self.metrics.sink_cursor(sink).get()).max(0),
-            "events behind",
-        )
+        let is_enabled = Sink::all(&self.settings.borrow()).contains(&(sink, true));
+        (self.metrics.measure_lag(sink, is_enabled, *self.journal.head().borrow()), "events behind")
     }
 }

@@ -3,12 +3,14 @@
 pub mod a2a;
 pub mod access;
 pub mod admin;
+pub mod body_memory;
 pub mod console;
 pub mod downloads;
 pub mod gateway;
 pub mod health;
 pub mod oidc;
 pub mod peers;
+pub mod removal;
 pub mod reports;
 pub mod slots;
 pub mod webhooks;

@@ -69,19 +69,21 @@ impl AuditStore {
         query.fetch_all(&self.0.readers).await?.into_iter().map(entry).collect()
     }
 
-    pub async fn remove_before(&self, time: Timestamp) -> Result<(), StoreError> {
-        loop {
+    /// Returns how many there were.
+    pub async fn remove_before(
+        &self,
+        time: Timestamp,
+        is_dry_run: bool,
+    ) -> Result<u64, StoreError> {
+        let count =
+            sqlx::query_scalar("SELECT count(*) FROM audit WHERE id < ?").bind(first_id_at(time));
+        let count: u64 = count.fetch_one(&self.0.readers).await?;
+        for _ in (0..count.div_ceil(ROWS_PER_DELETE.into())).filter(|_| !is_dry_run) {
             let delete = sqlx::query(
                 "DELETE FROM audit WHERE id IN (SELECT id FROM audit WHERE id < ? LIMIT ?)",
             );
-            let deleted = delete
-                .bind(first_id_at(time))
-                .bind(ROWS_PER_DELETE)
-                .execute(&self.0.writer)
-                .await?;
-            if deleted.rows_affected() < ROWS_PER_DELETE.into() {
-                return Ok(());
-            }
+            delete.bind(first_id_at(time)).bind(ROWS_PER_DELETE).execute(&self.0.writer).await?;
         }
+        Ok(count)
     }
 }

@@ -1,16 +1,17 @@
-//! Tasks in memory, for trials. It keeps everything until the process ends, and nothing after.
+//! Tasks in memory, for trials. It keeps nothing after the process ends.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 
-use super::{Listing, Query, SeenMessage, StoreError, TaskStore, Write, Written};
+use super::{Listing, Query, REMOVAL_BATCH, SeenMessage, StoreError, TaskStore, Write, Written};
 use crate::a2a::Cursor;
 use crate::domain::context::Namespace;
 use crate::domain::task::{Context, TaskRecord};
 use crate::ids::{AgentId, CallerId, ContextId, SessionId, TaskId};
+use crate::time::Timestamp;
 
 #[derive(Default)]
 pub struct MemoryTasks(Mutex<Tables>);
@@ -21,6 +22,8 @@ struct Tables {
     unfinished: HashMap<SessionId, BTreeSet<TaskId>>,
     contexts: HashMap<(Namespace, ContextId), Context>,
     sessions: HashMap<SessionId, Context>,
+    /// Of the contexts that have yet to be removed.
+    created_at: BTreeMap<SessionId, Timestamp>,
     messages: HashMap<(Namespace, String), SeenMessage>,
 }
 
@@ -32,6 +35,7 @@ impl Tables {
         if is_new {
             self.contexts.insert(id, context.clone());
             self.sessions.insert(context.session_id.clone(), context.clone());
+            self.created_at.insert(context.session_id.clone(), Timestamp::now());
         }
         is_new
     }
@@ -98,7 +102,7 @@ impl TaskStore for MemoryTasks {
         let page =
             found.iter().filter(|(at, _)| query.after.as_ref().is_none_or(|after| at < after));
         let records = page.take(query.limit).map(|(_, record)| TaskRecord::clone(record)).collect();
-        Ok(Listing { records, total: found.len() as u64 })
+        Ok(Listing { records, total: found.len() as u64, is_cut: false })
     }
 
     async fn sessions_with_unfinished_tasks(
@@ -157,9 +161,9 @@ impl TaskStore for MemoryTasks {
     }
 
     async fn namespaces(&self) -> Result<Vec<Namespace>, StoreError> {
-        let all: BTreeSet<_> =
-            self.0.lock().await.sessions.values().map(Context::namespace).collect();
-        Ok(all.into_iter().collect())
+        let tables = self.0.lock().await;
+        let contexts = tables.sessions.values().chain(tables.tasks.values().map(|it| &it.context));
+        Ok(BTreeSet::from_iter(contexts.map(Context::namespace)).into_iter().collect())
     }
 
     async fn add_context(&self, context: &Context) -> Result<bool, StoreError> {
@@ -172,5 +176,72 @@ impl TaskStore for MemoryTasks {
         message_id: &str,
     ) -> Result<Option<SeenMessage>, StoreError> {
         Ok(self.0.lock().await.messages.get(&(namespace.clone(), message_id.to_owned())).cloned())
+    }
+
+    async fn ended_before(
+        &self,
+        time: Timestamp,
+        after: Option<&Cursor>,
+    ) -> Result<Vec<TaskRecord>, StoreError> {
+        let tables = self.0.lock().await;
+        let ended = tables.tasks.values().filter(|record| record.run.is_none());
+        let ended = BTreeMap::from_iter(ended.map(|record| (Cursor::at(&record.task), record)));
+        let due = ended.into_iter().filter(|(at, _)| at.timestamp < time && Some(at) > after);
+        Ok(due.take(REMOVAL_BATCH).map(|(_, record)| TaskRecord::clone(record)).collect())
+    }
+
+    async fn remove(&self, records: &[TaskRecord]) -> Result<(), StoreError> {
+        let Tables { tasks, messages, .. } = &mut *self.0.lock().await;
+        for TaskRecord { task, revision, .. } in records {
+            if tasks.get(&task.id).is_some_and(|stored| stored.revision == *revision) {
+                tasks.remove(&task.id);
+            }
+        }
+        messages.retain(|_, seen| tasks.contains_key(&seen.task_id));
+        Ok(())
+    }
+
+    async fn contexts_before(
+        &self,
+        time: Timestamp,
+        after: &SessionId,
+    ) -> Result<Vec<Context>, StoreError> {
+        let tables = self.0.lock().await;
+        let due = tables.created_at.iter().filter(|(id, made)| *id > after && **made < time);
+        Ok(due.filter_map(|(id, _)| tables.sessions.get(id)).take(REMOVAL_BATCH).cloned().collect())
+    }
+
+    async fn shared_workspaces(&self) -> Result<Vec<std::path::PathBuf>, StoreError> {
+        let tables = self.0.lock().await;
+        let shared =
+            tables.contexts.values().filter(|it| !it.workspace.ends_with(it.session_id.as_str()));
+        Ok(BTreeSet::from_iter(shared.map(|it| it.workspace.clone())).into_iter().collect())
+    }
+
+    async fn detach(&self, ids: &[SessionId]) -> Result<(), StoreError> {
+        let Tables { contexts, sessions, .. } = &mut *self.0.lock().await;
+        for id in ids {
+            if let Some(context) = sessions.get_mut(id) {
+                contexts.remove(&(context.namespace(), context.id.clone()));
+                context.id = format!("{}{id}", Context::DETACHED).into();
+            }
+        }
+        Ok(())
+    }
+
+    async fn remove_contexts(
+        &self,
+        ids: &[SessionId],
+        keeps_owners: bool,
+    ) -> Result<(), StoreError> {
+        let mut tables = self.0.lock().await;
+        for id in ids {
+            tables.created_at.remove(id);
+            tables.unfinished.remove(id);
+            if !keeps_owners {
+                tables.sessions.remove(id);
+            }
+        }
+        Ok(())
     }
 }

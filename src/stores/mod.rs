@@ -1,11 +1,13 @@
 //! Where tasks, the journal and the mirror are kept.
 
 mod audit;
+pub mod disk;
 pub mod dsh_home;
 pub mod files;
 pub mod gcs;
 mod ids;
 mod journal;
+mod kept_archives;
 mod memory;
 mod mirror;
 mod node;
@@ -19,6 +21,7 @@ mod sqlite;
 mod summaries;
 #[cfg(test)]
 mod tests;
+pub mod trash;
 pub mod uploads;
 mod usage;
 pub mod workers;
@@ -39,10 +42,11 @@ pub use journal::{
     JournalBatch, JournalError, JournalStore, LoggedSession, SessionQuery, TraceCommit, TraceState,
     WaitingSpan,
 };
+pub use kept_archives::KeptArchives;
 pub use memory::MemoryTasks;
-pub use mirror::{MirrorDb, MirrorError, SessionChanges, Target};
+pub use mirror::{MirrorDb, MirrorError, OwnedRollup, SessionChanges, Target};
 pub use node::NodeStore;
-pub use relay_db::RelayDb;
+pub use relay_db::{RelayDb, RewriteIf};
 pub use sessions::{SessionStore, Subagent};
 pub use sqlite::SqliteTasks;
 pub use summaries::SummaryStore;
@@ -116,7 +120,14 @@ pub struct Listing {
     pub records: Vec<TaskRecord>,
     /// Of all pages.
     pub total: u64,
+    /// It has ended early, at [`PAGE_BYTES`].
+    pub is_cut: bool,
 }
+
+/// A page of tasks ends before the one that would take it past this, unless that is its first.
+pub const PAGE_BYTES: usize = 16 << 20;
+/// How many tasks or contexts retention looks at together.
+pub const REMOVAL_BATCH: usize = 200;
 
 #[async_trait]
 pub trait TaskStore: Send + Sync {
@@ -154,7 +165,7 @@ pub trait TaskStore: Send + Sync {
         agents: Option<&[AgentId]>,
     ) -> Result<Vec<SessionId>, StoreError>;
 
-    /// Each that has a context.
+    /// Each that has a context or a task.
     async fn namespaces(&self) -> Result<Vec<Namespace>, StoreError>;
 
     /// Stores a context that has no task. False if its session or its id is taken.
@@ -165,4 +176,34 @@ pub trait TaskStore: Send + Sync {
         namespace: &Namespace,
         message_id: &str,
     ) -> Result<Option<SeenMessage>, StoreError>;
+
+    /// Some of the tasks without work whose status is older than that, oldest first.
+    async fn ended_before(
+        &self,
+        time: Timestamp,
+        after: Option<&Cursor>,
+    ) -> Result<Vec<TaskRecord>, StoreError>;
+
+    /// With their messages. One that has been written since is left.
+    async fn remove(&self, records: &[TaskRecord]) -> Result<(), StoreError>;
+
+    /// Some of the contexts that were made before that, in the order of their sessions' ids.
+    async fn contexts_before(
+        &self,
+        time: Timestamp,
+        after: &SessionId,
+    ) -> Result<Vec<Context>, StoreError>;
+
+    /// Those that are not named for their contexts' sessions.
+    async fn shared_workspaces(&self) -> Result<Vec<std::path::PathBuf>, StoreError>;
+
+    /// The sessions keep their owners, under context ids that no caller can choose.
+    async fn detach(&self, sessions: &[SessionId]) -> Result<(), StoreError>;
+
+    /// With `keeps_owners`, for sessions that dsh still has, they only leave [`Self::contexts_before`].
+    async fn remove_contexts(
+        &self,
+        sessions: &[SessionId],
+        keeps_owners: bool,
+    ) -> Result<(), StoreError>;
 }

@@ -4,6 +4,7 @@
 //! is one rename, and whatever is found there is moved back, so a kill at any moment loses nothing.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::os::unix::fs::fchown;
@@ -15,6 +16,7 @@ use rustix::fs::OFlags;
 use sha2::{Digest, Sha256};
 use tracing::warn;
 
+use super::trash::Trash;
 use super::workspace::reading;
 use crate::ids::SessionId;
 use crate::sandbox::user;
@@ -56,13 +58,7 @@ impl Parking {
         let mut locked = Vec::new();
         for id in members {
             let Some(project) = projects.get(id.as_str()) else { return Ok(false) };
-            let path = Path::new(SESSIONS).join(project).join(id.as_str()).join(LOCK);
-            let lock = self.0.open_with(path, reading(OFlags::empty()).write(true).create(true))?;
-            let lock = lock.into_std();
-            self.give_to_owner(&lock)?;
-            if lock.try_lock().is_err() {
-                return Ok(false);
-            }
+            let Some(lock) = self.lock(project, id)? else { return Ok(false) };
             locked.push((id.as_str(), project, lock));
         }
         for (id, project, _lock) in locked {
@@ -72,6 +68,36 @@ impl Parking {
             let _ = self.0.remove_dir(live);
         }
         Ok(true)
+    }
+
+    /// Moves a family, whose root comes first, to the trash, whether it is parked or not.
+    pub fn discard(
+        &self,
+        family: &[SessionId],
+        Projects(projects): &Projects,
+        trash: &Trash,
+    ) -> io::Result<()> {
+        for id in family.iter().filter(|id| family_folder(id).is_some()) {
+            if let Some(project) = projects.get(id.as_str()) {
+                let _lock = self
+                    .lock(project, id)?
+                    .ok_or_else(|| io::Error::other("a dsh has it loaded"))?;
+                let live = Path::new(SESSIONS).join(project);
+                trash.take(&self.0, &live.join(id.as_str()))?;
+                let _ = self.0.remove_dir(live);
+            }
+            absent_is_fine(self.0.remove_file(Path::new(CACHE).join(format!("{id}.json"))))?;
+        }
+        family.first().and_then(family_folder).map_or(Ok(()), |parked| trash.take(&self.0, &parked))
+    }
+
+    /// `None` if a dsh has the session loaded.
+    fn lock(&self, project: &str, id: &SessionId) -> io::Result<Option<File>> {
+        let path = Path::new(SESSIONS).join(project).join(id.as_str()).join(LOCK);
+        let lock =
+            self.0.open_with(path, reading(OFlags::empty()).write(true).create(true))?.into_std();
+        self.give_to_owner(&lock)?;
+        Ok(lock.try_lock().is_ok().then_some(lock))
     }
 
     /// Deletes what dsh has cached of sessions that are not in its folder. It reads all of that cache when it
@@ -124,17 +150,25 @@ impl Parking {
 
     /// Each session's folder, parked or not, from the home.
     pub fn session_folders(&self) -> io::Result<Vec<PathBuf>> {
-        let mut found = Vec::new();
-        for (top, depth) in [(SESSIONS, 2), (PARKED, 4)] {
-            let mut level = vec![PathBuf::from(top)];
-            for _ in 0..depth {
-                for folder in std::mem::take(&mut level) {
-                    level.extend(self.names(&folder)?.into_iter().map(|name| folder.join(name)));
-                }
+        Ok([self.live_folders()?, self.parked_folders()?].concat())
+    }
+
+    pub fn live_folders(&self) -> io::Result<Vec<PathBuf>> {
+        self.below(SESSIONS, 2)
+    }
+
+    pub fn parked_folders(&self) -> io::Result<Vec<PathBuf>> {
+        self.below(PARKED, 4)
+    }
+
+    fn below(&self, top: &str, depth: usize) -> io::Result<Vec<PathBuf>> {
+        let mut level = vec![PathBuf::from(top)];
+        for _ in 0..depth {
+            for folder in std::mem::take(&mut level) {
+                level.extend(self.names(&folder)?.into_iter().map(|name| folder.join(name)));
             }
-            found.extend(level);
         }
-        Ok(found)
+        Ok(level)
     }
 
     fn move_into(&self, from: &Path, name: &str, to: &Path) -> io::Result<()> {
@@ -170,7 +204,7 @@ fn family_folder(root: &SessionId) -> Option<PathBuf> {
     is_name.then(|| Path::new(PARKED).join(group).join(root.as_str()))
 }
 
-fn absent_is_fine<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(super) fn absent_is_fine<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Ok(None)

@@ -1,8 +1,8 @@
 //! Push configs and their undelivered notifications, in `relay.db`.
 
 use super::{RelayDb, StoreError};
-use crate::a2a::Version;
 use crate::a2a::push::PushConfig;
+use crate::a2a::{Document, Placeholders, Version};
 use crate::domain::task::{PushCursor, TaskRecord};
 use crate::ids::TaskId;
 use crate::time::Timestamp;
@@ -17,7 +17,7 @@ pub struct Push {
     pub position: i64,
     pub config: PushConfig,
     pub version: Version,
-    pub body: String,
+    pub body: Document,
 }
 
 impl PushStore {
@@ -79,9 +79,13 @@ impl PushStore {
             if bodies.is_empty() {
                 continue;
             }
-            for body in bodies {
-                let insert = sqlx::query("INSERT INTO pushes (config, body) VALUES (?, ?)");
-                insert.bind(key).bind(body).execute(&mut *db).await?;
+            for (body, placeholders) in bodies {
+                let placeholders = Some(placeholders).filter(|it| !it.is_empty());
+                let insert =
+                    sqlx::query("INSERT INTO pushes VALUES (NULL, ?, ?, ?)").bind(key).bind(body);
+                let insert =
+                    insert.bind(placeholders.as_ref().map(serde_json::to_string).transpose()?);
+                insert.execute(&mut *db).await?;
             }
             let update =
                 sqlx::query("UPDATE push_configs SET told = ?, ended_at = ? WHERE key = ?");
@@ -100,12 +104,15 @@ impl PushStore {
 
     pub async fn next(&self, key: ConfigKey) -> Result<Option<Push>, StoreError> {
         let query = sqlx::query_as(
-            "SELECT position, push_configs.config, version, body FROM pushes
+            "SELECT position, push_configs.config, version, body, placeholders FROM pushes
              JOIN push_configs ON key = pushes.config WHERE key = ? ORDER BY position LIMIT 1",
         );
-        let row: Option<(i64, String, String, String)> =
+        let row: Option<(i64, String, String, String, Option<String>)> =
             query.bind(key).fetch_optional(&self.0.readers).await?;
-        let Some((position, config, version, body)) = row else { return Ok(None) };
+        let Some((position, config, version, body, placeholders)) = row else { return Ok(None) };
+        let placeholders: Option<Placeholders> =
+            placeholders.as_deref().map(serde_json::from_str).transpose()?;
+        let body = placeholders.unwrap_or_default().document(body.into_bytes());
         let (config, version) = (serde_json::from_str(&config)?, serde_json::from_str(&version)?);
         Ok(Some(Push { position, config, version, body }))
     }
@@ -130,6 +137,23 @@ impl PushStore {
         Ok(sqlx::query_scalar("SELECT DISTINCT config FROM pushes")
             .fetch_all(&self.0.readers)
             .await?)
+    }
+
+    /// Those of the tasks whose receivers have yet to get all of them.
+    pub async fn waiting_among(&self, tasks: &[TaskId]) -> Result<Vec<TaskId>, StoreError> {
+        let query = sqlx::query_scalar(
+            "SELECT task_id FROM push_configs WHERE task_id IN (SELECT value FROM json_each(?))
+                AND (ended_at IS NULL OR EXISTS (SELECT 1 FROM pushes WHERE pushes.config = push_configs.key))",
+        );
+        Ok(query.bind(serde_json::to_string(tasks)?).fetch_all(&self.0.readers).await?)
+    }
+
+    pub async fn remove_tasks(&self, tasks: &[TaskId]) -> Result<(), StoreError> {
+        let delete = sqlx::query(
+            "DELETE FROM push_configs WHERE task_id IN (SELECT value FROM json_each(?))",
+        );
+        delete.bind(serde_json::to_string(tasks)?).execute(&self.0.writer).await?;
+        Ok(())
     }
 
     /// Starts the time for which the configs of a task that is gone are kept.

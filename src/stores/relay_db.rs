@@ -3,11 +3,28 @@
 use std::path::Path;
 
 use sqlx::SqlitePool;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::sqlite::{
+    SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous,
+};
 
 use super::StoreError;
 
 const READERS: u32 = 4;
+const LOG_BYTES: &str = "16777216";
+/// 4 MiB, so that one step does not keep task writes waiting.
+const SHRINK_STEP: &str = "PRAGMA incremental_vacuum(1024)";
+/// Writing a file of this size anew holds up the writes for a few seconds.
+pub(super) const QUICK_REWRITE_BYTES: i64 = 256 << 20;
+
+/// When the file is written anew, which blocks all writes. One of format version 1 cannot shrink before that.
+#[derive(Clone, Copy)]
+pub enum RewriteIf {
+    /// It needs that to shrink, is quick, and frees half the file.
+    WorthIt,
+    /// Nothing else removes the copies that SQLite leaves in a page when it moves rows.
+    Quick,
+    Needed,
+}
 
 #[derive(Clone)]
 pub struct RelayDb {
@@ -33,12 +50,55 @@ impl RelayDb {
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Full);
         let pool = |size| SqlitePoolOptions::new().max_connections(size).test_before_acquire(false);
-        let writer = pool(1).connect_with(options.clone()).await.map_err(|error| failed(&error))?;
+        // What is deleted is overwritten where that costs no further write, and free pages can be cut off.
+        let for_writing = (options.clone())
+            .auto_vacuum(SqliteAutoVacuum::Incremental)
+            .pragma("secure_delete", "FAST")
+            .pragma("journal_size_limit", LOG_BYTES);
+        let writer = pool(1).connect_with(for_writing).await.map_err(|error| failed(&error))?;
         sqlx::migrate!("migrations/relay").run(&writer).await.map_err(|error| failed(&error))?;
         Ok(Self { writer, readers: pool(READERS).connect_lazy_with(options) })
     }
 
-    /// Folds the write-ahead log into the file, so that a stopped relay leaves one file to back up.
+    /// For `doctor`, beside a relay that may be running. It is not migrated.
+    pub async fn open_to_read(path: &Path) -> Result<Self, StoreError> {
+        let options = SqliteConnectOptions::new().filename(path).pragma("query_only", "ON");
+        let pool = SqlitePoolOptions::new().max_connections(1).connect_with(options).await?;
+        Ok(Self { writer: pool.clone(), readers: pool })
+    }
+
+    /// Shrinks the file by its free pages. False if it still has them.
+    pub async fn give_back_space(&self, rewrite: RewriteIf) -> Result<bool, StoreError> {
+        let query = sqlx::query_as(
+            "SELECT auto_vacuum > 0, freelist_count * page_size, (page_count - freelist_count) * page_size
+            FROM pragma_auto_vacuum, pragma_freelist_count, pragma_page_count, pragma_page_size",
+        );
+        let (can_shrink, free, used): (bool, i64, i64) = query.fetch_one(&self.writer).await?;
+        let (is_needed, is_quick) = (free > 0 && !can_shrink, used <= QUICK_REWRITE_BYTES);
+        let rewrites = match rewrite {
+            RewriteIf::WorthIt => is_needed && is_quick && free > used,
+            RewriteIf::Quick => is_quick,
+            RewriteIf::Needed => is_needed,
+        };
+        let (step, steps) = match (rewrites, can_shrink && free > 0) {
+            (true, _) => ("VACUUM", 1),
+            (false, true) => (SHRINK_STEP, (free >> 22) + 1),
+            (false, false) => return Ok(free == 0),
+        };
+        for _ in 0..steps {
+            sqlx::raw_sql(step).execute(&self.writer).await?;
+        }
+        sqlx::raw_sql("PRAGMA wal_checkpoint(PASSIVE)").execute(&self.writer).await?;
+        Ok(true)
+    }
+
+    /// Empties the write-ahead log, which has earlier versions of pages.
+    pub async fn wipe_log(&self) -> Result<(), StoreError> {
+        sqlx::raw_sql("PRAGMA wal_checkpoint(TRUNCATE)").execute(&self.writer).await?;
+        Ok(())
+    }
+
+    /// Folds the write-ahead log into the file, so that a stopped relay leaves no second one.
     pub async fn close(&self) {
         self.readers.close().await;
         self.writer.close().await;

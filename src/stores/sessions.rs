@@ -1,10 +1,15 @@
-//! What `relay.db` knows of sessions besides their owners: their parents, and which ones browsers made or deleted.
+//! What `relay.db` knows of sessions besides their owners: their parents, which ones browsers made or
+//! deleted, and which have been removed.
 
 use std::collections::HashMap;
 
+use sha2::{Digest, Sha256};
+
 use super::{RelayDb, StoreError};
+use crate::domain::context::{Context, Namespace};
 use crate::dsh::listing::MAX_DEPTH;
-use crate::ids::{CallerId, SessionId};
+use crate::ids::{CallerId, ContextId, SessionId};
+use crate::time::Timestamp;
 
 #[derive(Clone)]
 pub struct SessionStore(pub RelayDb);
@@ -74,6 +79,38 @@ impl SessionStore {
         Ok(())
     }
 
+    pub async fn note_removal(
+        &self,
+        contexts: &[&Context],
+        sessions: &[SessionId],
+    ) -> Result<(), StoreError> {
+        let contexts = contexts.iter().map(|it| context_digest(&it.namespace(), &it.id));
+        let digests = Vec::from_iter(contexts.chain(sessions.iter().map(session_digest)));
+        // The time goes into the id of the context's next session, so it never repeats.
+        let upsert = sqlx::query(
+            "INSERT INTO removed SELECT value, ? FROM json_each(?) WHERE TRUE
+            ON CONFLICT DO UPDATE SET at = max(at + 1, excluded.at)",
+        );
+        upsert
+            .bind(Timestamp::now().0)
+            .bind(serde_json::to_string(&digests)?)
+            .execute(&self.0.writer)
+            .await?;
+        Ok(())
+    }
+
+    pub async fn removed_at(
+        &self,
+        namespace: &Namespace,
+        id: &ContextId,
+    ) -> Result<Option<Timestamp>, StoreError> {
+        Ok(removed_at(&self.0.readers, context_digest(namespace, id)).await?)
+    }
+
+    pub async fn was_removed(&self, session_id: &SessionId) -> Result<bool, StoreError> {
+        Ok(was_removed(&self.0.readers, session_id).await?)
+    }
+
     pub async fn hidden_from(&self, session_id: &SessionId) -> Result<Vec<CallerId>, StoreError> {
         let query =
             sqlx::query_scalar("SELECT hidden_from FROM deleted_sessions WHERE session_id = ?");
@@ -98,4 +135,31 @@ pub(super) async fn add_subagents(
     let insert = sqlx::query("INSERT OR IGNORE INTO subagents SELECT key, value FROM json_each(?)");
     insert.bind(serde_json::to_string(parents)?).execute(db).await?;
     Ok(())
+}
+
+pub(super) async fn was_removed(
+    db: impl sqlx::SqliteExecutor<'_>,
+    session_id: &SessionId,
+) -> sqlx::Result<bool> {
+    Ok(removed_at(db, session_digest(session_id)).await?.is_some())
+}
+
+async fn removed_at(
+    db: impl sqlx::SqliteExecutor<'_>,
+    digest: i64,
+) -> sqlx::Result<Option<Timestamp>> {
+    let query = sqlx::query_scalar("SELECT at FROM removed WHERE digest = ?").bind(digest);
+    Ok(query.fetch_optional(db).await?.map(Timestamp))
+}
+
+fn context_digest(namespace: &Namespace, id: &ContextId) -> i64 {
+    shorten(namespace.digest(id))
+}
+
+fn session_digest(id: &SessionId) -> i64 {
+    shorten(Sha256::digest(format!("session {id}")).into())
+}
+
+fn shorten(digest: [u8; 32]) -> i64 {
+    i64::from_be_bytes(std::array::from_fn(|index| digest[index]))
 }

@@ -1,56 +1,105 @@
 //! Tasks in `relay.db`.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use hashlink::LruCache;
 use sqlx::{QueryBuilder, Sqlite, SqliteConnection};
 
+use super::files::note_uses;
 use super::remote::TaskOutbox;
-use super::{Listing, Query, RelayDb, SeenMessage, StoreError, TaskStore, Write, Written};
+use super::{
+    Listing, PAGE_BYTES, Query, REMOVAL_BATCH, RelayDb, SeenMessage, StoreError, TaskStore, Write,
+    Written,
+};
+use crate::a2a::Cursor;
 use crate::domain::context::Namespace;
 use crate::domain::task::{Context, TaskRecord};
 use crate::ids::{AgentId, CallerId, ContextId, SessionId, TaskId};
+use crate::offload::if_large;
+use crate::time::Timestamp;
 
 const CACHED_TASKS: usize = 1024;
 /// As stored JSON.
 const MAX_CACHED_TASK_BYTES: usize = 16 << 10;
+/// A page's rows, without the records that are large. Those are read one by one, while the page has room.
+const PAGE_ROWS: &str =
+    "SELECT id, CASE WHEN octet_length(record) <= 65536 THEN record END FROM tasks";
 
 pub struct SqliteTasks {
     db: RelayDb,
     /// With a remote store.
     outbox: Option<TaskOutbox>,
     /// Tasks that were read after their end. No write changes those.
-    ended: Mutex<LruCache<TaskId, TaskRecord>>,
+    ended: Mutex<Ended>,
+}
+
+struct Ended {
+    tasks: LruCache<TaskId, TaskRecord>,
+    /// A read that a removal has overtaken is not kept.
+    removals: u64,
 }
 
 impl SqliteTasks {
     pub fn new(db: RelayDb, outbox: Option<TaskOutbox>) -> Self {
-        Self { db, outbox, ended: Mutex::new(LruCache::new(CACHED_TASKS)) }
+        Self {
+            db,
+            outbox,
+            ended: Mutex::new(Ended { tasks: LruCache::new(CACHED_TASKS), removals: 0 }),
+        }
     }
 
-    fn ended(&self) -> MutexGuard<'_, LruCache<TaskId, TaskRecord>> {
+    fn ended(&self) -> MutexGuard<'_, Ended> {
         self.ended.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `sql` begins with [`PAGE_ROWS`]. Also says whether the page was cut.
+    async fn page(
+        &self,
+        mut sql: QueryBuilder<Sqlite>,
+    ) -> Result<(Vec<TaskRecord>, bool), StoreError> {
+        let rows: Vec<(TaskId, Option<String>)> =
+            sql.build_query_as().fetch_all(&self.db.readers).await?;
+        let (mut records, mut bytes) = (Vec::new(), 0);
+        for (task_id, json) in rows {
+            if bytes > PAGE_BYTES {
+                return Ok((records, true));
+            }
+            let found = match json {
+                Some(json) => Some(decode(json).await?),
+                None => read_task(&self.db, &task_id).await?,
+            };
+            bytes += found.as_ref().map_or(0, |(_, size)| *size);
+            records.extend(found.map(|(record, _)| record));
+        }
+        Ok((records, false))
     }
 }
 
 #[async_trait]
 impl TaskStore for SqliteTasks {
     async fn write(&self, batch: &[Write]) -> Result<Vec<Written>, StoreError> {
+        let mut encoded = Vec::with_capacity(batch.len());
+        for write in batch {
+            encoded.push(encode(&write.record).await?);
+        }
         // One statement is its own transaction, which saves two trips to the connection's thread.
-        if let ([write @ Write { message: None, .. }], None) = (batch, &self.outbox) {
-            return Ok(vec![apply(&mut *self.db.writer.acquire().await?, write).await?]);
+        if let ([write @ Write { message: None, record }], None) = (batch, &self.outbox)
+            && record.stored_files().next().is_none()
+        {
+            let mut db = self.db.writer.acquire().await?;
+            return Ok(vec![apply(&mut db, write, encoded.remove(0)).await?]);
         }
         let mut transaction = self.db.writer.begin_with("BEGIN IMMEDIATE").await?;
         let mut results = Vec::with_capacity(batch.len());
         let mut noted = None;
-        for write in batch {
+        for (write, json) in batch.iter().zip(encoded) {
             if let Some(outbox) = &self.outbox
                 && TaskOutbox::note(&mut transaction, write).await?
             {
                 noted = Some(outbox);
             }
-            results.push(apply(&mut transaction, write).await?);
+            results.push(apply(&mut transaction, write, json).await?);
         }
         transaction.commit().await?;
         noted.inspect(|outbox| outbox.announce());
@@ -58,32 +107,38 @@ impl TaskStore for SqliteTasks {
     }
 
     async fn get(&self, task_id: &TaskId) -> Result<Option<TaskRecord>, StoreError> {
-        if let Some(record) = self.ended().get(task_id) {
-            return Ok(Some(record.clone()));
-        }
+        let removals = {
+            let mut ended = self.ended();
+            if let Some(record) = ended.tasks.get(task_id) {
+                return Ok(Some(record.clone()));
+            }
+            ended.removals
+        };
         let Some((record, bytes)) = read_task(&self.db, task_id).await? else { return Ok(None) };
         // A node may give up a task whose end the remote store lacks.
         let is_final = record.task.status.state.is_terminal() && self.outbox.is_none();
-        if is_final && bytes <= MAX_CACHED_TASK_BYTES {
-            self.ended().insert(task_id.clone(), record.clone());
+        let mut ended = self.ended();
+        if is_final && bytes <= MAX_CACHED_TASK_BYTES && ended.removals == removals {
+            ended.tasks.insert(task_id.clone(), record.clone());
         }
         Ok(Some(record))
     }
 
     async fn list(&self, query: &Query) -> Result<Listing, StoreError> {
-        let mut page = filtered("SELECT record FROM tasks", query);
+        let mut page = filtered(PAGE_ROWS, query);
         if let Some(after) = &query.after {
             page.push(" AND (status_at, id) < (").push_bind(after.timestamp.0);
             page.push(", ").push_bind(after.task_id.clone()).push(")");
         }
         page.push(" ORDER BY status_at DESC, id DESC LIMIT ").push_bind(query.limit as i64);
-        let records = parse(page.build_query_scalar().fetch_all(&self.db.readers).await?)?;
+        let (records, is_cut) = self.page(page).await?;
         let mut total = match (&query.context_id, query.changed_since) {
             (None, None) => filtered("SELECT coalesce(sum(total), 0) FROM task_counts", query),
             _ => filtered("SELECT count(*) FROM tasks", query),
         };
         Ok(Listing {
             records,
+            is_cut,
             total: total.build_query_scalar().fetch_one(&self.db.readers).await?,
         })
     }
@@ -99,7 +154,11 @@ impl TaskStore for SqliteTasks {
     async fn unfinished(&self, session_id: &SessionId) -> Result<Vec<TaskRecord>, StoreError> {
         let query =
             sqlx::query_scalar("SELECT record FROM tasks WHERE unfinished = 1 AND session_id = ?");
-        parse(query.bind(session_id).fetch_all(&self.db.readers).await?)
+        let mut records = Vec::new();
+        for json in query.bind(session_id).fetch_all(&self.db.readers).await? {
+            records.push(decode(json).await?.0);
+        }
+        Ok(records)
     }
 
     async fn count_unfinished(
@@ -161,7 +220,8 @@ impl TaskStore for SqliteTasks {
                      (SELECT session_id FROM contexts WHERE owner > last.owner ORDER BY owner, agent LIMIT 1))
                  FROM found JOIN contexts AS last USING (session_id)
              )
-             SELECT owner, agent FROM found CROSS JOIN contexts USING (session_id)",
+             SELECT owner, agent FROM found CROSS JOIN contexts USING (session_id)
+            UNION SELECT owner, agent FROM task_counts WHERE total > 0",
         );
         let rows = query.fetch_all(&self.db.readers).await?;
         Ok(rows.into_iter().map(|(owner, agent)| Namespace { owner, agent }).collect())
@@ -183,6 +243,104 @@ impl TaskStore for SqliteTasks {
         let row = query.fetch_optional(&self.db.readers).await?;
         Ok(row.map(|(task_id, digest)| SeenMessage { task_id, digest }))
     }
+
+    async fn ended_before(
+        &self,
+        time: Timestamp,
+        after: Option<&Cursor>,
+    ) -> Result<Vec<TaskRecord>, StoreError> {
+        let mut page = QueryBuilder::new(PAGE_ROWS);
+        page.push(" WHERE unfinished = 0 AND status_at < ").push_bind(time.0);
+        if let Some(after) = after {
+            page.push(" AND (status_at, id) > (").push_bind(after.timestamp.0);
+            page.push(", ").push_bind(after.task_id.clone()).push(")");
+        }
+        page.push(" ORDER BY status_at, id LIMIT ").push_bind(REMOVAL_BATCH as i64);
+        Ok(self.page(page).await?.0)
+    }
+
+    async fn remove(&self, records: &[TaskRecord]) -> Result<(), StoreError> {
+        let tasks = Vec::from_iter(records.iter().map(|it| (&it.task.id, it.revision)));
+        let mut messages = Vec::new();
+        for TaskRecord { context, task, .. } in records {
+            let ids = task.history.iter().map(|message| &message.message_id);
+            messages.extend(ids.map(|id| (&context.owner, &context.agent, id, &task.id)));
+        }
+        let mut db = self.db.writer.begin_with("BEGIN IMMEDIATE").await?;
+        for (statement, rows) in [
+            (
+                "DELETE FROM tasks WHERE (id, revision) IN (SELECT value ->> 0, value ->> 1 FROM json_each(?))",
+                serde_json::to_string(&tasks)?,
+            ),
+            (
+                "DELETE FROM task_outbox WHERE task_id IN (SELECT value ->> 0 FROM json_each(?))
+                    AND NOT EXISTS (SELECT 1 FROM tasks WHERE id = task_id)",
+                serde_json::to_string(&tasks)?,
+            ),
+            (
+                "DELETE FROM messages WHERE (owner, agent, message_id, task_id) IN
+                    (SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM json_each(?))
+                    AND NOT EXISTS (SELECT 1 FROM tasks WHERE id = task_id)",
+                serde_json::to_string(&messages)?,
+            ),
+        ] {
+            sqlx::query(statement).bind(rows).execute(&mut *db).await?;
+        }
+        db.commit().await?;
+        let mut ended = self.ended();
+        ended.removals += 1;
+        records.iter().for_each(|record| drop(ended.tasks.remove(&record.task.id)));
+        Ok(())
+    }
+
+    async fn contexts_before(
+        &self,
+        time: Timestamp,
+        after: &SessionId,
+    ) -> Result<Vec<Context>, StoreError> {
+        let query = sqlx::query_as(
+            "SELECT * FROM contexts WHERE session_id > ? AND created_at < ? ORDER BY session_id LIMIT ?",
+        );
+        let query = query.bind(after).bind(time.0).bind(REMOVAL_BATCH as i64);
+        Ok(query.fetch_all(&self.db.readers).await?.into_iter().map(read_context).collect())
+    }
+
+    async fn shared_workspaces(&self) -> Result<Vec<std::path::PathBuf>, StoreError> {
+        let query = sqlx::query_scalar(
+            "SELECT DISTINCT workspace FROM contexts
+            WHERE created_at IS NOT NULL AND substr(workspace, -1 - length(session_id)) != '/' || session_id",
+        );
+        Ok(query
+            .fetch_all(&self.db.readers)
+            .await?
+            .into_iter()
+            .map(|path: String| path.into())
+            .collect())
+    }
+
+    async fn detach(&self, sessions: &[SessionId]) -> Result<(), StoreError> {
+        let update = sqlx::query(
+            "UPDATE contexts SET context_id = char(1) || session_id
+            WHERE session_id IN (SELECT value FROM json_each(?))",
+        );
+        update.bind(serde_json::to_string(sessions)?).execute(&self.db.writer).await?;
+        Ok(())
+    }
+
+    async fn remove_contexts(
+        &self,
+        sessions: &[SessionId],
+        keeps_owners: bool,
+    ) -> Result<(), StoreError> {
+        let change = sqlx::query(match keeps_owners {
+            true => {
+                "UPDATE contexts SET created_at = NULL WHERE session_id IN (SELECT value FROM json_each(?))"
+            }
+            false => "DELETE FROM contexts WHERE session_id IN (SELECT value FROM json_each(?))",
+        });
+        change.bind(serde_json::to_string(sessions)?).execute(&self.db.writer).await?;
+        Ok(())
+    }
 }
 
 /// A task's record, with the size of its JSON.
@@ -192,17 +350,31 @@ pub(super) async fn read_task(
 ) -> Result<Option<(TaskRecord, usize)>, StoreError> {
     let query = sqlx::query_scalar("SELECT record FROM tasks WHERE id = ?").bind(task_id);
     let json: Option<String> = query.fetch_optional(&db.readers).await?;
-    json.map(|json| Ok((serde_json::from_str(&json)?, json.len()))).transpose()
+    let Some(json) = json else { return Ok(None) };
+    decode(json).await.map(Some)
 }
 
-/// From a whole row of `contexts`.
+async fn decode(json: String) -> Result<(TaskRecord, usize), StoreError> {
+    if_large(json.len(), move || Ok((serde_json::from_str(&json)?, json.len()))).await
+}
+
+pub(super) async fn encode(record: &Arc<TaskRecord>) -> Result<String, StoreError> {
+    let record = record.clone();
+    Ok(if_large(record.size(), move || serde_json::to_string(&record)).await?)
+}
+
+/// From the first columns of `contexts`.
 pub(super) fn read_context(
     (session_id, owner, id, workspace, agent): (SessionId, CallerId, ContextId, String, AgentId),
 ) -> Context {
     Context { owner, id, session_id, workspace: workspace.into(), agent }
 }
 
-async fn apply(db: &mut SqliteConnection, write: &Write) -> Result<Written, StoreError> {
+async fn apply(
+    db: &mut SqliteConnection,
+    write: &Write,
+    json: String,
+) -> Result<Written, StoreError> {
     let TaskRecord { context, task, revision, run, .. } = &*write.record;
     if let Some(key) = &write.message {
         let claim = sqlx::query("INSERT OR IGNORE INTO messages VALUES (?, ?, ?, ?, ?)");
@@ -219,7 +391,8 @@ async fn apply(db: &mut SqliteConnection, write: &Write) -> Result<Written, Stor
     let upsert = sqlx::query(
         "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
          ON CONFLICT (id) DO UPDATE SET state = excluded.state, status_at = excluded.status_at,
-             unfinished = excluded.unfinished, revision = excluded.revision, record = excluded.record
+             unfinished = excluded.unfinished, revision = excluded.revision, record = excluded.record,
+            session_id = excluded.session_id
          WHERE revision < excluded.revision AND state NOT IN (3, 4, 5, 7)",
     )
     .bind(&task.id)
@@ -230,10 +403,13 @@ async fn apply(db: &mut SqliteConnection, write: &Write) -> Result<Written, Stor
     .bind(task.status.timestamp.0)
     .bind(run.is_some())
     .bind(revision)
-    .bind(serde_json::to_string(&write.record)?)
+    .bind(json)
     .bind(&context.agent)
     .execute(&mut *db)
     .await?;
+    if upsert.rows_affected() > 0 {
+        note_uses(db, &write.record).await?;
+    }
     let Some(key) = write.message.as_ref().filter(|_| upsert.rows_affected() == 0) else {
         return Ok(Written::Done);
     };
@@ -247,10 +423,10 @@ async fn add_context(
     db: impl sqlx::SqliteExecutor<'_>,
     context: &Context,
 ) -> Result<bool, StoreError> {
-    let insert = sqlx::query("INSERT OR IGNORE INTO contexts VALUES (?, ?, ?, ?, ?)");
+    let insert = sqlx::query("INSERT OR IGNORE INTO contexts VALUES (?, ?, ?, ?, ?, ?)");
     let insert = insert.bind(&context.session_id).bind(&context.owner).bind(&context.id);
     let insert = insert.bind(context.workspace.to_string_lossy()).bind(&context.agent);
-    Ok(insert.execute(db).await?.rows_affected() > 0)
+    Ok(insert.bind(Timestamp::now().0).execute(db).await?.rows_affected() > 0)
 }
 
 fn filtered(select: &'static str, query: &Query) -> QueryBuilder<Sqlite> {
@@ -271,8 +447,4 @@ fn filtered(select: &'static str, query: &Query) -> QueryBuilder<Sqlite> {
         sql.push(" AND status_at >= ").push_bind(since.0);
     }
     sql
-}
-
-fn parse(rows: Vec<String>) -> Result<Vec<TaskRecord>, StoreError> {
-    rows.iter().map(|json| Ok(serde_json::from_str(json)?)).collect()
 }

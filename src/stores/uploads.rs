@@ -2,6 +2,7 @@
 
 use super::{RelayDb, StoreError};
 use crate::domain::context::Namespace;
+use crate::time::Timestamp;
 
 /// The uploads of one caller at one agent.
 #[derive(Clone)]
@@ -13,8 +14,15 @@ pub struct Uploads {
 impl Uploads {
     pub async fn add(&self, file_id: &str, json: &str) -> Result<(), StoreError> {
         let Namespace { owner, agent } = &self.namespace;
-        let insert = sqlx::query("INSERT OR REPLACE INTO uploads VALUES (?, ?, ?, ?)");
-        insert.bind(owner).bind(agent).bind(file_id).bind(json).execute(&self.db.writer).await?;
+        let insert = sqlx::query("INSERT OR REPLACE INTO uploads VALUES (?, ?, ?, ?, ?)");
+        insert
+            .bind(owner)
+            .bind(agent)
+            .bind(file_id)
+            .bind(json)
+            .bind(Timestamp::now().0)
+            .execute(&self.db.writer)
+            .await?;
         Ok(())
     }
 
@@ -23,6 +31,13 @@ impl Uploads {
         let delete =
             sqlx::query("DELETE FROM uploads WHERE owner = ? AND agent = ? AND file_id = ?");
         delete.bind(owner).bind(agent).bind(file_id).execute(&self.db.writer).await?;
+        Ok(())
+    }
+
+    pub async fn forget_all(&self) -> Result<(), StoreError> {
+        let Namespace { owner, agent } = &self.namespace;
+        let delete = sqlx::query("DELETE FROM uploads WHERE owner = ? AND agent = ?");
+        delete.bind(owner).bind(agent).execute(&self.db.writer).await?;
         Ok(())
     }
 
@@ -49,4 +64,10 @@ impl Uploads {
             .fetch_all(&self.db.readers)
             .await?)
     }
+}
+
+/// dsh uploads one again if it still needs it.
+pub async fn forget_before(db: &RelayDb, time: Timestamp) -> Result<(), StoreError> {
+    sqlx::query("DELETE FROM uploads WHERE added_at < ?").bind(time.0).execute(&db.writer).await?;
+    Ok(())
 }

@@ -20,6 +20,7 @@ use crate::domain::task::tests::{context, incoming, new_task};
 use crate::domain::task::{Context, Conversation, TaskRecord};
 use crate::dsh::frames::Summary;
 use crate::metrics::Metrics;
+use crate::stores::files::FileStore;
 use crate::stores::remote::TaskOutbox;
 use crate::stores::{
     AuditStore, JournalStore, RelayDb, SessionStore, SqliteTasks, TaskStore, UsageStore, Write,
@@ -33,6 +34,7 @@ pub struct Stores {
     pub metrics: Arc<Metrics>,
     pub db: RelayDb,
     pub outbox: TaskOutbox,
+    pub files: FileStore,
     pub tasks: Tasks,
     pub saved: Option<SavedTasks>,
     pub journal: Journal,
@@ -60,7 +62,7 @@ impl Stores {
         let journal =
             Journal::start(&group, journal, settings.clone(), metrics.clone()).await.unwrap();
         let directory = Directory::start(&group, SessionStore(db.clone()), tasks.clone());
-        let audit = Audit::start(&group, AuditStore(db.clone()), settings.clone(), metrics.clone());
+        let audit = Audit::start(&group, AuditStore(db.clone()), metrics.clone());
         let ledger = Ledger::start(
             &group,
             (UsageStore(db.clone()), None),
@@ -73,6 +75,7 @@ impl Stores {
         Self {
             group,
             metrics,
+            files: FileStore::open(folder.path(), db.clone()).0,
             db,
             outbox,
             tasks,

@@ -410,3 +410,31 @@ async fn a_forwarded_request_keeps_its_agent_and_its_defaults() {
     assert_eq!(b.listed(json!({})).await, (vec![asking["id"].clone()], 1));
     assert_eq!(b.sessions().await, [text(&asking["contextId"])]);
 }
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+async fn files_pass_through_any_node_and_any_node_erases_everywhere() {
+    let Pair { a, b, redis, .. } = &Pair::start(Setup::with_tokens);
+    let (through_a, through_b, bytes) = (a.caller("ann"), b.caller("ann"), noise(3_000_000));
+    let first = through_a.send(message("hi")).await;
+    let task = through_b.send(attach(after(&first, "read"), &bytes)).await;
+    assert!(attachment(&task) == bytes);
+    eventually("only its owner has it", async || b.stored_files().is_empty()).await;
+    assert!(attachment(&through_b.get(&task).await) == bytes);
+    let part = &through_b.agent("default").get(&task).await["history"][0]["parts"][0];
+    assert!(part["url"].is_string() && through_b.content(part).await == bytes);
+
+    let (own, his) =
+        (through_b.send(message("hi")).await, a.caller("bob").send(message("hi")).await);
+    let report = b.erase("caller=ann").await;
+    assert_eq!((&report["tasks"], &report["contexts"]), (&json!(3), &json!(2)));
+    for (node, task) in [(&through_a, &own), (&through_b, &task)] {
+        assert_eq!(node.error("GetTask", json!({"id": task["id"]})).await["code"], -32001);
+        assert_eq!(node.listed(json!({})).await, (vec![], 0));
+    }
+    assert_eq!((a.stored_files().len(), a.workspace(&first).exists()), (0, false));
+    assert_eq!(b.caller("bob").get(&his).await, his);
+    let keys: Vec<String> = redis.run(&["KEYS", &format!("*tasks*{}", text(&task["id"]))]);
+    assert_eq!(keys, [""; 0]);
+    assert_eq!(answer(&through_b.send(after(&first, "@count")).await), "prompts seen: 1");
+}

@@ -54,6 +54,7 @@ async fn suite(url: &str) {
     suite.the_plugins_rows_are_continued().await;
     suite.soft_deleted_rows_are_left_alone().await;
     suite.archiving_closes_a_rollup().await;
+    suite.an_erased_context_or_caller_leaves_no_row().await;
     suite.a_fresh_journal_reopens_no_closed_session().await;
     suite.a_schema_that_takes_no_rows_is_named_and_loses_nothing().await;
 }
@@ -419,6 +420,28 @@ impl Suite {
         counts.sort_unstable();
         assert_eq!(counts, [0, 4]);
         assert!(!format!("{:?}", self.db.rollups("archived").await).contains("in-progress"));
+    }
+
+    async fn an_erased_context_or_caller_leaves_no_row(&mut self) {
+        let mut own = Database::journal_of(&self.relay).await;
+        let sessions = [("hers", "ann"), ("pruned", "ann"), ("namesakes", "Ann")];
+        for (id, owner) in sessions {
+            own.run(&format!(
+                "INSERT INTO contexts VALUES ('{id}', '{owner}', '{id}', '', 'default', 0)"
+            ))
+            .await;
+            self.mirror(conversation(id).batch(..)).await;
+        }
+        // As retention leaves it: only the rollup still says whose it was.
+        own.run("DELETE FROM contexts WHERE session_id = 'pruned'").await;
+        for (query, left) in [("caller=ann&contextId=x", 3), ("caller=ann", 1)] {
+            self.relay.erase(query).await;
+            for (index, (id, _)) in sessions.iter().rev().enumerate() {
+                let rows =
+                    (self.db.messages(id).await.is_empty(), self.db.rollups(id).await.is_empty());
+                assert_eq!(rows, (index >= left, index >= left), "{id} after {query}");
+            }
+        }
     }
 
     async fn a_fresh_journal_reopens_no_closed_session(&mut self) {

@@ -185,3 +185,18 @@ async fn a_bad_or_private_target_is_refused_before_anything_runs() {
     }
     assert_eq!(relay.listed(json!({})).await.1, 0);
 }
+
+#[tokio::test]
+async fn a_notification_has_the_bytes_of_its_files() {
+    let (relay, inbox, bytes) = (pushing().start(), Inbox::start(), noise(200_000));
+    let first = relay.send(message("hi")).await;
+    std::fs::write(relay.workspace(&first).join("out.bin"), &bytes).unwrap();
+    let present = after(&first, &tool("present", json!({"files": [{"path": "out.bin"}]})));
+    relay
+        .result("SendMessage", with_push(present, json!({"url": format!("{}/a", inbox.url)})))
+        .await;
+    let letters = inbox.until("/a", "COMPLETED").await;
+    let mut artifacts = letters.iter().map(|letter| &letter.body["artifactUpdate"]["artifact"]);
+    let file = artifacts.find(|artifact| artifact["name"] == "out.bin").unwrap();
+    assert!(file["parts"][0]["raw"] == file_part(&bytes)["raw"]);
+}

@@ -318,7 +318,8 @@ async fn wrong_keys_pause_retry_after_is_honoured_and_only_a_bad_span_is_set_asi
     ["fine", "poison", "fine"].into_iter().for_each(|name| turn(&mut log, name));
     relay.deliver(log.batch(..)).await;
     eventually("the log says why", async || {
-        relay.log().contains("the export is paused: it answered 401")
+        let has_tried = !receiver.state().attempts.is_empty();
+        has_tried && relay.log().contains("the export is paused: it answered 401")
     })
     .await;
 

@@ -131,9 +131,10 @@ async fn a_trimmed_session_doubles_nothing_when_it_is_replayed() {
 }
 
 #[tokio::test]
-async fn a_nearly_full_journal_refuses_webhooks_and_still_takes_tasks() {
+async fn a_full_journal_says_so_refuses_webhooks_and_still_takes_tasks() {
     let relay = Setup::attached().config("journal.max_bytes = 1000").start();
-    eventually("it is measured", async || relay.metric("journal_bytes").await > 0.0).await;
+    relay.deliver(Log::new("first").says("a", &"x".repeat(1000)).batch(..)).await;
+    eventually("it is measured", async || relay.metric("journal_bytes").await > 1000.0).await;
     let refused =
         post(&relay, "identity", Log::new("s").says("a", "x").batch(..).to_string()).await;
     assert_eq!(
@@ -142,6 +143,21 @@ async fn a_nearly_full_journal_refuses_webhooks_and_still_takes_tasks() {
     );
     let task = relay.send(message("hi")).await;
     assert_eq!(answer(&task), "echo: hi");
+    eventually("the mirror lags", async || {
+        relay.metric(r#"sink_lag_events{sink="mirror"}"#).await > 0.0
+    })
+    .await;
+    assert_eq!(relay.metric("journal_up").await, 0.0);
+    let health = relay.health_of("Journal").await;
+    assert_eq!(health["isUp"], false);
+    assert_contains(&health["lastError"], "the journal is full (journal.max_bytes)");
+    assert_contains(
+        relay.fetch("/readyz").await.text().await.unwrap(),
+        "the journal takes no events",
+    );
+    let (code, findings) = relay.run(&["doctor"]);
+    assert_contains(findings, "takes no events: the journal is full (journal.max_bytes)");
+    assert_eq!(code, 1);
 
     // What could not be journaled is read from dsh again.
     relay.reload("").await;
@@ -284,4 +300,18 @@ async fn the_plugin_catches_up_after_an_outage_and_following_doubles_nothing() {
     both.send(in_context("ui", "@count")).await;
     eventually("it is mirrored", async || db.contents("ui", "model").await.len() == 5).await;
     assert_eq!(db.totals("ui").await.1, 5 * 127);
+}
+
+#[tokio::test]
+async fn a_batch_that_takes_several_commits_arrives_whole_and_once() {
+    let (relay, mut log) = (Setup::without_dsh().start(), Log::new("s"));
+    let said = Vec::from_iter((0..40).map(|n| format!("{n} {}", "word ".repeat(20_000))));
+    said.iter().for_each(|words| _ = log.says(&unique(), words));
+    assert_eq!(relay.deliver(log.batch(15..25)).await, 10);
+    assert_eq!(relay.deliver(log.batch(..)).await, 30);
+    assert_eq!(relay.deliver(log.batch(..)).await, 0);
+    relay.caught_up("mirror").await;
+    let rows =
+        relay.mirror().await.run("SELECT content FROM ai_messages ORDER BY created_at").await;
+    assert!(rows.into_iter().map(|mut row| row.remove(0).unwrap()).eq(said));
 }

@@ -3,12 +3,14 @@
 
 mod push;
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::protojson::{Base64, or_default};
+use super::protojson::or_default;
 use super::requests::history_length;
-use super::{self as v1, Content, Metadata};
+use super::{self as v1, Content, FileContent, Metadata};
 use crate::ids::{ContextId, TaskId};
 use crate::time::Timestamp;
 use push::PushConfig;
@@ -43,7 +45,7 @@ impl From<SendRequest> for v1::SendRequest {
             blocking: configuration.blocking,
             task_push_notification_config: configuration.push_notification_config.map(Into::into),
         };
-        Self { message, configuration, tenant: String::new(), metadata }
+        Self { message, configuration, tenant: String::new(), metadata, digest: String::new() }
     }
 }
 
@@ -117,7 +119,7 @@ struct File {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum FileSource {
-    Inline { bytes: Base64 },
+    Inline { bytes: FileContent },
     Linked { uri: String },
 }
 
@@ -213,7 +215,11 @@ impl Event {
                 context_id: task.context_id,
                 status: task.status.into(),
                 artifacts: convert(task.artifacts),
-                history: convert(task.history),
+                history: task
+                    .history
+                    .into_iter()
+                    .map(|it| Arc::unwrap_or_clone(it).into())
+                    .collect(),
                 metadata: task.metadata,
             },
             v1::StreamEvent::StatusUpdate(update) => Tagged::StatusUpdate {

@@ -3,6 +3,7 @@
 
 mod actor;
 mod history;
+mod removal;
 mod restore;
 mod spool;
 #[cfg(test)]
@@ -31,10 +32,10 @@ use crate::ids::TaskId;
 use crate::locks::KeyedLocks;
 use crate::metrics::Metrics;
 use crate::retry;
-use crate::stores::StoreError;
 use crate::stores::gcs::{ArchiveId, Archives, Bucket, ContextKey};
 use crate::stores::remote::Scope;
 use crate::stores::workspace::Workspace;
+use crate::stores::{KeptArchives, StoreError};
 use actor::{ArchiverActor, Command};
 pub use restore::RestoreError;
 use spool::Spool;
@@ -47,6 +48,7 @@ pub struct Archiver {
     actor: Addr<ArchiverActor>,
     archives: Arc<Archives>,
     spool: Arc<Spool>,
+    kept: KeptArchives,
     /// A context is packed, restored or forgotten by one call at a time.
     locks: KeyedLocks<ContextKey>,
     excludes: Arc<Excludes>,
@@ -63,7 +65,7 @@ impl Archiver {
         group: &ActorGroup,
         settings: &Gcs,
         data_dir: &Path,
-        journal: Journal,
+        (journal, kept): (Journal, KeptArchives),
         fence: Fence,
         metrics: Arc<Metrics>,
     ) -> Result<Self, StoreError> {
@@ -79,6 +81,7 @@ impl Archiver {
                 .start("archiver", |ctx| ArchiverActor::new(uploader, left, metrics.clone(), ctx)),
             archives,
             spool: Arc::new(spool),
+            kept,
             locks: KeyedLocks::new(),
             excludes: Arc::new(excludes),
             limits: Limits::new(settings.archive_max_bytes),
@@ -170,7 +173,7 @@ impl Archiver {
         Some(fetch.retry(retry::POLICY).when(RestoreError::is_outage).await.ok()??.into())
     }
 
-    /// Drops what the context has in the spool, because another node has the context now.
+    /// Drops what the context has in the spool, because it is removed or another node has it now.
     pub async fn forget(&self, context: &task::Context) {
         let key = ContextKey::of(context);
         let _lock = self.locks.acquire(&key).await;

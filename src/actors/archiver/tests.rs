@@ -32,7 +32,7 @@ impl Node {
             &stores.group,
             &settings,
             folder.path(),
-            stores.journal.clone(),
+            (stores.journal.clone(), KeptArchives(stores.db.clone())),
             fence,
             Arc::default(),
         );

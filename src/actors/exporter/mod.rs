@@ -92,6 +92,7 @@ impl JournalReader for SpanMaker {
 
     async fn step(&mut self, head: i64) -> Result<i64, JournalError> {
         let (journal, now) = (&self.journal, Timestamp::now());
+        let _exporting = journal.exporting.lock().await;
         let cursor = journal.cursor(Sink::Traces).await?;
         let destinations: Vec<_> =
             Destination::ALL.into_iter().filter(|d| d.is_enabled(&self.config)).collect();

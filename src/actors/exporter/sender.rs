@@ -1,8 +1,9 @@
 //! Delivers one destination's spans, oldest first, over OTLP/HTTP.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
+use futures_util::future::OptionFuture;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
 use opentelemetry_proto::tonic::resource::v1::Resource;
@@ -11,13 +12,14 @@ use prost::Message;
 use reqwest::StatusCode;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use tokio::sync::watch;
+use tokio::time::timeout;
 use tracing::error;
 
 use crate::config::{LiveSettings, Reloadable};
 use crate::domain::journal::SetAside;
 use crate::domain::trace::Destination;
 use crate::metrics::Metrics;
-use crate::retry::Backoff;
+use crate::retry::{Backoff, PROBE_EVERY};
 use crate::stores::{JournalError, JournalStore, WaitingSpan};
 use crate::text::{excerpt, root_cause};
 
@@ -67,26 +69,31 @@ pub async fn run(
     mut made: watch::Receiver<()>,
 ) {
     let (sink, journal) = (destination.name(), &journal);
-    let (mut backoff, mut http) = (Backoff::default(), None);
+    let (mut backoff, mut http, mut answered_at) = (Backoff::default(), None, None::<Instant>);
     loop {
         let config = settings.borrow_and_update().clone();
         made.mark_unchanged();
-        let sending = async {
+        let mut is_idle = false;
+        let sent = destination.is_enabled(&config).then_some(async {
             let spans = journal.next_spans(destination).await?;
-            if !spans.is_empty() {
+            is_idle = spans.is_empty();
+            if !is_idle || answered_at.is_none_or(|at| at.elapsed() >= PROBE_EVERY) {
                 let http = if let Some(http) = &http { http } else { &*http.insert(client()?) };
-                deliver(http, destination, &config, journal, &spans).await?;
+                answered_at = None;
+                match is_idle {
+                    true => probe(http, destination, &config).await?,
+                    false => deliver(http, destination, &config, journal, &spans).await?,
+                }
+                backoff.reset();
+                answered_at = Some(Instant::now());
             }
             Ok(spans.len())
-        };
-        let sent = if destination.is_enabled(&config) { Some(sending.await) } else { None };
+        });
+        let sent = OptionFuture::from(sent).await;
         metrics.sink_up.get_or_create(&[("sink", sink)]).set(matches!(sent, Some(Ok(_))).into());
-        let wait = match sent {
-            None | Some(Ok(0)) => None,
-            Some(Ok(_)) => {
-                backoff.reset();
-                continue;
-            }
+        let (wait, waits_for_spans) = match sent {
+            None | Some(Ok(0)) => (PROBE_EVERY, true),
+            Some(Ok(_)) => continue,
             Some(Err(error)) => {
                 let asked = if let SendError::Status(_, asked) = error { asked } else { None };
                 let wait = asked.map_or_else(
@@ -96,14 +103,31 @@ pub async fn run(
                 metrics.sink_errors.get_or_create(&[("sink", sink)]).inc();
                 error!(sink, retry_in = ?wait, "the export is paused: {error}");
                 metrics.last_errors.record(sink, &error);
-                Some(wait)
+                // A failed probe holds up no span, unless the receiver asked for the wait.
+                (wait, is_idle && asked.is_none())
             }
         };
         tokio::select! {
-            Ok(()) = settings.changed() => backoff.reset(),
-            Ok(()) = made.changed(), if wait.is_none() => {}
-            () = tokio::time::sleep(wait.unwrap_or(LONGEST_RETRY_AFTER)) => {}
+            Ok(()) = settings.changed() => {
+                backoff.reset();
+                answered_at = None;
+            }
+            Ok(()) = made.changed(), if waits_for_spans => {}
+            () = tokio::time::sleep(wait) => {}
         }
+    }
+}
+
+/// One that only objects to a request without spans is there.
+async fn probe(
+    http: &reqwest::Client,
+    destination: Destination,
+    config: &Reloadable,
+) -> Result<(), SendError> {
+    match timeout(PROBE_EVERY, post(http, destination, config, Vec::new())).await {
+        Ok(Err(SendError::Invalid(_))) => Ok(()),
+        Ok(answer) => answer,
+        Err(_) => Err(SendError::Network(format!("no answer within {PROBE_EVERY:?}"))),
     }
 }
 

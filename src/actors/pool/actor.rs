@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use actix::prelude::*;
@@ -64,9 +64,17 @@ pub enum Command {
     Ended(WorkerId, Result<Reason, Failure>),
     MayRead(WorkerId, SessionId, oneshot::Sender<bool>),
     Reserve(WorkerId, Vec<SessionId>, oneshot::Sender<Moving>),
+    Withdraw {
+        home: Arc<Home>,
+        roots: Vec<SessionId>,
+        by_force: bool,
+        reply: oneshot::Sender<Moving>,
+    },
+    /// Answered with whether its workers are gone.
+    Suspend(Arc<Home>, Weak<()>, oneshot::Sender<bool>),
     Moved {
         home: HomeId,
-        worker: WorkerId,
+        worker: Option<WorkerId>,
         sessions: Vec<SessionId>,
         kept: Vec<SessionId>,
     },
@@ -130,12 +138,17 @@ impl PoolActor {
             Command::Panic => panic!("a test asked for it"),
             Command::Lease(home, request, reply) => {
                 let waiter = Waiter { request, since: Instant::now(), reply, kept_by: None };
-                if self.home(&home.id).is_none() {
-                    self.homes.push(HomeState::new(home.clone(), None));
-                }
-                if let Some(state) = self.home(&home.id) {
-                    state.waiting.push(waiter);
-                }
+                self.state_of(home).waiting.push(waiter);
+            }
+            Command::Withdraw { home, roots, by_force, reply } => {
+                drop(reply.send(self.state_of(home).withdraw(roots, by_force)));
+            }
+            Command::Suspend(home, suspension, reply) => {
+                let state = self.state_of(home);
+                state.suspension = suspension;
+                state.slots.iter_mut().for_each(|slot| slot.stop(Ending::Now));
+                state.publish();
+                let _ = reply.send(state.slots.is_empty());
             }
             Command::Release { worker, session_id, purpose } => {
                 if let Some(slot) = self.slot(worker) {
@@ -372,6 +385,14 @@ impl PoolActor {
 
     fn home(&mut self, id: &HomeId) -> Option<&mut HomeState> {
         self.homes.iter_mut().find(|state| state.home.id == *id)
+    }
+
+    /// The pool forgets a home that is dormant.
+    fn state_of(&mut self, home: Arc<Home>) -> &mut HomeState {
+        let known = self.homes.iter().position(|state| state.home.id == home.id);
+        let index = known.unwrap_or(self.homes.len());
+        self.homes.extend(known.is_none().then(|| HomeState::new(home, None)));
+        &mut self.homes[index]
     }
 
     fn home_of(&mut self, id: WorkerId) -> Option<&mut HomeState> {

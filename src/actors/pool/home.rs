@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use actix::Addr;
+use tokio::sync::RwLock;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tracing::debug;
@@ -50,6 +51,10 @@ pub struct Home {
     pub(super) summaries: SummaryStore,
     /// A family is parked or brought back by one call at a time.
     pub(super) moves: KeyedLocks<SessionId>,
+    /// Sweeps share it. Retention takes it to have the sessions' folders and summaries stand still.
+    pub(super) sweeps: RwLock<()>,
+    /// Uploads share it. Retention takes it to delete one that dsh might just be given again.
+    pub(super) uploads: RwLock<()>,
     pub(super) pool: Addr<PoolActor>,
     pub(super) metrics: Arc<Metrics>,
     pub(super) directory: Directory,
@@ -88,6 +93,8 @@ impl Home {
             launch,
             summaries: SummaryStore(launcher.factory.db.clone()),
             moves: KeyedLocks::new(),
+            sweeps: RwLock::default(),
+            uploads: RwLock::default(),
             pool,
             metrics: launcher.factory.metrics.clone(),
             directory: launcher.factory.directory.clone(),
@@ -106,6 +113,8 @@ impl Home {
             launch: self.launch.as_ref().map(|launch| launch.in_folder(folder)),
             summaries: self.summaries.clone(),
             moves: KeyedLocks::new(),
+            sweeps: RwLock::default(),
+            uploads: RwLock::default(),
             pool: self.pool.clone(),
             metrics: self.metrics.clone(),
             directory: self.directory.clone(),

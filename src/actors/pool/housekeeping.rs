@@ -31,15 +31,21 @@ pub struct Housekeeper {
 /// Sessions whose leases wait until this is dropped.
 pub struct Moving {
     home: Arc<Home>,
-    worker: WorkerId,
-    sessions: Vec<SessionId>,
+    /// `None` for all of them.
+    worker: Option<WorkerId>,
+    pub(super) sessions: Vec<SessionId>,
     /// Those that the worker may still have loaded.
-    kept: Vec<SessionId>,
+    pub(super) kept: Vec<SessionId>,
 }
 
 impl Housekeeper {
     pub(super) fn new(home: Arc<Home>, link: Link, settings: &Workers) -> Self {
         Self { home, link, recent: settings.recent_sessions }
+    }
+
+    /// Hold it for a sweep.
+    pub async fn sweeping(&self) -> impl Sized {
+        self.home.sweeps.read().await
     }
 
     /// False for a session that another worker has.
@@ -107,7 +113,11 @@ pub(super) async fn hand_over(link: Link, mut moving: Moving) {
 }
 
 impl Moving {
-    pub(super) fn new(home: &Arc<Home>, worker: WorkerId, sessions: Vec<SessionId>) -> Self {
+    pub(super) fn new(
+        home: &Arc<Home>,
+        worker: Option<WorkerId>,
+        sessions: Vec<SessionId>,
+    ) -> Self {
         Self { home: home.clone(), worker, kept: sessions.clone(), sessions }
     }
 }

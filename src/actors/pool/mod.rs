@@ -11,6 +11,7 @@ mod housekeeping;
 mod lease;
 mod lifecycle;
 mod modules;
+mod removal;
 mod slot;
 mod state;
 #[cfg(test)]

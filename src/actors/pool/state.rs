@@ -1,7 +1,7 @@
 //! The pool's state for one launched home: its workers, who waits for one, and which gets each session.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
@@ -29,6 +29,8 @@ pub struct HomeState {
     pub pending_start: Option<(Reason, Instant)>,
     /// The sessions that are being unloaded or parked. Their leases wait.
     pub moving: HashSet<SessionId>,
+    /// While this lives, it gets no worker.
+    pub suspension: Weak<()>,
     /// Each session with one that its prompt refers to.
     references: HashSet<(SessionId, SessionId)>,
     retry_at: Instant,
@@ -60,6 +62,7 @@ impl HomeState {
             waiting: Vec::new(),
             pending_start: pending_start.map(|reason| (reason, Instant::now())),
             moving: HashSet::new(),
+            suspension: Weak::new(),
             references: HashSet::new(),
             retry_at: Instant::now(),
             has_crashed: false,
@@ -175,6 +178,7 @@ impl HomeState {
         is_empty
             && self.home.is_a_callers()
             && self.pending_start.is_none()
+            && self.suspension.strong_count() == 0
             && self.retry_at + STEADY < Instant::now()
     }
 
@@ -182,7 +186,9 @@ impl HomeState {
         let serving = self.slots.iter().find(|slot| slot.phase == Phase::Serving);
         let waiter = self.waiting.iter().min_by_key(|it| it.request.purpose == Purpose::Watch);
         let (reason, since) = match (serving, self.pending_start, waiter) {
-            _ if Instant::now() < self.retry_at => return None,
+            _ if Instant::now() < self.retry_at || self.suspension.strong_count() > 0 => {
+                return None;
+            }
             // A sandbox that never finishes could otherwise fill the pool with its successors.
             (Some(_), ..)
                 if self.home.id.caller.is_some()
@@ -208,7 +214,8 @@ impl HomeState {
                     if let Some(worker) = &self.slots[index].worker {
                         self.moving.insert(session_id.clone());
                         let link = worker.link.clone();
-                        let moving = Moving::new(&self.home, link.worker, vec![session_id.clone()]);
+                        let moving =
+                            Moving::new(&self.home, Some(link.worker), vec![session_id.clone()]);
                         actix::spawn(housekeeping::hand_over(link, moving));
                     }
                     self.waiting.push(waiter);
@@ -260,29 +267,48 @@ impl HomeState {
 
     /// Takes those of the sessions that nothing needs, to be parked by that worker.
     pub fn reserve(&mut self, worker: WorkerId, mut sessions: Vec<SessionId>) -> Moving {
+        sessions.retain(|id| self.may_read(worker, id));
+        self.set_aside(Some(worker), sessions, false)
+    }
+
+    /// Takes sessions to be removed, and none while a worker is not there to say what it is busy with.
+    pub fn withdraw(&mut self, mut sessions: Vec<SessionId>, by_force: bool) -> Moving {
+        let is_changing =
+            self.slots.iter().any(|it| matches!(it.phase, Phase::Starting | Phase::Stopping));
+        if is_changing || self.pending_start.is_some() {
+            sessions.clear();
+        }
+        self.set_aside(None, sessions, by_force)
+    }
+
+    fn set_aside(
+        &mut self,
+        worker: Option<WorkerId>,
+        mut sessions: Vec<SessionId>,
+        by_force: bool,
+    ) -> Moving {
         let slots = &self.slots;
         let is_in_use = |id: &SessionId| slots.iter().any(|slot| slot.is_using(id));
         self.references.retain(|(referrer, _)| is_in_use(referrer));
-        sessions.retain(|id| {
-            self.may_read(worker, id)
-                && !is_in_use(id)
-                && !self.moving.contains(id)
-                && !self.references.iter().any(|(_, referred)| referred == id)
-        });
+        let is_needed = |id: &SessionId| match by_force {
+            true => slots.iter().any(|slot| slot.is_leased(id)),
+            false => is_in_use(id) || self.references.iter().any(|(_, referred)| referred == id),
+        };
+        sessions.retain(|id| !is_needed(id) && !self.moving.contains(id));
         self.moving.extend(sessions.iter().cloned());
         Moving::new(&self.home, worker, sessions)
     }
 
-    /// The sessions may be lent again. That worker has let go of all but the `kept`.
-    pub fn moved(&mut self, worker: WorkerId, sessions: &[SessionId], kept: &[SessionId]) {
+    /// The sessions may be lent again. That worker, or else each, has let go of all but the `kept`.
+    pub fn moved(&mut self, worker: Option<WorkerId>, sessions: &[SessionId], kept: &[SessionId]) {
         for id in sessions {
             self.moving.remove(id);
-            if let Some(slot) = self.slot(worker).filter(|_| !kept.contains(id)) {
-                slot.forget(id);
-            }
+            let slots =
+                self.slots.iter_mut().filter(|slot| worker.is_none_or(|worker| worker == slot.id));
+            slots.filter(|_| !kept.contains(id)).for_each(|slot| slot.forget(id));
         }
         for waiter in self.waiting.iter_mut().filter(|it| kept.contains(&it.request.session_id)) {
-            waiter.kept_by = Some(worker);
+            waiter.kept_by = worker.or(waiter.kept_by);
         }
     }
 

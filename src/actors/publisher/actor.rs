@@ -7,18 +7,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use actix::prelude::*;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
 use tracing::{error, info};
 
 use super::Progress;
 use super::round::{Plan, RemoteWriter, Report};
+use crate::domain::task::TaskRecord;
 use crate::ids::TaskId;
 use crate::metrics::Metrics;
-use crate::retry::Backoff;
+use crate::retry::{Backoff, PROBE_EVERY};
 use crate::stores::StoreError;
 
 /// Tasks wait on the store's return, so it is tried more often than other services.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
+const ACCEPT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct PublisherActor {
     writer: RemoteWriter,
@@ -113,11 +116,14 @@ impl PublisherActor {
         let retries =
             self.refused.values().map(|refused| refused.retry_at).filter(|at| *at > began);
         let next = self.paced.values().copied().chain(retries).min();
-        let pause = next.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+        let pause = next.map_or(PROBE_EVERY, |at| at.saturating_duration_since(Instant::now()));
         let outbox = self.writer.outbox.clone();
-        let waiting = async move { drop(tokio::time::timeout(pause, outbox.added()).await) };
+        let waiting =
+            async move { timeout(pause, outbox.added()).await.is_err() && next.is_none() };
         ctx.spawn(
-            waiting.into_actor(self).map(|(), publisher, ctx| publisher.run_round(false, ctx)),
+            waiting
+                .into_actor(self)
+                .map(|is_idle, publisher, ctx| publisher.run_round(is_idle, ctx)),
         );
     }
 
@@ -142,15 +148,22 @@ impl PublisherActor {
     }
 }
 
-/// The task has been written outside a round.
+/// Writes a task outside a round.
 #[derive(Message)]
 #[rtype("()")]
-pub struct Wrote(pub TaskId);
+pub struct Accept(pub TaskRecord, pub oneshot::Sender<Result<(), StoreError>>);
 
-impl Handler<Wrote> for PublisherActor {
+impl Handler<Accept> for PublisherActor {
     type Result = ();
 
-    fn handle(&mut self, Wrote(task_id): Wrote, _: &mut Context<Self>) {
-        self.pace(task_id);
+    fn handle(&mut self, Accept(record, done): Accept, ctx: &mut Context<Self>) {
+        let (writer, task_id) = (self.writer.clone(), record.task.id.clone());
+        let writing = async move { timeout(ACCEPT_TIMEOUT, writer.put(record)).await };
+        ctx.spawn(writing.into_actor(self).map(|written, publisher, _| {
+            publisher.pace(task_id);
+            let too_slow =
+                |_| Err(StoreError(format!("it did not answer within {ACCEPT_TIMEOUT:?}")));
+            let _ = done.send(written.unwrap_or_else(too_slow));
+        }));
     }
 }

@@ -12,23 +12,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::prelude::*;
-use tokio::sync::watch;
+use tokio::sync::{MutexGuard, watch};
 use tokio::time::timeout;
 
 use super::cluster::Cluster;
 use super::group::ActorGroup;
+use super::mailbox::ask;
 use crate::config::{self, StoreKind};
 use crate::domain::task::TaskRecord;
 use crate::ids::TaskId;
 use crate::metrics::Metrics;
+use crate::stores::files::FileStore;
 use crate::stores::remote::{Mark, RemotePage, RemoteTask, RemoteTasks, Scope, TaskOutbox};
 use crate::stores::{Query, StoreError};
-use actor::{PublisherActor, Wrote};
+use actor::{Accept, PublisherActor};
 use round::RemoteWriter;
 
 /// How long a listing waits for the changes that were made before it.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
-const ACCEPT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The handle on the publisher, and on the remote store.
 #[derive(Clone)]
@@ -51,7 +52,7 @@ struct Progress {
 impl Publisher {
     pub fn start(
         group: &ActorGroup,
-        (store, outbox): (Arc<dyn RemoteTasks>, TaskOutbox),
+        (store, outbox, files): (Arc<dyn RemoteTasks>, TaskOutbox, FileStore),
         relay_id: Arc<str>,
         settings: &config::Tasks,
         cluster: Option<Cluster>,
@@ -66,6 +67,9 @@ impl Publisher {
             keeps_content: settings.keep_content,
             ttl,
             cluster,
+            files,
+            rounds: Arc::default(),
+            large_writes: Arc::default(),
         };
         let (sender, progress) = watch::channel(Progress::default());
         let actor = PublisherActor::new(writer.clone(), sender, metrics);
@@ -114,9 +118,16 @@ impl Publisher {
         if !self.keeps_content() || record.revision > 1 {
             return Ok(());
         }
-        let written = timeout(ACCEPT_TIMEOUT, self.writer.put(record.clone())).await;
-        self.actor.do_send(Wrote(record.task.id.clone()));
-        written.map_err(|_| StoreError(format!("it did not answer within {ACCEPT_TIMEOUT:?}")))?
+        ask(&self.actor, |done| Accept(record.clone(), done)).await?
+    }
+
+    /// Nothing is written until the result is dropped. Hold it until the tasks are gone from `relay.db` too.
+    pub async fn pause(&self) -> MutexGuard<'_, ()> {
+        self.writer.rounds.lock().await
+    }
+
+    pub async fn remove(&self, scope: &Scope, task_id: &TaskId) -> Result<(), StoreError> {
+        self.writer.store.remove(scope, task_id).await
     }
 
     /// Waits a little for the changes made so far to be written. Fails if some wait and the store is down.

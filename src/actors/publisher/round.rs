@@ -4,17 +4,23 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use tokio::sync::Mutex;
 
+use crate::a2a::{Part, Task};
 use crate::actors::cluster::Cluster;
+use crate::domain::context::Namespace;
 use crate::domain::task::TaskRecord;
 use crate::ids::TaskId;
 use crate::stores::StoreError;
+use crate::stores::files::FileStore;
 use crate::stores::remote::{Mark, RemoteTask, RemoteTasks, Scope, TaskOutbox, Unsent};
 use crate::time::Timestamp;
 
 const TASKS_PER_ROUND: u32 = 256;
 const CONCURRENT_WRITES: usize = 8;
+const LARGE_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct RemoteWriter {
@@ -25,6 +31,11 @@ pub struct RemoteWriter {
     /// How long the store keeps a task, if not for ever.
     pub ttl: Option<Duration>,
     pub cluster: Option<Cluster>,
+    pub files: FileStore,
+    /// Held for a round, so that none writes a task that is being removed.
+    pub rounds: Arc<Mutex<()>>,
+    /// Held while a task with files is written, which takes many times their size in memory.
+    pub large_writes: Arc<Mutex<()>>,
 }
 
 /// What a round leaves alone.
@@ -51,7 +62,12 @@ pub struct Report {
 impl RemoteWriter {
     /// Writes the oldest tasks that are due. The error is an outage.
     pub async fn round(&self, plan: &Plan, report: &mut Report) -> Result<(), StoreError> {
+        let _round = self.rounds.lock().await;
         if plan.is_doubtful {
+            // GCS would otherwise be asked nothing.
+            self.store
+                .get(&Scope::of("", &Namespace::default()), &"dsh-relay-probe".into())
+                .await?;
             self.refill_if_lost().await?;
         }
         let unsent = self.outbox.oldest(TASKS_PER_ROUND, &plan.refused).await?;
@@ -123,10 +139,24 @@ impl RemoteWriter {
         if !self.keeps_content {
             (task.history, task.artifacts) = Default::default();
         }
+        task.file_parts_mut().for_each(Part::show_url);
+        let is_large = task.size(u64::MAX) > LARGE_BYTES;
+        let _alone = if is_large { Some(self.large_writes.lock().await) } else { None };
+        self.read_files(&mut task).await?;
         let mark = Mark { writer: self.relay_id.to_string(), revision, unfinished: run.is_some() };
         self.store
             .put(&Scope::of(&tenant, &context.namespace()), &RemoteTask { task, mark: Some(mark) })
             .await
+    }
+
+    async fn read_files(&self, task: &mut Task) -> Result<(), StoreError> {
+        for content in Vec::from_iter(task.file_parts_mut().filter_map(Part::file_mut)) {
+            if let Some(file) = content.as_stored() {
+                *content =
+                    Bytes::from(tokio::fs::read(self.files.path(&file.sha256)).await?).into();
+            }
+        }
+        Ok(())
     }
 
     pub async fn refill_if_lost(&self) -> Result<(), StoreError> {

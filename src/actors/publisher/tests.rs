@@ -47,7 +47,11 @@ impl RemoteTasks for FakeRemote {
     }
 
     async fn get(&self, _: &Scope, _: &TaskId) -> Result<Option<RemoteTask>, StoreError> {
-        unreachable!("publishing reads nothing")
+        self.if_up(|_| None)
+    }
+
+    async fn remove(&self, _: &Scope, task_id: &TaskId) -> Result<(), StoreError> {
+        self.if_up(|state| _ = state.stored.remove(task_id))
     }
 
     async fn list(&self, _: &Scope, _: &Query) -> Result<RemotePage, StoreError> {
@@ -73,8 +77,10 @@ impl RemoteTasks for FakeRemote {
 
 async fn start(state: State) -> (Stores, Arc<FakeRemote>, Publisher) {
     let (stores, remote) = (Stores::open().await, Arc::new(FakeRemote(Mutex::new(state))));
-    let (target, settings) =
-        ((remote.clone() as _, stores.outbox.clone()), config::Tasks::default());
+    let (target, settings) = (
+        (remote.clone() as _, stores.outbox.clone(), stores.files.clone()),
+        config::Tasks::default(),
+    );
     let publisher = Publisher::start(
         &stores.group,
         target,

@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use backon::Retryable;
+use futures_util::TryStreamExt;
 use tracing::{debug, warn};
 
-use crate::a2a::{MEDIA_TYPE, Version};
+use crate::a2a::push::PushConfig;
+use crate::a2a::{Document, MEDIA_TYPE, Version};
 use crate::ids::TaskId;
 use crate::metrics::Metrics;
 use crate::net::{FetchError, Notifier};
 use crate::retry;
 use crate::stores::StoreError;
+use crate::stores::files::FileStore;
 use crate::stores::push::{ConfigKey, Push, PushStore};
 
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +28,7 @@ enum PushError {
 pub struct Delivery {
     pub store: PushStore,
     pub notifier: Notifier,
+    pub files: FileStore,
     pub metrics: Arc<Metrics>,
 }
 
@@ -52,7 +56,7 @@ impl Delivery {
             return Ok(false);
         };
         let media_type = if version == Version::V1 { MEDIA_TYPE } else { "application/json" };
-        match self.notifier.post(&config, media_type, body.into_bytes()).await {
+        match self.post(&config, media_type, body).await {
             Ok(()) => _ = self.metrics.pushes_sent.inc(),
             // The fault is in this one's body, and it must not hold back the task's end.
             Err(FetchError::Status(status)) if matches!(status.as_u16(), 400 | 413 | 415 | 422) => {
@@ -63,5 +67,23 @@ impl Delivery {
         }
         self.store.remove(position).await?;
         Ok(true)
+    }
+
+    async fn post(
+        &self,
+        config: &PushConfig,
+        media_type: &str,
+        body: Document,
+    ) -> Result<(), FetchError> {
+        match self.notifier.post(config, media_type, |it| self.files.send(it, body.clone())).await {
+            // A body that is streamed cannot follow a redirect.
+            Err(FetchError::Status(status))
+                if status.is_redirection() && body.as_bytes().is_none() =>
+            {
+                let whole = self.files.stream(body).map_ok(Vec::from).try_concat().await?;
+                self.notifier.post(config, media_type, |it| it.body(whole)).await
+            }
+            posted => posted,
+        }
     }
 }

@@ -23,6 +23,7 @@ use crate::ids::TaskId;
 use crate::metrics::Metrics;
 use crate::net::{FetchError, Notifier};
 use crate::stores::StoreError;
+use crate::stores::files::FileStore;
 use crate::stores::push::PushStore;
 use actor::{Command, PusherActor};
 use delivery::Delivery;
@@ -40,7 +41,7 @@ pub struct Pusher {
 impl Pusher {
     pub async fn start(
         group: &ActorGroup,
-        store: PushStore,
+        (store, files): (PushStore, FileStore),
         notifier: Notifier,
         (tasks, saved): (&Tasks, SavedTasks),
         metrics: Arc<Metrics>,
@@ -48,6 +49,7 @@ impl Pusher {
         let mut actor = PusherActor::new(Delivery {
             store: store.clone(),
             notifier: notifier.clone(),
+            files,
             metrics,
         });
         for (task_id, has_ended) in store.tasks().await? {
@@ -62,7 +64,8 @@ impl Pusher {
             }
         }
         let waiting = store.configs_with_pushes().await?;
-        let actor = group.start("pusher", |ctx| {
+        // A notification of A2A 0.3 is the whole task, whose encoding would hold up the sessions.
+        let actor = group.start_on_new_thread("pusher", |ctx| {
             waiting.into_iter().for_each(|key| actor.deliver(key, ctx));
             ctx.add_stream(into_stream(saved));
             actor

@@ -68,7 +68,15 @@ impl Receiver {
 async fn start(stores: &mut Stores) -> Pusher {
     let (store, notifier) = (PushStore(stores.db.clone()), Notifier::new(true).unwrap());
     let tasks = (&stores.tasks, stores.saved.take().unwrap());
-    Pusher::start(&stores.group, store, notifier, tasks, stores.metrics.clone()).await.unwrap()
+    Pusher::start(
+        &stores.group,
+        (store, stores.files.clone()),
+        notifier,
+        tasks,
+        stores.metrics.clone(),
+    )
+    .await
+    .unwrap()
 }
 
 #[actix::test]

@@ -3,17 +3,24 @@
 use std::sync::Arc;
 
 use backon::Retryable;
+use reqwest::Body;
+use tokio_util::io::ReaderStream;
 
+use crate::a2a::{FileContent, Placeholders};
 use crate::actors::pool::{Home, Lease, LeaseRequest, Purpose};
 use crate::domain::task::prompt::{Piece, session_references};
 use crate::domain::task::{Call, Prompt};
-use crate::dsh::{DshError, PromptBlock, PromptMode, Refusal};
-use crate::ids::{CallerId, SessionId};
+use crate::dsh::{DshError, PromptBlock, PromptMode, PromptRequest, Refusal};
+use crate::ids::{CallerId, SessionId, TaskId};
+use crate::offload::if_large;
 use crate::retry;
+use crate::stores::files::FileStore;
+
+const CHUNK_BYTES: usize = 256 << 10;
 
 pub async fn send_prompt(
-    home: &Arc<Home>,
-    worker: &Lease,
+    (home, worker): (&Arc<Home>, &Lease),
+    files: &FileStore,
     session_id: &SessionId,
     prompt: &Prompt,
 ) -> Result<(), DshError> {
@@ -30,29 +37,53 @@ pub async fn send_prompt(
             client.select_model(session_id, model).await?;
         }
     }
-    let mut content = Vec::new();
-    let mut images = Vec::new();
+    let has_files = prompt.pieces.iter().any(|piece| piece.file().is_some());
+    let _uploading = if has_files { Some(home.uploading().await) } else { None };
+    let (mut content, mut images, mut placeholders) =
+        (Vec::new(), Vec::new(), Placeholders::default());
     for piece in prompt.pieces.iter().cloned() {
         content.push(match piece {
             Piece::Text(text) => PromptBlock::Text { text },
-            Piece::Image { label, media_type, data } => {
+            Piece::Image { label, media_type, mut data } => {
+                read(files, &data).await.map_err(|error| blame(error, &label))?;
+                placeholders.replace(&TaskId::default(), &mut data);
                 images.push(label);
                 PromptBlock::Image { media_type, data }
             }
             Piece::File { label, name, data } => {
-                let uploaded = client.upload(session_id, &name, data.0).await;
-                PromptBlock::File { receipt_id: uploaded.map_err(|error| blame(error, &label))? }
+                let uploaded =
+                    async { client.upload(session_id, &name, read(files, &data).await?).await };
+                PromptBlock::File {
+                    receipt_id: uploaded.await.map_err(|error| blame(error, &label))?,
+                }
             }
         });
     }
-    client.prompt(session_id, &prompt.request_id, prompt.mode, &content).await.map_err(|error| {
-        match &error {
-            DshError::Refused(refusal) if refusal.code.contains("attachment") => {
-                blame(error, &images.join(" or "))
-            }
-            _ => error,
+    let request = PromptRequest {
+        session_id: session_id.clone(),
+        request_id: prompt.request_id.clone(),
+        mode: prompt.mode,
+        content,
+    };
+    let size = prompt.pieces.iter().filter_map(Piece::as_text).map(str::len).sum();
+    let body = if_large(size, move || placeholders.document(request.encode())).await;
+    client.prompt(|request| files.send(request, body)).await.map_err(|error| match &error {
+        DshError::Refused(refusal) if refusal.code.contains("attachment") => {
+            blame(error, &images.join(" or "))
         }
+        _ => error,
     })
+}
+
+async fn read(files: &FileStore, content: &FileContent) -> Result<Body, DshError> {
+    let file = match content {
+        FileContent::Inline(bytes) => return Ok(bytes.0.clone().into()),
+        FileContent::Stored(file) => files.read(file).await,
+    };
+    let message = |error| format!("the relay cannot read its copy: {error}");
+    let file =
+        file.map_err(|error| Refusal { code: "relay/file".into(), message: message(error) })?;
+    Ok(Body::wrap_stream(ReaderStream::with_capacity(file, CHUNK_BYTES)))
 }
 
 /// Names the part that dsh refused.

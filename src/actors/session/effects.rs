@@ -62,8 +62,10 @@ impl Session {
             }
             Effect::Prompt(prompt) => {
                 let (home, lease, id) = (self.home.clone(), self.lease(), self.id.clone());
+                let files = self.files.store.clone();
                 let report = async move {
-                    let result = async { send_prompt(&home, &lease?, &id, &prompt).await }.await;
+                    let result =
+                        async { send_prompt((&home, &lease?), &files, &id, &prompt).await }.await;
                     Input::report(move |conversation| {
                         conversation.prompted(&prompt.request_id, result)
                     })
@@ -85,6 +87,15 @@ impl Session {
                 let workspace = self.home.workspace(presented.workspace.as_ref());
                 Self::await_input(present(self.files.clone(), presented, workspace), ctx)
             }
+            Effect::ConfirmFiles(places) if self.home.is_launched() => {
+                let (saved, lease, id) = (self.sequencer.flushed(), self.lease(), self.id.clone());
+                // Without it, dsh goes on after a while.
+                actix::spawn(async move {
+                    let _ = saved.await;
+                    lease?.link.connection()?.client.confirm_files(&id, &places).await
+                });
+            }
+            Effect::ConfirmFiles(_) => {}
             Effect::Archive(record) => {
                 let workspace = self.home.workspace(&record.context.workspace);
                 let lease = self.home.is_launched().then(|| self.lease());

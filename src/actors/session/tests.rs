@@ -37,7 +37,7 @@ struct Rig {
 impl Rig {
     async fn new(store: Arc<dyn TaskStore>) -> Self {
         let stores = Stores::with_tasks(Some(store)).await;
-        let Stores { journal, tasks, metrics, folder, .. } = &stores;
+        let Stores { journal, tasks, metrics, files, .. } = &stores;
         let factory = SessionFactory {
             audit: stores.audit.clone(),
             pool: stores.pool(|_| DshSource::Disabled).await,
@@ -46,7 +46,7 @@ impl Rig {
                 publisher: None,
                 archiver: None,
             }),
-            files: Arc::new(PresentedFiles::new(folder.path(), &Default::default())),
+            files: Arc::new(PresentedFiles::new(files.clone(), &Default::default())),
             journal: journal.clone(),
             metrics: metrics.clone(),
         };
@@ -127,6 +127,38 @@ impl TaskStore for Faulty {
 
     async fn get(&self, task_id: &TaskId) -> Result<Option<TaskRecord>, StoreError> {
         self.store.get(task_id).await
+    }
+
+    async fn ended_before(
+        &self,
+        _: Timestamp,
+        _: Option<&crate::a2a::Cursor>,
+    ) -> Result<Vec<TaskRecord>, StoreError> {
+        unreachable!("a session removes nothing")
+    }
+
+    async fn remove(&self, _: &[TaskRecord]) -> Result<(), StoreError> {
+        unreachable!("a session removes nothing")
+    }
+
+    async fn contexts_before(
+        &self,
+        _: Timestamp,
+        _: &SessionId,
+    ) -> Result<Vec<crate::domain::task::Context>, StoreError> {
+        unreachable!("a session removes nothing")
+    }
+
+    async fn shared_workspaces(&self) -> Result<Vec<std::path::PathBuf>, StoreError> {
+        unreachable!("a session removes nothing")
+    }
+
+    async fn detach(&self, _: &[SessionId]) -> Result<(), StoreError> {
+        unreachable!("a session removes nothing")
+    }
+
+    async fn remove_contexts(&self, _: &[SessionId], _: bool) -> Result<(), StoreError> {
+        unreachable!("a session removes nothing")
     }
 
     async fn list(&self, query: &Query) -> Result<Listing, StoreError> {

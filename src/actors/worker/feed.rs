@@ -12,6 +12,7 @@ use crate::domain::task::{Context, Start};
 use crate::dsh::frames::{FollowItem, Header, Snapshot};
 use crate::dsh::log::CatchUp;
 use crate::dsh::{Address, Client, DshError};
+use crate::offload::if_large;
 
 /// Enough to show whether a turn is open. Whatever else is needed is paged.
 const SNAPSHOT_MESSAGES: u32 = 4;
@@ -62,8 +63,10 @@ pub fn follow(link: Link, follow: Follow) -> impl Stream<Item = Result<FeedItem,
                 break;
             }
             // A stream that had opened and then fails, as when dsh stops, is only a closed stream.
-            let items = waiting.into_iter().flatten().map(|item| FollowItem::parse(&item));
-            let items: Vec<_> = items.collect::<Result<_, _>>()?;
+            let waiting: Vec<_> = waiting.into_iter().flatten().collect();
+            let size = waiting.iter().map(String::len).sum();
+            let parse = move || waiting.iter().map(|item| FollowItem::parse(item)).collect::<Result<Vec<_>, _>>();
+            let items = if_large(size, parse).await?;
             let durable = items.iter().filter_map(FollowItem::as_event);
             for (event, why) in durable.clone().filter_map(|event| Some((event, event.unreadable.as_ref()?))) {
                 warn!(session = header.id.as_str(), seq = event.seq, kind = event.kind, "cannot read an event: {why}");
@@ -120,7 +123,8 @@ async fn open(link: &Link, follow: &Follow) -> Result<(Subscription, Box<Snapsho
         request["assistantStream"] = true.into();
     }
     let mut subscription = link.follow(json!({ "request": request })).await?;
-    match FollowItem::parse(&subscription.items.recv().await.ok_or_else(|| link.down_cause())??)? {
+    let first = subscription.items.recv().await.ok_or_else(|| link.down_cause())??;
+    match if_large(first.len(), move || FollowItem::parse(&first)).await? {
         FollowItem::Snapshot(snapshot) => {
             link.check_header(follow.address.session_id(), &snapshot.header).await?;
             Ok((subscription, snapshot))

@@ -115,6 +115,7 @@ impl Scope {
         let failed = |error: &dyn std::error::Error| DshError::Store(error.to_string());
         let mut is_free = self.directory.root_of(id).await? == *id
             && self.directory.owner_of(id).await?.is_none()
+            && !self.directory.was_removed(id).await?
             && self.journal.length(id).await.map_err(|error| failed(&error))?.is_none();
         if let Some(cluster) = self.cluster.as_ref().filter(|_| is_free) {
             let holders = cluster.take_all([Subject::session(id)]).await;

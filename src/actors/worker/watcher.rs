@@ -98,6 +98,7 @@ impl Watcher {
 
     async fn keep_sweeping(self) {
         let (mut status, mut is_due) = (self.link.status(), self.swept_link.borrow().is_none());
+        let mut dropped = self.journal.dropped_events();
         while status.wait_for(|status| matches!(status, LinkStatus::Up(_))).await.is_ok() {
             let mut pause = SWEEP_EVERY;
             if std::mem::replace(&mut is_due, true)
@@ -110,13 +111,17 @@ impl Watcher {
             tokio::select! {
                 _ = status.changed() => {}
                 () = self.sweep_wanted.notified() => {}
-                () = self.journal.dropped_events() => {}
+                _ = dropped.changed() => {}
                 () = tokio::time::sleep(pause) => {}
             }
         }
     }
 
     pub async fn sweep(&self) -> Result<(), ImportError> {
+        let _sweeping = match &self.housekeeper {
+            Some(housekeeper) => Some(housekeeper.sweeping().await),
+            None => None,
+        };
         let (connection, listed_at) = (self.link.connection()?, Timestamp::now());
         let is_swept = self.swept_link.borrow().as_ref() == Some(&connection.client_id);
         let doubted = if is_swept { 0 } else { DOUBTED_SESSIONS };

@@ -14,7 +14,6 @@ use super::client;
 use super::console::{Console, Output, print_json, print_line};
 use super::remote::{AgentLocation, Remote, RemoteError};
 use super::watch::{exit_code, user_message, waiting_request, watch};
-use crate::a2a::protojson::Base64;
 use crate::a2a::{Content, Message, Part, Task};
 use crate::text;
 
@@ -198,5 +197,5 @@ impl Signals {
 fn attachment(path: &Path) -> Result<Part, SendError> {
     let bytes = std::fs::read(path).map_err(SendError::file(path))?;
     let filename = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    Ok(Part { filename, ..Part::new(Content::Raw(Base64(bytes.into())), "") })
+    Ok(Part { filename, ..Part::new(Content::Raw(bytes::Bytes::from(bytes).into()), "") })
 }

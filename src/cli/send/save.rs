@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use reqwest::Method;
 
 use super::SendError;
-use crate::a2a::{Artifact, Content};
+use crate::a2a::{Artifact, Content, FileContent};
 use crate::cli::remote::Remote;
 use crate::text::file_name;
 
@@ -20,7 +20,7 @@ pub async fn artifact(
     let Some(part) = artifact.parts.first() else { return Ok(None) };
     let create = || create_new(folder, &file_name(&part.filename)).map_err(SendError::file(folder));
     match &part.content {
-        Content::Raw(data) => {
+        Content::Raw(FileContent::Inline(data)) => {
             let (path, mut file) = create()?;
             file.write_all(&data.0).map_err(SendError::file(&path))?;
             Ok(Some(path))

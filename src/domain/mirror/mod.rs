@@ -9,5 +9,5 @@ mod session_rows;
 mod snapshot;
 
 pub use change::{Change, Edit, Related, changes, stored_session_id};
-pub use rows::{ARCHIVING, BASELINE, MessageRow, Rollup};
+pub use rows::{AGENT, ARCHIVING, BASELINE, CALLER, MessageRow, PARENT, Rollup};
 pub use session_rows::SessionRows;

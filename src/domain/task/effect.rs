@@ -14,6 +14,7 @@ use crate::dsh::log::Position;
 use crate::dsh::request::Verdict;
 use crate::dsh::{Address, PromptMode};
 use crate::ids::{SessionId, TaskId};
+use crate::time::Timestamp;
 
 #[derive(Debug)]
 pub enum Effect {
@@ -32,6 +33,9 @@ pub enum Effect {
     Call(Call),
     /// Report back with `presented`.
     Present(Presentation),
+    /// Once the saves before it are done, tell dsh that the files of these events are safe. It holds the agent's
+    /// next tool call until then.
+    ConfirmFiles(Vec<String>),
     /// Bring the workspace back from its archive if it is missing. Report back with `restored`.
     Restore {
         task_id: TaskId,
@@ -122,4 +126,5 @@ pub struct Presentation {
     pub file: PresentedFile,
     pub workspace: String,
     pub base_url: String,
+    pub at: Timestamp,
 }

@@ -17,6 +17,8 @@ use crate::dsh::event::Usage;
 use crate::ids::TaskId;
 
 const NOT_DELIVERED: &str = "notDelivered";
+/// The agent has no memory of the context's earlier tasks.
+pub const RESTARTED: &str = "conversationRestarted";
 
 /// What a run produced, for its closing update.
 #[derive(Default)]
@@ -88,7 +90,7 @@ impl Entry {
         let request_id = format!("{REQUEST_PREFIX}{}:{}", task.id, Uuid::new_v4().simple());
         let message_id = message.message_id.clone();
         task.history.reserve_exact(1);
-        task.history.push(message);
+        task.history.push(message.into());
         Input { request_id, message_id, pieces, unsaved: true }
     }
 
@@ -114,12 +116,13 @@ impl Entry {
         let ends_turn = details.ends_turn;
         let mut metadata = Details { model: &env.agent.model, ..details }.into_metadata();
         self.record.task.metadata.extend(metadata.clone());
-        // A stream of whole answers has no other word of it.
-        let undelivered =
-            self.record.task.metadata.get(NOT_DELIVERED).filter(|_| state.is_terminal());
-        metadata.extend(undelivered.map(|list| (NOT_DELIVERED.to_owned(), list.clone())));
+        // A stream has no other word of these.
+        for key in [NOT_DELIVERED, RESTARTED].into_iter().filter(|_| state.is_terminal()) {
+            metadata
+                .extend(self.record.task.metadata.get(key).map(|it| (key.to_owned(), it.clone())));
+        }
         // Some clients show the last entry of the history, which for a failure would be their own prompt.
-        self.record.task.history.extend(message.clone());
+        self.record.task.history.extend(message.clone().map(Arc::new));
         self.set_status(state, message, env);
         let record = self.revise();
         env.effects.push(Effect::Save(record.clone()));
@@ -158,6 +161,8 @@ impl Entry {
 
     pub fn add_file(&mut self, artifact: Artifact, env: &mut Environment) {
         self.record.task.artifacts.push(artifact.clone());
+        // Or a restart would read the file again, as the agent has left it since.
+        env.effects.push(Effect::Save(self.revise()));
         self.publish(Update::File(Arc::new(artifact)), env);
     }
 

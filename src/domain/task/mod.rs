@@ -24,6 +24,7 @@ mod update;
 pub use backlog::Backlog;
 pub use conversation::{Conversation, IncomingMessage, NewTask, Origin};
 pub use effect::{Admission, Call, Effect, Presentation, Prompt, Restored, Start};
+pub use entry::RESTARTED;
 pub use push_cursor::PushCursor;
 pub use record::{
     ANSWER_ID, Context, MessageKey, REQUEST_PREFIX, TaskRecord, is_plain_id, task_of_request,

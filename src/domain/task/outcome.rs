@@ -96,7 +96,7 @@ impl TaskRecord {
         let message = Some(Message::from_agent(context_id, id, message_id, vec![Part::text(text)]));
         let details = Details { error: Some(text), ..Details::because(Some("interrupted")) };
         self.task.metadata.extend(details.into_metadata());
-        self.task.history.extend(message.clone());
+        self.task.history.extend(message.clone().map(Into::into));
         self.task.status = TaskStatus { state: TaskState::Failed, message, timestamp: now };
         Self { revision: self.revision.saturating_add(1), run: None, ..self }
     }

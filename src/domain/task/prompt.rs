@@ -1,13 +1,14 @@
 //! Turns the parts of a message into what dsh takes.
 
+use std::io::{BufRead, Seek};
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use bytes::Bytes;
 use imagesize::ImageType;
 use serde::{Deserialize, Serialize};
 
-use crate::a2a::protojson::Base64;
-use crate::a2a::{Content, Part};
+use crate::a2a::{Content, FileContent, Part};
 use crate::ids::SessionId;
 use crate::text;
 
@@ -21,17 +22,17 @@ const IMAGE_TYPES: [(ImageType, &str); 4] = [
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Piece {
-    Text(String),
+    Text(Arc<str>),
     /// `label` names the part that this came from, for errors.
     Image {
         label: String,
         media_type: String,
-        data: Base64,
+        data: FileContent,
     },
     File {
         label: String,
         name: String,
-        data: Base64,
+        data: FileContent,
     },
 }
 
@@ -48,11 +49,29 @@ impl Piece {
         if let Self::Text(text) = self { Some(text) } else { None }
     }
 
+    pub fn file(&self) -> Option<&FileContent> {
+        if let Self::Image { data, .. } | Self::File { data, .. } = self {
+            Some(data)
+        } else {
+            None
+        }
+    }
+
+    pub fn file_mut(&mut self) -> Option<&mut FileContent> {
+        if let Self::Image { data, .. } | Self::File { data, .. } = self {
+            Some(data)
+        } else {
+            None
+        }
+    }
+
     /// `None` for blank text, which dsh refuses, and for files.
     pub fn from_text_or_data(part: &Part) -> Option<Self> {
         match &part.content {
-            Content::Text(text) if !text.trim().is_empty() => Some(Self::Text(text.clone())),
-            Content::Data(data) => Some(Self::Text(format!("<data>\n{data:#}\n</data>"))),
+            Content::Text(text) if !text.trim().is_empty() => {
+                Some(Self::Text(text.as_str().into()))
+            }
+            Content::Data(data) => Some(Self::Text(format!("<data>\n{data:#}\n</data>").into())),
             _ => None,
         }
     }
@@ -62,22 +81,19 @@ impl Piece {
         label: String,
         name: &str,
         declared_type: &str,
-        bytes: Bytes,
+        (data, mut bytes): (FileContent, impl BufRead + Seek),
     ) -> Result<Self, String> {
-        let found = imagesize::blob_size(&bytes).and_then(|_| imagesize::image_type(&bytes)).ok();
+        let found = imagesize::reader_type(&mut bytes).ok();
+        let found = found.filter(|found| found.reader_size(&mut bytes).is_ok());
         if let Some((_, media_type)) = IMAGE_TYPES.iter().find(|(known, _)| Some(*known) == found) {
-            return Ok(Self::Image {
-                label,
-                media_type: (*media_type).to_owned(),
-                data: Base64(bytes),
-            });
+            return Ok(Self::Image { label, media_type: (*media_type).to_owned(), data });
         }
         if IMAGE_TYPES.iter().any(|(_, known)| declared_type.eq_ignore_ascii_case(known)) {
             return Err(format!(
                 "is declared as {declared_type}, but its bytes are not such an image"
             ));
         }
-        Ok(Self::File { label, name: text::file_name(name), data: Base64(bytes) })
+        Ok(Self::File { label, name: text::file_name(name), data })
     }
 }
 
@@ -104,10 +120,12 @@ mod tests {
 
     #[test]
     fn an_image_is_known_by_its_bytes() {
-        let gif = Bytes::from_static(b"GIF89a\x01\0\x01\0\0\0\0;");
+        let file =
+            |bytes: &'static [u8]| (bytes::Bytes::from(bytes).into(), std::io::Cursor::new(bytes));
+        let gif = file(b"GIF89a\x01\0\x01\0\0\0\0;");
         let piece = Piece::from_file(String::new(), "a.png", "image/png", gif).unwrap();
         assert!(matches!(piece, Piece::Image { media_type, .. } if media_type == "image/gif"));
-        let text = Bytes::from_static(b"just some text in a file");
+        let text = file(b"just some text in a file");
         assert!(Piece::from_file(String::new(), "a.png", "image/png", text.clone()).is_err());
         let piece = Piece::from_file(String::new(), "a.svg", "image/svg+xml", text).unwrap();
         assert!(matches!(piece, Piece::File { .. }));

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::{ANSWER_ID, TaskRecord};
 use super::update::StreamHeader;
-use crate::a2a::{Artifact, StreamEvent, TaskState, Version, v03};
+use crate::a2a::{Artifact, Placeholders, StreamEvent, TaskState, Version, v03};
 use crate::time::Timestamp;
 
 /// How much of its task a push config has been sent. Its JSON is a stored format.
@@ -22,16 +22,25 @@ impl PushCursor {
         &mut self,
         record: &TaskRecord,
         version: Version,
-    ) -> serde_json::Result<Vec<String>> {
-        let events = self.events(record);
-        match version {
-            Version::V1 => events.iter().map(serde_json::to_string).collect(),
-            Version::V03 if events.is_empty() => Ok(Vec::new()),
-            Version::V03 => {
-                let whole = v03::Event::new(StreamEvent::Task(record.task.clone()), false);
-                Ok(vec![serde_json::to_string(&whole)?])
-            }
+    ) -> serde_json::Result<Vec<(String, Placeholders)>> {
+        let mut events = self.events(record);
+        if version == Version::V03 && !events.is_empty() {
+            events = vec![StreamEvent::Task(record.task.clone())];
         }
+        let encode = |mut event: StreamEvent| {
+            let (mut placeholders, (task_id, parts)) =
+                (Placeholders::default(), event.file_parts_mut());
+            for part in parts {
+                part.show_url();
+                part.file_mut().into_iter().for_each(|file| placeholders.replace(&task_id, file));
+            }
+            let json = match version {
+                Version::V1 => serde_json::to_string(&event),
+                Version::V03 => serde_json::to_string(&v03::Event::new(event, false)),
+            };
+            Ok((json?, placeholders))
+        };
+        events.into_iter().map(encode).collect()
     }
 
     fn events(&mut self, TaskRecord { task, revision, run, .. }: &TaskRecord) -> Vec<StreamEvent> {

@@ -1,10 +1,14 @@
 //! A task as it is stored. Its JSON is a stored format: add fields with defaults, and rename none.
 
+use std::io::Write;
+
+use base64::engine::general_purpose::STANDARD;
+use base64::write::EncoderWriter;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::prompt::Piece;
-use crate::a2a::{A2aError, Message, Task};
+use crate::a2a::{A2aError, FileContent, Message, Part, SendRequest, StoredFile, Task};
 pub use crate::domain::context::{Context, is_plain_id};
 use crate::dsh::log::LogState;
 use crate::dsh::request::Request;
@@ -40,6 +44,32 @@ pub struct TaskRecord {
 }
 
 impl TaskRecord {
+    /// Those of its parts, and those of the prompts that dsh has yet to take.
+    pub fn files(&self) -> impl Iterator<Item = &FileContent> {
+        self.task.parts().filter_map(Part::file).chain(self.pieces().filter_map(Piece::file))
+    }
+
+    pub fn stored_files(&self) -> impl Iterator<Item = &StoredFile> {
+        self.files().filter_map(FileContent::as_stored)
+    }
+
+    pub fn files_mut(&mut self) -> impl Iterator<Item = &mut FileContent> {
+        let inputs =
+            self.run.iter_mut().flat_map(|run| run.inputs.iter_mut().chain(&mut run.later));
+        let pieces = inputs.flat_map(|input| &mut input.pieces).filter_map(Piece::file_mut);
+        self.task.file_parts_mut().filter_map(Part::file_mut).chain(pieces)
+    }
+
+    /// Roughly that of its JSON.
+    pub fn size(&self) -> usize {
+        self.task.size(0) + self.pieces().filter_map(Piece::as_text).map(str::len).sum::<usize>()
+    }
+
+    fn pieces(&self) -> impl Iterator<Item = &Piece> {
+        let inputs = self.run.iter().flat_map(|run| run.inputs.iter().chain(&run.later));
+        inputs.flat_map(|input| &input.pieces)
+    }
+
     /// The request that the task waits for a reply to.
     pub fn open_request(&self) -> Option<&Request> {
         Some(&self.run.as_ref()?.open_request.as_ref()?.request)
@@ -112,21 +142,52 @@ impl MessageKey {
         A2aError::params("message.messageId", "was already used for another message")
     }
 
-    /// The digest is stored. It covers what the agent would act on, in a form that is the same in
-    /// both protocol versions and in any order of keys.
-    pub fn of(message: &Message) -> Self {
-        let parts: Vec<_> =
-            message.parts.iter().map(|part| (&part.content, &part.filename)).collect();
-        let mut content = serde_json::json!([message.context_id, message.task_id, parts]);
-        content.sort_all_objects();
-        let digest = hex::encode(Sha256::digest(content.to_string()));
-        Self { message_id: message.message_id.clone(), digest }
+    pub fn of_request(request: &SendRequest) -> Self {
+        Self { message_id: request.message.message_id.clone(), digest: request.digest.clone() }
     }
+
+    /// The digest is stored. It covers what the agent would act on, in a form that is the same in
+    /// both protocol versions and in any order of keys. The message's files must still be inline.
+    pub fn of(message: &Message) -> Self {
+        let mut hasher = Sha256::new();
+        write_content(message, &mut hasher).expect("a hasher takes any bytes");
+        Self { message_id: message.message_id.clone(), digest: hex::encode(hasher.finalize()) }
+    }
+}
+
+/// The JSON `[contextId, taskId, [[content, filename], …]]`, without a copy of any file.
+fn write_content(message: &Message, out: &mut impl Write) -> std::io::Result<()> {
+    let json = |text: &str| serde_json::Value::from(text);
+    write!(out, "[{},{},[", json(&message.context_id), json(&message.task_id))?;
+    for (index, part) in message.parts.iter().enumerate() {
+        out.write_all(if index == 0 { b"[" } else { b",[" })?;
+        if let Some(bytes) = part.file().and_then(FileContent::as_inline) {
+            out.write_all(br#"{"raw":""#)?;
+            let mut base64 = EncoderWriter::new(&mut *out, &STANDARD);
+            base64.write_all(bytes)?;
+            base64.finish()?.write_all(br#""}"#)?;
+        } else {
+            let mut content = serde_json::to_value(&part.content)?;
+            content.sort_all_objects();
+            serde_json::to_writer(&mut *out, &content)?;
+        }
+        write!(out, ",{}]", json(&part.filename))?;
+    }
+    out.write_all(b"]]")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_digest_is_that_of_format_version_1() {
+        let json = r#"{"messageId":"m","contextId":"c\"","parts":[
+            {"raw":"YWJjZA","filename":"a é"},{"data":{"b":1,"a":[2]}},{"text":"t"},{"url":"u"}]}"#;
+        let content = r#"["c\"","",[[{"raw":"YWJjZA=="},"a é"],[{"data":{"a":[2],"b":1}},""],[{"text":"t"},""],[{"url":"u"},""]]]"#;
+        let key = MessageKey::of(&serde_json::from_str(json).unwrap());
+        assert_eq!(key.digest, hex::encode(Sha256::digest(content)));
+    }
 
     /// Without serde_json's `float_roundtrip`, this number changes each time that it is read.
     #[test]

@@ -18,16 +18,23 @@ pub struct Endpoint {
     pub path: String,
     /// It is `a2a.base_path`, whose defaults stay as its clients know them.
     pub is_base: bool,
+    /// A file that a caller has sent is shown as a URL if it is larger.
+    pub inline_bytes: u64,
 }
 
 impl Endpoint {
     /// `/agents/ID`
     pub fn of(agent: Arc<AgentProfile>) -> Arc<Self> {
-        Arc::new(Self { path: agent_path(agent.id.as_str()), agent, is_base: false })
+        Arc::new(Self {
+            path: agent_path(agent.id.as_str()),
+            inline_bytes: agent.inline_file_bytes,
+            agent,
+            is_base: false,
+        })
     }
 
     pub fn base(agent: Arc<AgentProfile>, path: String) -> Arc<Self> {
-        Arc::new(Self { agent, path, is_base: true })
+        Arc::new(Self { agent, path, is_base: true, inline_bytes: u64::MAX })
     }
 }
 

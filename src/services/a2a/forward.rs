@@ -11,18 +11,26 @@ use tokio_util::io::StreamReader;
 
 use super::Call;
 use super::performed::{Batch, OpenStream, Performed, Source};
-use crate::a2a::{A2aError, Operation, StreamEvent, Task, Version, jsonrpc};
+use crate::a2a::{
+    A2aError, Document, Operation, Part, Placeholders, SendRequest, StreamEvent, Task, Version,
+    jsonrpc,
+};
 use crate::actors::cluster::Peer;
 use crate::actors::session::Until;
 use crate::config::Style;
+use crate::ids::TaskId;
 use crate::services::peers::{PeerError, Peers};
+use crate::stores::files::FileStore;
 use crate::text::root_cause;
 
+/// The header by which a node asks for stored files as references, since it streams them to its caller itself.
+pub const BY_REFERENCE: &str = "x-relay-files-by-reference";
 const EVENTS_PER_BATCH: usize = 64;
 
 #[derive(Clone)]
 pub struct Forwarder {
     pub peers: Peers,
+    pub files: FileStore,
     /// All nodes have the same agents, at the same paths and in the same style.
     pub style: Style,
 }
@@ -34,16 +42,17 @@ impl Forwarder {
         peer: &Peer,
         call: &Call,
     ) -> Result<Result<Performed, A2aError>, PeerError> {
-        let Call { requester, operation, origin, client } = call;
+        let Call { requester, operation, origin, client, .. } = call;
         let request = self
             .peers
             .request(peer, Method::POST, &client.endpoint.path)
             .for_version(origin.version);
         let request = request.with(|request| {
-            let request = request
+            let request = (self.files.send(request, encode(operation)))
+                .header(CONTENT_TYPE, "application/json")
                 .header(Version::HEADER, "1.0")
-                .header(USER_AGENT, &client.user_agent)
-                .json(&jsonrpc::OutgoingRequest::new(operation));
+                .header(BY_REFERENCE, "1")
+                .header(USER_AGENT, &client.user_agent);
             origin
                 .traceparent
                 .iter()
@@ -92,6 +101,23 @@ impl Forwarder {
             Operation::ExtendedCard => Ok(Performed::ExtendedCard),
         }
     }
+}
+
+fn encode(operation: &Operation) -> Document {
+    let mut placeholders = Placeholders::default();
+    let mut replaced = |request: &SendRequest| {
+        let mut request = request.clone();
+        let files = request.message.parts.iter_mut().filter_map(Part::file_mut);
+        files.for_each(|file| placeholders.replace(&TaskId::default(), file));
+        request
+    };
+    let operation = match operation {
+        Operation::Send(request) => &Operation::Send(replaced(request)),
+        Operation::SendStreaming(request) => &Operation::SendStreaming(replaced(request)),
+        other => other,
+    };
+    placeholders
+        .document(serde_json::to_vec(&jsonrpc::OutgoingRequest::new(operation)).unwrap_or_default())
 }
 
 async fn result<T: DeserializeOwned>(peer: &Peer, response: Response) -> Result<T, A2aError> {

@@ -18,6 +18,7 @@ use crate::domain::audit::{Action, Entry};
 use crate::domain::caller::Caller;
 use crate::domain::task::{ANSWER_ID, StreamHeader, TaskRecord};
 use crate::ids::TaskId;
+use crate::locks::Shared;
 use crate::metrics::Metrics;
 use crate::services::slots::{Slot, Slots};
 
@@ -129,7 +130,7 @@ impl LiveTasks {
         task_id: &TaskId,
     ) -> Result<Performed, A2aError> {
         for _ in 0..ATTEMPTS {
-            let record = self.reader.load_own(caller, task_id).await?;
+            let (record, locks) = self.reader.hold(caller, task_id).await?;
             match record.task.status.state {
                 TaskState::Canceled => return Ok(Performed::task(record.task)),
                 state if state.is_terminal() => return Err(A2aError::NotCancelable(state)),
@@ -148,7 +149,7 @@ impl LiveTasks {
                     let entry =
                         Entry::new(Action::Cancel).by(caller).agent(&self.agent.id).task(task_id);
                     self.audit.record_durably(entry.session(&record.context.session_id)).await;
-                    return Ok(Performed::Task(Box::pin(confirm_cancel(ended))));
+                    return Ok(Performed::Task(Box::pin(confirm_cancel(ended, locks))));
                 }
             }
         }
@@ -213,7 +214,10 @@ impl LiveTasks {
     }
 }
 
-async fn confirm_cancel(ended: oneshot::Receiver<Arc<TaskRecord>>) -> Result<Task, A2aError> {
+async fn confirm_cancel(
+    ended: oneshot::Receiver<Arc<TaskRecord>>,
+    _locks: Vec<Shared>,
+) -> Result<Task, A2aError> {
     match tokio::time::timeout(CANCEL_TIMEOUT, ended).await {
         Ok(Ok(record)) => Ok(record.task.clone()),
         _ => Err(A2aError::Unavailable(

@@ -18,13 +18,14 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::access::Requester;
-use crate::a2a::{A2aError, Operation};
+use super::body_memory::Reservation;
+use crate::a2a::{A2aError, Content, Operation};
 use crate::actors::rpc::Operations;
 use crate::domain::audit::{Action, Entry};
 use crate::domain::task::Origin;
 use crate::ids::AgentId;
 pub use endpoint::{AGENTS_PATH, Client, Endpoint, agent_path};
-pub use forward::Forwarder;
+pub use forward::{BY_REFERENCE, Forwarder};
 pub use intake::Intake;
 pub use live::LiveTasks;
 pub use performed::{Batch, OpenStream, Performed};
@@ -43,6 +44,8 @@ pub struct Call {
     pub operation: Operation,
     pub origin: Origin,
     pub client: Client,
+    /// Of its body.
+    pub memory: Reservation,
 }
 
 /// The operations of one agent.
@@ -78,6 +81,14 @@ impl Operations for A2aServices {
 impl A2aService {
     async fn perform(&self, mut call: Call) -> Result<Performed, A2aError> {
         call.requester.caller.tenant = call.operation.tenant().to_owned();
+        if let Operation::Send(request) | Operation::SendStreaming(request) = &mut call.operation {
+            request.check()?;
+            call.memory.give_back(Box::pin(self.sender.intake.store_files(request)).await?);
+            // Their servers are senders too, and may be slow.
+            if request.message.parts.iter().any(|part| matches!(part.content, Content::Url(_))) {
+                call.memory = Reservation::default();
+            }
+        }
         let claimed =
             match self.placement.of_operation(&call.requester.caller, &call.operation).await? {
                 Place::Here(claimed) => claimed,
@@ -94,7 +105,8 @@ impl A2aService {
     }
 
     async fn perform_here(&self, call: Call, claimed: Claimed) -> Result<Performed, A2aError> {
-        let Call { requester: Requester { ref caller, .. }, operation, origin, ref client } = call;
+        let Call { requester: Requester { ref caller, .. }, operation, origin, ref client, .. } =
+            call;
         let Self { reader, live, sender, push_configs, .. } = self;
         match operation {
             // Boxed, so that a read does not carry their size.
@@ -105,7 +117,10 @@ impl A2aService {
                 Box::pin(sender.send(caller, request, true, (origin, client), claimed)).await
             }
             Operation::Get(request) => live.get(caller, request).await,
-            Operation::List(request) => reader.list(caller, request).await.map(Performed::List),
+            Operation::List(request) => reader
+                .list(caller, request, client.endpoint.inline_bytes)
+                .await
+                .map(Performed::List),
             Operation::Cancel(request) => live.cancel(caller, &request.id).await,
             Operation::Subscribe(request) => {
                 live.subscribe(caller, &request.id, client.answers(None)).await

@@ -2,7 +2,7 @@
 
 use super::reader::TaskReader;
 use crate::a2a::push::{PushConfig, PushRequest};
-use crate::a2a::{A2aError, Message, Operation};
+use crate::a2a::{A2aError, Operation, SendRequest};
 use crate::actors::cluster::{Cluster, ClusterError, Peer, Subject};
 use crate::actors::tasks::Tasks;
 use crate::domain::caller::Caller;
@@ -75,8 +75,7 @@ impl Placement {
         let Some(cluster) = &self.cluster else { return Ok(Place::here()) };
         match operation {
             Operation::Send(request) | Operation::SendStreaming(request) => {
-                request.check()?;
-                self.of_message(cluster, caller, &request.message).await
+                self.of_message(cluster, caller, request).await
             }
             Operation::Get(request) => self.of_task(caller, &request.id, false).await,
             Operation::Cancel(request) | Operation::Subscribe(request) => {
@@ -156,9 +155,10 @@ impl Placement {
         &self,
         cluster: &Cluster,
         caller: &Caller,
-        message: &Message,
+        request @ SendRequest { message, .. }: &SendRequest,
     ) -> Result<Place, A2aError> {
-        let (key, namespace) = (MessageKey::of(message), &self.reader.agent.namespace(&caller.id));
+        let (key, namespace) =
+            (MessageKey::of_request(request), &self.reader.agent.namespace(&caller.id));
         if let Some(seen) = self.tasks.message(namespace, &key.message_id).await? {
             return self.of_repeat(caller, &key, seen).await;
         }

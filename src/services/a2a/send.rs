@@ -11,7 +11,7 @@ use super::live::{ATTEMPTS, LiveTasks, Mode, Updates, kept_changing};
 use super::performed::Performed;
 use super::placement::{Claimed, Placement};
 use super::push::PushConfigs;
-use super::reader::TaskReader;
+use super::reader::{FoundContext, TaskReader};
 use crate::a2a::push::PushConfig;
 use crate::a2a::{A2aError, Message, SendRequest};
 use crate::actors::audit::Audit;
@@ -30,7 +30,7 @@ use crate::domain::task::{IncomingMessage, MessageKey, NewTask, Origin, TaskReco
 use crate::dsh::DshError;
 use crate::dsh::request::Request;
 use crate::ids::{CallerId, ContextId};
-use crate::locks::KeyedLocks;
+use crate::locks::{KeyedLocks, Shared};
 
 /// A new task waits this far into an outage, which covers a restart of dsh, and is then refused.
 const RESTART_GRACE: Duration = Duration::from_secs(15);
@@ -63,18 +63,17 @@ impl Sender {
         (origin, client): (Origin, &Client),
         claimed: Claimed,
     ) -> Result<Performed, A2aError> {
-        request.check()?;
         let options = request.options()?;
         let answers = options.answers.unwrap_or_else(|| client.answers(Some(&request.message)));
         let origin =
             Origin { unattended: caller.unattended || options.unattended == Some(true), ..origin };
+        let key = MessageKey::of_request(&request);
         let SendRequest { message, configuration, .. } = request;
         let mode = match (streaming, configuration.is_blocking()) {
             (true, _) => Mode::Stream(Until::Interrupted, answers),
             (false, false) => Mode::Now(answers),
             (false, true) => Mode::Wait(Until::Interrupted, answers),
         };
-        let key = MessageKey::of(&message);
         let push = configuration.task_push_notification_config;
         let submitted =
             self.submit(caller, (message, &key, push), mode, (origin, client), claimed).await;
@@ -116,9 +115,10 @@ impl Sender {
                 let is_waiting = !record.task.status.state.is_active();
                 return Ok((record, if is_waiting { Updates::None } else { updates }));
             }
+            let mut locks = Vec::new();
             let target = match message.task_id.is_empty() {
                 true => self.replied_to(namespace, &message, client).await?,
-                false => Some(self.named_task(caller, &message).await?),
+                false => Some(self.named_task(caller, &message, &mut locks).await?),
             };
             if target.is_none() && self.is_stray_reply(&message, client) {
                 // A twin of this message may just have answered the request.
@@ -144,8 +144,9 @@ impl Sender {
                 Some(record) => (record.task.id.clone(), Ask::Continue(record, Box::new(incoming))),
                 None => {
                     self.await_dsh(caller).await?;
-                    let new_task =
-                        self.new_task(caller, &message.context_id, claimed.moved).await?;
+                    let new_task = self
+                        .new_task(caller, &message.context_id, claimed.moved, &mut locks)
+                        .await?;
                     (new_task.task_id.clone(), Ask::Start(new_task, incoming))
                 }
             };
@@ -245,8 +246,14 @@ impl Sender {
             && reply::has_reply_data(message)
     }
 
-    async fn named_task(&self, caller: &Caller, message: &Message) -> Result<TaskRecord, A2aError> {
-        let record = self.reader.load_own(caller, &message.task_id).await?;
+    async fn named_task(
+        &self,
+        caller: &Caller,
+        message: &Message,
+        locks: &mut Vec<Shared>,
+    ) -> Result<TaskRecord, A2aError> {
+        let record;
+        (record, *locks) = self.reader.hold(caller, &message.task_id).await?;
         if !message.context_id.is_empty() && message.context_id != record.context.id {
             return Err(A2aError::params("message.contextId", "is not the context of that task"));
         }
@@ -269,13 +276,17 @@ impl Sender {
         caller: &Caller,
         context_id: &ContextId,
         moved: bool,
+        locks: &mut Vec<Shared>,
     ) -> Result<NewTask, A2aError> {
-        let (context, is_known) = match context_id.as_str() {
-            "" => {
-                let id = Uuid::new_v4().to_string();
-                (self.agent.new_context(&caller.id, &id.as_str().into(), id.clone().into()), false)
-            }
-            _ => self.reader.context(&caller.id, context_id, moved).await?,
+        let FoundContext { context, is_known, starts_afresh } = if context_id.is_empty() {
+            let id = Uuid::new_v4().to_string();
+            let context =
+                self.agent.new_context(&caller.id, &id.as_str().into(), id.clone().into());
+            FoundContext { context, is_known: false, starts_afresh: false }
+        } else {
+            let (found, lock) = self.reader.hold_context(&caller.id, context_id, moved).await?;
+            locks.push(lock);
+            found
         };
         if is_known && self.directory.is_deleted(&context.session_id).await? {
             let problem = "this conversation was deleted; send a message without its contextId";
@@ -294,7 +305,7 @@ impl Sender {
             context,
             task_id,
             tenant: caller.tenant.clone(),
-            continues: is_known || moved,
+            continues: is_known || moved || starts_afresh,
         })
     }
 }

@@ -114,6 +114,8 @@ impl TaskPages {
 
     async fn page(&self, requester: &Requester, wanted: &Filter) -> Result<Page, GatewayError> {
         let (mut found, mut total, mut has_more) = (Vec::new(), 0, false);
+        // A list may end early for its size.
+        let mut known_to = None;
         for Namespace { owner, agent } in self.namespaces(requester).await? {
             let Ok(service) = self.a2a.of(&agent) else { continue };
             let owner = &Caller::new(owner, Role::Client);
@@ -124,7 +126,10 @@ impl TaskPages {
                 page_size: Some(PAGE_SIZE as i64),
                 ..ListRequest::default()
             };
-            let list = service.reader.list(owner, request).await?;
+            let list = service.reader.list(owner, request, 0).await?;
+            if !list.next_page_token.is_empty() {
+                known_to = known_to.max(list.tasks.last().map(Cursor::at));
+            }
             (total, has_more) =
                 (total + list.total_size, has_more || !list.next_page_token.is_empty());
             found.extend(
@@ -136,6 +141,7 @@ impl TaskPages {
             has_more |= found.len() > PAGE_SIZE;
             found.truncate(PAGE_SIZE);
         }
+        found.retain(|(_, task)| Some(Cursor::at(task)) >= known_to);
         let next_page_token =
             found.last().filter(|_| has_more).map(|(_, last)| Cursor::at(last).token());
         let mut tasks = Vec::new();

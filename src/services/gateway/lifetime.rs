@@ -32,8 +32,11 @@ impl LocalGateway {
         let home = self.agents_of(caller).next().ok_or_else(GatewayError::no_agent)?.of(&caller.id);
         home.check()?;
         let id = new.session_id.unwrap_or_else(|| format!("session-{}", Uuid::new_v4()).into());
+        let _held = self.directory.hold(&id).await;
         let audience = self.directory.audience(&id).await?;
-        if audience.agent.as_ref().is_some_and(|agent| *agent != home.agent.id) {
+        if audience.agent.as_ref().is_some_and(|agent| *agent != home.agent.id)
+            || self.directory.was_removed(&id).await?
+        {
             return Err(GatewayError::Taken(id));
         }
         // An admin may repeat another's call, and that session is in its owner's sandbox.

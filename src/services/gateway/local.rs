@@ -144,7 +144,9 @@ impl LocalGateway {
         bytes: Bytes,
     ) -> Result<Outcome, GatewayError> {
         let worker = self.worker_of(caller, session_id).await?;
-        Ok(worker.link.connection()?.client.send_file(session_id, name, bytes).await?)
+        let home = self.home_for(&self.require(caller, session_id).await?)?;
+        let _uploading = home.uploading().await;
+        Ok(worker.link.connection()?.client.send_file(session_id, name, bytes.into()).await?)
     }
 
     pub async fn follow(&self, caller: &Caller, args: Value) -> Result<Items, GatewayError> {
@@ -277,6 +279,7 @@ impl LocalGateway {
         session_id: &SessionId,
         args: Value,
     ) -> Result<Outcome, GatewayError> {
+        let _held = self.directory.hold(session_id).await;
         let worker = self.lease(caller, session_id, Purpose::Call, &args).await?;
         worker.link.connection()?;
         let activity = self.directory.activity(session_id).await?;

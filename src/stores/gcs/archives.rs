@@ -82,6 +82,17 @@ impl Archives {
         archive.map(Some).ok_or_else(|| GcsError::unreadable(&name, "it names no archive"))
     }
 
+    pub async fn delete(&self, archive: &ArchiveId) -> Result<(), GcsError> {
+        let Ok(name) = self.name(archive) else { return Ok(()) };
+        self.bucket.delete(&name).await
+    }
+
+    pub async fn delete_pointer(&self, context: &ContextKey) -> Result<(), GcsError> {
+        let name = self.bucket.names.pointer(context);
+        self.wait_for_turn(&name).await;
+        self.bucket.delete(&name).await
+    }
+
     /// False if the archive is not there.
     pub async fn download(
         &self,

@@ -122,6 +122,11 @@ impl Bucket {
         Ok(())
     }
 
+    /// One that is not there is no error.
+    pub(super) async fn delete(&self, name: &str) -> Result<(), GcsError> {
+        found(self.send(self.object_request(Method::DELETE, name), 0).await).map(drop)
+    }
+
     pub(super) async fn object(&self, name: &str) -> Result<Option<Object>, GcsError> {
         match found(self.send(self.object_request(Method::GET, name), 0).await)? {
             Some(response) => json(response).await.map(Some),

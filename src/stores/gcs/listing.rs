@@ -11,8 +11,8 @@ use super::names::Folder;
 use super::{GcsError, GcsTasks};
 use crate::a2a::Cursor;
 use crate::ids::TaskId;
-use crate::stores::Query;
 use crate::stores::remote::{RemotePage, RemoteTask, Scope};
+use crate::stores::{PAGE_BYTES, Query};
 
 const PARALLEL_DOWNLOADS: usize = 16;
 
@@ -25,15 +25,19 @@ pub async fn page(store: &GcsTasks, scope: &Scope, query: &Query) -> Result<Remo
         scan(store, &folder, query, &mut found).await?;
     }
     let mut matching: Vec<_> = found.into_values().flatten().collect();
-    let mut page = RemotePage { tasks: Vec::new(), total: matching.len() as u64 };
+    let mut page = RemotePage { total: matching.len() as u64, ..RemotePage::default() };
     let is_ahead = |cursor: &Cursor| query.after.as_ref().is_none_or(|after| cursor < after);
     matching.retain(|(cursor, _)| is_ahead(cursor));
     matching.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
 
     // What has changed or cannot be read is made up for, as a short page would pass for the last.
     while page.tasks.len() < query.limit && !matching.is_empty() {
-        let newest =
-            matching.split_off(matching.len().saturating_sub(query.limit - page.tasks.len()));
+        if page.tasks.iter().map(|it| it.task.size(0)).sum::<usize>() > PAGE_BYTES {
+            page.is_cut = true;
+            break;
+        }
+        let count = (query.limit - page.tasks.len()).min(PARALLEL_DOWNLOADS);
+        let newest = matching.split_off(matching.len().saturating_sub(count));
         let downloads = stream::iter(newest).map(|(_, object)| store.read_or_skip(object));
         let read: Vec<_> = downloads.buffer_unordered(PARALLEL_DOWNLOADS).try_collect().await?;
         for task in read {

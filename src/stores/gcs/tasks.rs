@@ -156,6 +156,13 @@ impl RemoteTasks for GcsTasks {
         Ok(None)
     }
 
+    async fn remove(&self, scope: &Scope, task_id: &TaskId) -> Result<(), StoreError> {
+        for name in self.bucket.names.folders(scope).iter().filter_map(|it| it.record(task_id)) {
+            self.bucket.delete(&name).await?;
+        }
+        Ok(())
+    }
+
     async fn list(&self, scope: &Scope, query: &Query) -> Result<RemotePage, StoreError> {
         Ok(listing::page(self, scope, query).await?)
     }

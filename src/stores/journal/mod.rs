@@ -2,6 +2,8 @@
 
 mod append;
 mod browse;
+mod release;
+mod removal;
 mod traces;
 mod upkeep;
 
@@ -67,13 +69,15 @@ pub struct JournalStore {
     db: RelayDb,
     pub id: Arc<str>,
     pub created_at: Timestamp,
+    /// Held for a step of the exporter, which would write back what it has read of a session that is erased.
+    pub exporting: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl JournalStore {
     pub async fn open(db: RelayDb) -> Result<Self, JournalError> {
         let query = sqlx::query_as("SELECT id, created_at FROM journal_identity");
         let (id, created_at): (String, i64) = query.fetch_one(&db.readers).await?;
-        Ok(Self { db, id: id.into(), created_at: Timestamp(created_at) })
+        Ok(Self { db, id: id.into(), created_at: Timestamp(created_at), exporting: Arc::default() })
     }
 
     /// The newest position, also when its entry has been trimmed.

@@ -1,8 +1,10 @@
 //! Gives up on gaps, trims old sessions, and measures the journal.
 
-use super::append::{Log, release};
+use super::append::Log;
+use super::release::release;
 use super::{JournalError, JournalStore, set_aside};
-use crate::domain::journal::SetAside;
+use crate::config::Reloadable;
+use crate::domain::journal::{SetAside, Sink};
 use crate::ids::SessionId;
 use crate::stores::UsageStore;
 use crate::time::Timestamp;
@@ -11,7 +13,6 @@ use crate::time::Timestamp;
 const LOGS_PER_ROUND: u32 = 50;
 
 pub struct Measures {
-    /// Of all that is in `relay.db`.
     pub bytes: i64,
     pub sessions_with_gaps: i64,
     pub set_aside: i64,
@@ -57,16 +58,43 @@ impl JournalStore {
         Ok(db.commit().await?)
     }
 
-    /// Drops the events of sessions that have had none since `before`, and that end at or before the
-    /// position `passed` and the ledger's. With `traced`, it spares those that the exporter is to come back to.
-    pub async fn trim(
-        &self,
-        before: Timestamp,
-        passed: i64,
-        traced: bool,
-    ) -> Result<(), JournalError> {
+    /// The position that every enabled sink and the ledger have reached.
+    pub(super) async fn passed(&self, config: &Reloadable) -> Result<i64, JournalError> {
         let counted = UsageStore(self.db.clone()).position().await;
-        let passed = passed.min(counted.map_err(|error| JournalError(error.0))?);
+        let mut passed = counted.map_err(|error| JournalError(error.0))?;
+        for (sink, _) in Sink::all(config).into_iter().filter(|(_, enabled)| *enabled) {
+            passed = passed.min(self.cursor(sink).await?);
+        }
+        Ok(passed)
+    }
+
+    /// Why it takes no more events, if it holds `bytes`.
+    pub async fn why_full(
+        &self,
+        bytes: i64,
+        config: &Reloadable,
+    ) -> Result<Option<String>, JournalError> {
+        if bytes.cast_unsigned() < config.journal.max_bytes {
+            return Ok(None);
+        }
+        let (head, mut causes) = (self.head().await?, Vec::new());
+        for (sink, _) in Sink::all(config).into_iter().filter(|(_, enabled)| *enabled) {
+            let lag = head - self.cursor(sink).await?;
+            causes.extend((lag > 0).then(|| format!("[{}] is {lag} events behind", sink.name())));
+        }
+        if causes.is_empty() {
+            causes.push(
+                "its sessions have had events too recently to be trimmed, or wait behind gaps"
+                    .to_owned(),
+            );
+        }
+        Ok(Some(causes.join(", and ")))
+    }
+
+    /// Drops the events of sessions that have had none since `before`, and that every reader has passed. It
+    /// spares those that the exporter is to come back to.
+    pub async fn trim(&self, before: Timestamp, config: &Reloadable) -> Result<(), JournalError> {
+        let (passed, traced) = (self.passed(config).await?, config.exports_traces());
         let mut db = self.db.writer.begin().await?;
         let query = sqlx::query_scalar(
             "SELECT id FROM logs WHERE touched_at <= ? AND gap_since IS NULL
@@ -93,9 +121,8 @@ impl JournalStore {
 
     pub async fn measure(&self) -> Result<Measures, JournalError> {
         let query = sqlx::query_as(
-            "SELECT (page_count - freelist_count) * page_size,
-                 (SELECT count(*) FROM logs WHERE gap_since IS NOT NULL), (SELECT count(*) FROM set_aside)
-             FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
+            "SELECT bytes, (SELECT count(*) FROM logs WHERE gap_since IS NOT NULL), (SELECT count(*) FROM set_aside)
+            FROM journal_size",
         );
         let (bytes, sessions_with_gaps, set_aside) = query.fetch_one(&self.db.readers).await?;
         Ok(Measures { bytes, sessions_with_gaps, set_aside })

@@ -4,6 +4,7 @@
 
 mod archive;
 mod dialect;
+mod erase;
 mod forget;
 mod schema;
 mod sqlserver;
@@ -17,6 +18,7 @@ mod write;
 use async_trait::async_trait;
 
 use dialect::{Dialect, Param, Sql};
+pub use erase::OwnedRollup;
 pub use target::Target;
 pub use write::SessionChanges;
 

@@ -175,12 +175,12 @@ impl Cells {
         Self(row.into_iter())
     }
 
-    fn text(&mut self) -> Option<String> {
+    pub fn text(&mut self) -> Option<String> {
         self.0.next().flatten()
     }
 
     /// `CHAR(36)` pads a shorter id with spaces.
-    fn key(&mut self) -> String {
+    pub fn key(&mut self) -> String {
         self.text().unwrap_or_default().trim_end().to_owned()
     }
 
@@ -193,7 +193,7 @@ impl Cells {
         self.text().map(|text| serde_json::from_str(&text).unwrap_or(Value::String(text)))
     }
 
-    fn metadata(&mut self) -> Metadata {
+    pub fn metadata(&mut self) -> Metadata {
         match self.json() {
             Some(Value::Object(metadata)) => metadata,
             None | Some(Value::Null) => Metadata::new(),

@@ -58,6 +58,8 @@ impl Target {
         Ok(match self {
             Self::Sqlite(path) => {
                 let options = SqliteConnectOptions::new().filename(path).create_if_missing(true);
+                // So that what is erased is overwritten.
+                let options = options.pragma("secure_delete", "ON");
                 // A file that the user brought keeps its own journal mode.
                 let options = if path.exists() {
                     options

@@ -64,20 +64,29 @@ elseif operation == 'take in' then
   if life ~= -2 and not is_shadowed and (not old or parse(old) == 0) then
     note(id, entry, life == -1 and FOR_EVER or life)
   end
+elseif operation == 'remove' then
+  local id, may_be_unscoped = ARGV[4], ARGV[5] == '1'
+  redis.call('DEL', scoped .. id)
+  if may_be_unscoped and unscoped ~= '' then redis.call('DEL', unscoped .. id) end
+  forget(id)
 elseif operation == 'page' then
   -- Answers nothing when it had to mend the index, and is then asked again.
   local oldest, newest, from, limit = ARGV[4], ARGV[5], ARGV[6], ARGV[7]
-  local is_mended, tasks = sweep(SWEEP) == SWEEP, {}
+  local is_mended, tasks, room, is_cut = sweep(SWEEP) == SWEEP, {}, tonumber(ARGV[8]), 0
   for _, member in ipairs(redis.call('ZREVRANGEBYLEX', index, from, oldest, 'LIMIT', 0, limit)) do
+    if room < 0 then
+      is_cut = 1
+      break
+    end
     local id = member:match('^[^|]*|%d+|(.*)$')
     local json = redis.call('GET', scoped .. id) or (unscoped ~= '' and redis.call('GET', unscoped .. id))
     if json then
-      tasks[#tasks + 1] = json
+      tasks[#tasks + 1], room = json, room - #json
     else
       forget(id)
       redis.call('ZREM', index, member)
       is_mended = true
     end
   end
-  if not is_mended then return { redis.call('ZLEXCOUNT', index, oldest, newest), tasks } end
+  if not is_mended then return { redis.call('ZLEXCOUNT', index, oldest, newest), tasks, is_cut } end
 end

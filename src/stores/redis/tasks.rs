@@ -17,7 +17,7 @@ use crate::config;
 use crate::domain::context::Namespace;
 use crate::ids::{ContextId, TaskId};
 use crate::stores::remote::{RemotePage, RemoteTask, RemoteTasks, Scope, Summary};
-use crate::stores::{Query, StoreError};
+use crate::stores::{PAGE_BYTES, Query, StoreError};
 use crate::time::Timestamp;
 
 /// How long a record that dsh-a2a writes meanwhile can be missing from listings.
@@ -158,6 +158,12 @@ impl RemoteTasks for RedisTasks {
         values.into_iter().flatten().next().map(|json| RemoteTask::decode(&json)).transpose()
     }
 
+    async fn remove(&self, scope: &Scope, task_id: &TaskId) -> Result<(), StoreError> {
+        let mut remove = self.script("remove", scope);
+        remove.arg(task_id.as_str()).arg(*task_id == name(task_id).1);
+        Ok(remove.invoke_async(&mut *self.redis.connection().await?).await?)
+    }
+
     async fn list(&self, scope: &Scope, query: &Query) -> Result<RemotePage, StoreError> {
         self.take_in_if_due().await?;
         let context = query.context_id.iter().map(|id| format!("c{}", digest(id)));
@@ -169,13 +175,13 @@ impl RemoteTasks for RedisTasks {
             format!("({filter}|{}|{}", sortable(after.timestamp), after.task_id)
         });
         let mut page = self.script("page", scope);
-        page.arg(oldest).arg(newest).arg(from).arg(query.limit);
+        page.arg(oldest).arg(newest).arg(from).arg(query.limit).arg(PAGE_BYTES);
         let mut redis = self.redis.connection().await?;
         loop {
-            let found: Option<(u64, Vec<Vec<u8>>)> = page.invoke_async(&mut *redis).await?;
-            if let Some((total, values)) = found {
+            let found: Option<(u64, Vec<Vec<u8>>, bool)> = page.invoke_async(&mut *redis).await?;
+            if let Some((total, values, is_cut)) = found {
                 let tasks = values.iter().filter_map(|json| readable(json, "in a listing"));
-                return Ok(RemotePage { tasks: tasks.collect(), total });
+                return Ok(RemotePage { tasks: tasks.collect(), total, is_cut });
             }
         }
     }

@@ -2,6 +2,7 @@
 //! 0.3. The first is written.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -9,7 +10,7 @@ use serde_json::Value;
 use super::{Mark, RemoteTask};
 use crate::a2a::protojson::{Base64, or_default};
 use crate::a2a::v03::convert;
-use crate::a2a::{self, Content, Cursor, Metadata, Role, Task, TaskState, TaskStatus};
+use crate::a2a::{self, Content, Cursor, FileContent, Metadata, Role, Task, TaskState, TaskStatus};
 use crate::ids::{ContextId, TaskId};
 use crate::json::mend_surrogates;
 use crate::stores::{Query, StoreError};
@@ -237,7 +238,7 @@ impl From<Part> for a2a::Part {
                     Case::Text(text) => Content::Text(text),
                     Case::Url(url) => Content::Url(url),
                     Case::Data(data) => Content::Data(data),
-                    Case::Raw(bytes) => Content::Raw(bytes.into()),
+                    Case::Raw(bytes) => Content::Raw(FileContent::Inline(bytes.into())),
                 };
                 Self { content, filename, media_type, metadata }
             }
@@ -248,7 +249,11 @@ impl From<Part> for a2a::Part {
 impl From<a2a::Part> for Part {
     fn from(a2a::Part { content, filename, media_type, metadata }: a2a::Part) -> Self {
         let content = match content {
-            Content::Raw(bytes) => Case::Raw(JsBytes::Buffer(Buffer { data: bytes.0.into() })),
+            // The publisher has read the stored ones.
+            Content::Raw(file) => {
+                let data = file.as_inline().map(|bytes| bytes.to_vec()).unwrap_or_default();
+                Case::Raw(JsBytes::Buffer(Buffer { data }))
+            }
             Content::Data(data) => Case::Data(data),
             Content::Url(url) => Case::Url(url),
             Content::Text(text) => Case::Text(text),
@@ -270,7 +275,7 @@ impl From<StoredTask> for Task {
             id: task.id,
             context_id: task.context_id,
             status: TaskStatus { state: state.0, timestamp, message: message.map(Into::into) },
-            history: convert(task.history),
+            history: task.history.into_iter().map(|message| Arc::new(message.into())).collect(),
             artifacts: task.artifacts.into_iter().map(artifact).collect(),
             metadata: task.metadata,
         }
@@ -281,7 +286,9 @@ impl From<Task> for StoredTask {
     fn from(Task { id, context_id, status, artifacts, history, metadata }: Task) -> Self {
         let brief = BriefStatus { state: State(status.state), timestamp: status.timestamp };
         let status = Status { brief, message: status.message.map(Into::into) };
-        let (history, artifacts) = (convert(history), convert(artifacts));
+        let history =
+            history.into_iter().map(|message| Arc::unwrap_or_clone(message).into()).collect();
+        let artifacts = convert(artifacts);
         Self { header: None, id, context_id, status, history, artifacts, metadata }
     }
 }

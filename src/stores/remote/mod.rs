@@ -69,6 +69,8 @@ pub struct RemotePage {
     pub tasks: Vec<RemoteTask>,
     /// Of all pages.
     pub total: u64,
+    /// It has ended early for its size.
+    pub is_cut: bool,
 }
 
 /// No method tries again after an outage or waits without end. Its caller does the retrying.
@@ -78,6 +80,9 @@ pub trait RemoteTasks: Send + Sync {
     async fn put(&self, scope: &Scope, task: &RemoteTask) -> Result<(), StoreError>;
 
     async fn get(&self, scope: &Scope, task_id: &TaskId) -> Result<Option<RemoteTask>, StoreError>;
+
+    /// One that is not there is no error.
+    async fn remove(&self, scope: &Scope, task_id: &TaskId) -> Result<(), StoreError>;
 
     /// The scope stands in for the query's namespace. A record that cannot be read is logged and left out.
     async fn list(&self, scope: &Scope, query: &Query) -> Result<RemotePage, StoreError>;

@@ -94,6 +94,8 @@ fn table(task: &Value, presented_at: &Value) -> Vec<Row> {
         post("/admin/cluster/{node}/release", Admin).at("/admin/cluster/n/release"),
         post("/admin/backfill", Admin).at("/admin/backfill?traces=true"),
         post("/admin/sessions/{id}/archive", Admin).at("/admin/sessions/none/archive"),
+        post("/admin/prune", Admin),
+        post("/admin/erase", Admin).at("/admin/erase?caller=nobody"),
         post("/webhooks/dsh", Webhook),
         get("/console/{file}", Nothing).at("/console/main.js"),
         get("/console/api/sign-in", Nothing),

@@ -27,6 +27,7 @@ fn settings(rules: &str) -> String {
 }
 
 #[tokio::test]
+#[ignore = "needs dsh's sandbox; scripts/test-all runs it"]
 async fn rules_deny_ask_and_allow_in_a_task() {
     let relay = Setup::launching().config(&settings("")).start();
     let ann = relay.caller("ann");

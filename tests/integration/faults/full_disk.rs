@@ -100,6 +100,18 @@ async fn a_full_disk_is_named_and_loses_nothing_that_was_acknowledged() {
     assert_eq!(events.end().await.answer(), numbered(100));
     assert_eq!(relay.fetch("/readyz").await.status(), 503);
     assert_eq!(relay.get(&before).await, before);
+    let with_file = json!({"message": attach(message("hi"), &noise(100_000))});
+    assert_names_the_disk(relay.post("SendMessage", with_file).await).await;
+    assert_eq!((relay.metric("disk_up").await, relay.metric("journal_up").await), (0.0, 0.0));
+    for part in ["Disk", "Journal"] {
+        let health = relay.health_of(part).await;
+        assert_eq!(health["isUp"], false);
+        assert_contains(health, "disk is full");
+    }
+    let (code, findings) =
+        Setup::without_dsh().set("data_dir", disk.path.to_str().unwrap()).run(&["doctor"]);
+    assert_contains(findings, "the disk is full");
+    assert_eq!(code, 1);
 
     // A relay that dies now, and starts again on a larger disk.
     let moved = Setup::attached();

@@ -193,6 +193,10 @@ async fn a_token_past_its_share_and_a_full_journal_are_refused() {
     let refused = flood.into_iter().find(|response| response.status() != 200).unwrap();
     assert_refused(refused, 429, "limits.requests_per_minute").await;
     let batch = Log::new("s").says("a", &large).batch(..).to_string();
+    eventually("her turn has filled it", async || {
+        relay.caller("admin").metric("journal_bytes").await > 1000.0
+    })
+    .await;
     assert_refused(post(&hook, "/webhooks/dsh", batch).await, 429, "journal.max_bytes").await;
     assert_lives(&relay.caller("bob")).await;
 }

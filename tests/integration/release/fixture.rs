@@ -27,6 +27,10 @@ impl Release {
         releases
     }
 
+    pub fn first() -> Self {
+        Self::all().into_iter().find(|release| release.folder.ends_with("release-1")).unwrap()
+    }
+
     pub fn json(&self, name: &str) -> Value {
         read_json(&self.folder.join(name))
     }

@@ -8,3 +8,5 @@ mod settings;
 mod sinks;
 mod stores;
 mod tasks;
+
+pub use fixture::Release;

@@ -80,6 +80,22 @@ impl A2a {
         eventually("the task store has caught up", async || lag().await == 0.0).await;
     }
 
+    /// Returns the report, which must have no problem.
+    pub async fn prune(&self, query: &str) -> Value {
+        self.remove(&format!("/admin/prune?{query}")).await
+    }
+
+    pub async fn erase(&self, query: &str) -> Value {
+        self.remove(&format!("/admin/erase?{query}")).await
+    }
+
+    async fn remove(&self, path: &str) -> Value {
+        let response = self.caller("admin").request(Method::POST, path).send().await.unwrap();
+        let report: Value = response.json().await.unwrap();
+        assert_eq!(report["problems"], json!([]), "{report}");
+        report
+    }
+
     /// Posts to the webhook, and returns how many events were new.
     pub async fn deliver(&self, body: impl ToString) -> u64 {
         let response = self

@@ -85,6 +85,12 @@ impl A2a {
         self.dial_path(&path, &[]).await.unwrap().open("s", endpoint, args).await
     }
 
+    /// One part of the console's health page.
+    pub async fn health_of(&self, name: &str) -> Value {
+        let health = self.console("health", json!({})).await;
+        items(&health["value"]["parts"]).iter().find(|part| part["name"] == name).unwrap().clone()
+    }
+
     async fn dial_path(&self, path: &str, headers: &[(&'static str, &str)]) -> Result<Mux, u16> {
         Mux::connect(&(self.url.replace("http", "ws") + path), headers).await
     }

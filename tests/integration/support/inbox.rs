@@ -33,8 +33,10 @@ impl Inbox {
             letters: Arc::default(),
         };
         let letters = web::Data::from(inbox.letters.clone());
-        let app =
-            move || App::new().app_data(letters.clone()).default_service(web::post().to(take));
+        let app = move || {
+            let app = App::new().app_data(web::PayloadConfig::new(1 << 20));
+            app.app_data(letters.clone()).default_service(web::post().to(take))
+        };
         let serve = async {
             HttpServer::new(app).workers(1).disable_signals().listen(listener).unwrap().run().await
         };

@@ -45,6 +45,7 @@ pub struct Received {
     pub spans: Vec<Span>,
     /// Every accepted body.
     pub bytes: Vec<u8>,
+    /// Without the relay's probes.
     pub attempts: Vec<Instant>,
     /// The status to answer with instead of accepting.
     pub fault: Option<u16>,
@@ -155,7 +156,11 @@ async fn ingest(
     state: web::Data<Mutex<Received>>,
 ) -> HttpResponse {
     let mut state = state.lock().unwrap();
-    state.attempts.push(Instant::now());
+    let request_spans = ExportTraceServiceRequest::decode(&*body).unwrap().resource_spans;
+    let scopes: Vec<_> = request_spans.into_iter().flat_map(|it| it.scope_spans).collect();
+    if scopes.iter().any(|scope| !scope.spans.is_empty()) {
+        state.attempts.push(Instant::now());
+    }
     if let Some(status) = state.fault {
         return HttpResponse::build(StatusCode::from_u16(status).unwrap())
             .insert_header(("retry-after", if status == 429 { "3" } else { "" }))
@@ -175,12 +180,7 @@ async fn ingest(
         _ => return HttpResponse::Unauthorized().finish(),
     }
     assert!(has("content-type", "application/x-protobuf"));
-    let scopes = ExportTraceServiceRequest::decode(&*body)
-        .unwrap()
-        .resource_spans
-        .into_iter()
-        .flat_map(|r| r.scope_spans);
-    let spans = scopes.flat_map(|scope| scope.spans).map(|span| Span {
+    let spans = scopes.into_iter().flat_map(|scope| scope.spans).map(|span| Span {
         trace: hex::encode(span.trace_id),
         id: hex::encode(span.span_id),
         parent: hex::encode(span.parent_span_id),

@@ -157,15 +157,26 @@ impl Setup {
         (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
     }
 
+    /// Starts the relay and kills it, however far it has come.
+    pub fn kill_after(&self, time: Duration) {
+        let mut process = self.launch();
+        std::thread::sleep(time);
+        process.kill();
+    }
+
     fn spawn(&self) -> (Running, Option<String>) {
+        let mut process = self.launch();
+        let url = process.line_after("listening on ");
+        (process, url)
+    }
+
+    fn launch(&self) -> Running {
         let log =
             File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
         let mut words = self.wrapper.iter().map(String::as_str).chain([RELAY]);
         let mut command = tethered(words.next().unwrap());
         scripted(&mut command).args(words).args(&self.arguments).envs(self.environment.clone());
-        let mut process = Running(command.current_dir(&self.folder).stderr(log).spawn().unwrap());
-        let url = process.line_after("listening on ");
-        (process, url)
+        Running(command.current_dir(&self.folder).stderr(log).spawn().unwrap())
     }
 
     fn log(&self) -> String {
@@ -294,8 +305,10 @@ impl Deref for Relay {
 impl Drop for Relay {
     fn drop(&mut self) {
         // They would linger beside the next tests.
+        let lingers = runs_sandboxed()
+            || self.setup.environment.iter().any(|(name, _)| name.ends_with("LINGER"));
         for (folder, record) in
-            workers_of(&self.folder().join("data")).into_iter().filter(|_| runs_sandboxed())
+            workers_of(&self.folder().join("data")).into_iter().filter(|_| lingers)
         {
             // While something reads it, the id is still that worker's.
             if rustix::fs::open(

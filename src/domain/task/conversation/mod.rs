@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::effect::{Call, Effect, Start};
-use super::entry::{Entry, RunOutput};
+use super::entry::{Entry, RESTARTED, RunOutput};
 use super::environment::Environment;
 use super::fold::Turn;
 use super::outcome::Outcome;
@@ -113,7 +113,7 @@ impl Conversation {
         if let Some(first) =
             self.entries.front_mut().filter(|e| catch_up.created && e.run.continues)
         {
-            first.note("conversationRestarted", true);
+            first.note(RESTARTED, true);
         }
         match self.entries.front().filter(|_| catch_up.branched && self.runner.is_some()) {
             // dsh flushes its log before it calls a model or a tool. A prompt that it lost did nothing.

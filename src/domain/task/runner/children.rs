@@ -101,13 +101,14 @@ impl Runner {
             child.log.advance(event);
             child.activity.settle(event);
             if let Body::Presented(files) = &event.body {
-                presented.push((format!("{child_id}-{}", event.seq), files.files.clone()));
+                presented
+                    .push(((format!("{child_id}-{}", event.seq), event.time), files.files.clone()));
             }
             let tool = child.activity.start(event).filter(|_| event.time >= self.restored_at.0);
             updates.extend(tool.map(|tool| Update::tool(&tool, Some(child.source.clone()))));
         }
         for (place, files) in presented {
-            self.present(entry, &place, files, env);
+            self.present(entry, place, files, env);
         }
         for update in updates {
             self.publish_progress(entry, update, env);

@@ -47,6 +47,8 @@ pub struct Runner {
     children: HashMap<SessionId, children::Subagent>,
     answering: Option<requests::Answering>,
     files_pending: usize,
+    /// The events that presented them.
+    unconfirmed: Vec<String>,
     /// Progress that waits while the task is `input-required`, since it would say `working`.
     held: Backlog,
     last_event: Timestamp,
@@ -69,6 +71,7 @@ impl Runner {
             children: HashMap::new(),
             answering: None,
             files_pending: 0,
+            unconfirmed: Vec::new(),
             held: Backlog::default(),
             last_event: env.now,
             last_own_turn: env.now,
@@ -124,7 +127,9 @@ impl Runner {
             Some(Note::Tool(tool)) if event.time >= self.restored_at.0 => {
                 self.publish_progress(entry, Update::tool(&tool, None), env);
             }
-            Some(Note::Files(files)) => self.present(entry, &event.seq.to_string(), files, env),
+            Some(Note::Files(files)) => {
+                self.present(entry, (event.seq.to_string(), event.time), files, env)
+            }
             Some(Note::Unreadable(problem)) => self.report_undelivered(entry, &problem, env),
             _ => {}
         }
@@ -134,7 +139,7 @@ impl Runner {
     fn present(
         &mut self,
         entry: &Entry,
-        place: &str,
+        (place, time): (String, i64),
         files: Vec<PresentedFile>,
         env: &mut Environment,
     ) {
@@ -148,8 +153,17 @@ impl Runner {
                     file,
                     workspace: env.cwd.clone(),
                     base_url: entry.run.base_url.clone(),
+                    at: Timestamp(time),
                 }));
             }
+        }
+        self.unconfirmed.push(place);
+        self.confirm_files(env);
+    }
+
+    fn confirm_files(&mut self, env: &mut Environment) {
+        if self.files_pending == 0 {
+            env.effects.push(Effect::ConfirmFiles(std::mem::take(&mut self.unconfirmed)));
         }
     }
 
@@ -164,6 +178,7 @@ impl Runner {
             Ok(artifact) => entry.add_file(artifact, env),
             Err(problem) => self.report_undelivered(entry, &problem, env),
         }
+        self.confirm_files(env);
     }
 
     /// Asks for whatever the task needs next. Returns how it ended, once it has.

@@ -205,7 +205,9 @@ impl Rig {
     /// The stored task, without the ids that are new in each run.
     fn task(&self) -> Task {
         let mut task = Task { id: TaskId::default(), ..self.stored.task.clone() };
-        for message in task.history.iter_mut().chain(&mut task.status.message) {
+        for message in
+            task.history.iter_mut().map(std::sync::Arc::make_mut).chain(&mut task.status.message)
+        {
             (message.task_id, message.message_id) = Default::default();
         }
         task

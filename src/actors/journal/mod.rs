@@ -1,43 +1,48 @@
 //! The journal's writer. It commits in groups, and does the journal's upkeep between commits.
 //!
-//! At most [`MAX_WAITING_BYTES`] wait for a commit. Beyond that, or when the journal is nearly full, a
+//! At most [`MAX_WAITING_BYTES`] wait for a commit. Beyond that, or when the journal is full, a
 //! webhook is refused, and followed events are dropped and read from dsh again later.
 
-use std::sync::Arc;
-use std::time::Duration;
+mod missed;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use actix::prelude::*;
-use tokio::sync::{Notify, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 use tracing::error;
 
 use super::group::ActorGroup;
 use super::mailbox::ask;
 use crate::config::LiveSettings;
-use crate::domain::journal::{Batch, SetAside, Sink, Tracing};
+use crate::domain::journal::{Batch, SetAside, Tracing};
 use crate::dsh::event::{Event, RawEvent};
 use crate::dsh::frames::Header;
 use crate::ids::SessionId;
 use crate::metrics::Metrics;
 use crate::stores::{JournalError, JournalStore, LoggedSession, SessionQuery};
 use crate::time::Timestamp;
+use missed::Missed;
 
 const MAX_WAITING_BYTES: usize = 128 << 20;
-/// So that one commit does not keep task writes waiting.
+/// So that the first of a group is not kept waiting for the rest.
 const GROUP_BYTES: usize = 4 << 20;
 /// So that a turn's followed events can share a commit. Whoever needs them sooner flushes.
 const LINGER: Duration = Duration::from_millis(50);
 /// How far back the waiting batches are searched for one of the same session.
 const MERGE_REACH: usize = 256;
 const UPKEEP_EVERY: Duration = Duration::from_secs(1);
-/// Replaces `journal.retain` while the journal is nearly full.
+/// How long a failed commit counts as an outage, if no other is tried.
+const FAILURE_LASTS: Duration = Duration::from_mins(1);
+/// Replaces `journal.retain` while the journal is full.
 const RETAIN_WHEN_FULL: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum AppendError {
     #[error("too many events are waiting to be written")]
     Busy,
-    #[error("the journal is nearly full (journal.max_bytes); a sink is probably behind")]
-    Full,
+    #[error("the journal is full (journal.max_bytes), since {0}")]
+    Full(String),
     #[error(transparent)]
     Failed(#[from] JournalError),
 }
@@ -48,7 +53,20 @@ pub struct Journal {
     writer: Addr<JournalWriter>,
     store: JournalStore,
     head: watch::Receiver<i64>,
-    dropped: Arc<Notify>,
+    refusals: Arc<Refusals>,
+}
+
+#[derive(Default)]
+struct Refusals {
+    /// Why it takes no events, while it takes none.
+    cause: Mutex<Option<AppendError>>,
+    missed: Mutex<Missed>,
+    /// Signals when events that were dropped are worth reading again.
+    dropped: watch::Sender<()>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Journal {
@@ -59,21 +77,22 @@ impl Journal {
         metrics: Arc<Metrics>,
     ) -> Result<Self, JournalError> {
         let (head_sender, head) = watch::channel(store.head().await?);
-        let dropped = Arc::new(Notify::new());
+        let refusals = Arc::<Refusals>::default();
         let writer = JournalWriter {
             store: store.clone(),
             settings,
             metrics,
             head: head_sender,
-            dropped: dropped.clone(),
+            refusals: refusals.clone(),
             waiting: Vec::new(),
             waiting_bytes: 0,
             committing: false,
-            full: false,
+            full: None,
+            failure: None,
         };
         // A group can be megabytes, which would hold up deltas on the sessions' thread.
         let writer = group.start_on_new_thread("journal's writer", |_| writer);
-        Ok(Self { writer, store, head, dropped })
+        Ok(Self { writer, store, head, refusals })
     }
 
     /// Returns, once the batches are on disk, how many of their events were new.
@@ -94,9 +113,19 @@ impl Journal {
         }
     }
 
-    /// Waits until offered events have been dropped.
-    pub async fn dropped_events(&self) {
-        self.dropped.notified().await;
+    /// Signals when offered events have been dropped.
+    pub fn dropped_events(&self) -> watch::Receiver<()> {
+        self.refusals.dropped.subscribe()
+    }
+
+    /// Why it takes no events, if it takes none.
+    pub fn refusal(&self) -> Option<AppendError> {
+        lock(&self.refusals.cause).clone()
+    }
+
+    /// Whether it has refused some that dsh still has.
+    pub fn lacks_events_of(&self, session_id: &SessionId) -> bool {
+        lock(&self.refusals.missed).has(session_id)
     }
 
     /// The newest position, with a signal for each advance.
@@ -191,11 +220,14 @@ struct JournalWriter {
     settings: LiveSettings,
     metrics: Arc<Metrics>,
     head: watch::Sender<i64>,
-    dropped: Arc<Notify>,
+    refusals: Arc<Refusals>,
     waiting: Vec<Append>,
     waiting_bytes: usize,
     committing: bool,
-    full: bool,
+    /// With the cause.
+    full: Option<String>,
+    /// Of the last commit of events, and when that was.
+    failure: Option<(JournalError, Instant)>,
 }
 
 impl Actor for JournalWriter {
@@ -210,8 +242,8 @@ impl Handler<Append> for JournalWriter {
     type Result = ();
 
     fn handle(&mut self, mut append: Append, ctx: &mut Context<Self>) {
-        if self.full && append.bytes > 0 {
-            return self.settle(append, Err(AppendError::Full));
+        if let Some(cause) = self.full.clone().filter(|_| append.bytes > 0) {
+            return self.settle(append, Err(AppendError::Full(cause)));
         }
         if self.waiting_bytes > MAX_WAITING_BYTES {
             return self.settle(append, Err(AppendError::Busy));
@@ -274,10 +306,11 @@ impl JournalWriter {
         };
         ctx.spawn(writing.into_actor(self).map(|(group, appended, head), writer, ctx| {
             writer.announce(head);
-            let appended = appended.inspect_err(|error| {
-                error!("{error}");
-                writer.metrics.last_errors.record("journal", error);
-            });
+            if group.iter().any(|append| append.bytes > 0) {
+                let failure = appended.as_ref().err().inspect(|error| error!("{error}"));
+                writer.failure = failure.map(|error| (error.clone(), Instant::now()));
+                writer.report();
+            }
             writer
                 .metrics
                 .journal_tokens
@@ -294,14 +327,39 @@ impl JournalWriter {
     }
 
     fn settle(&self, append: Append, outcome: Result<usize, AppendError>) {
+        let mut missed = lock(&self.refusals.missed);
         match &outcome {
-            Ok(new) => self.metrics.journal_events.inc_by(*new as u64),
-            Err(_) => self.metrics.journal_refusals.inc(),
-        };
+            Ok(new) => {
+                self.metrics.journal_events.inc_by(*new as u64);
+                append.batches.iter().for_each(|batch| missed.taken(batch));
+            }
+            Err(error) => {
+                self.metrics.journal_refusals.inc();
+                self.metrics.last_errors.record("journal", error);
+                append.batches.iter().for_each(|batch| missed.refused(batch));
+            }
+        }
         match append.done {
             Some(done) => drop(done.send(outcome)),
-            None if outcome.is_err() => self.dropped.notify_one(),
+            None if outcome.is_err() => self.refusals.dropped.send_replace(()),
             None => {}
+        }
+    }
+
+    fn report(&mut self) {
+        self.failure.take_if(|(_, at)| at.elapsed() > FAILURE_LASTS);
+        let failure = self.failure.as_ref().map(|(error, _)| error.clone().into());
+        let cause = self.full.clone().map(AppendError::Full).or(failure);
+        self.metrics.journal_up.set(cause.is_none().into());
+        let was_refusing =
+            std::mem::replace(&mut *lock(&self.refusals.cause), cause.clone()).is_some();
+        match cause {
+            Some(cause) if !was_refusing => {
+                error!("taking no events: {cause}");
+                self.metrics.last_errors.record("journal", cause);
+            }
+            None if was_refusing => self.refusals.dropped.send_replace(()),
+            _ => {}
         }
     }
 
@@ -313,34 +371,39 @@ impl JournalWriter {
     }
 
     fn upkeep(&mut self, ctx: &mut Context<Self>) {
-        let (store, config, full) = (self.store.clone(), self.settings.borrow().clone(), self.full);
+        let (store, config) = (self.store.clone(), self.settings.borrow().clone());
+        let retain = config
+            .journal
+            .retain
+            .min(self.full.as_ref().map_or(Duration::MAX, |_| RETAIN_WHEN_FULL));
         let working = async move {
             let now = Timestamp::now();
             // Also when full: what waits behind a gap is never trimmed, and may be what fills it.
-            store.skip_gaps(now.minus(config.journal.gap_timeout), now).await?;
-            let mut passed = i64::MAX;
-            for (sink, enabled) in Sink::all(&config) {
-                passed = if enabled { passed.min(store.cursor(sink).await?) } else { passed };
+            let skipped = store.skip_gaps(now.minus(config.journal.gap_timeout), now).await;
+            if let Err(error) = skipped.and(store.trim(now.minus(retain), &config).await) {
+                error!("{error}");
             }
-            let retain = if full {
-                config.journal.retain.min(RETAIN_WHEN_FULL)
-            } else {
-                config.journal.retain
-            };
-            store.trim(now.minus(retain), passed, config.exports_traces()).await?;
-            Ok::<_, JournalError>((store.measure().await?, store.head().await))
+            let measures = store.measure().await?;
+            Ok::<_, JournalError>((
+                store.why_full(measures.bytes, &config).await?,
+                measures,
+                store.head().await,
+            ))
         };
         ctx.spawn(working.into_actor(self).map(|result, writer, ctx| {
             match result {
-                Ok((measures, head)) => {
+                Ok((full, measures, head)) => {
                     writer.announce(head);
-                    writer.full = writer.settings.borrow().journal.is_full(measures.bytes as u64);
+                    writer.full = full;
                     writer.metrics.journal_bytes.set(measures.bytes);
                     writer.metrics.journal_gaps.set(measures.sessions_with_gaps);
                     writer.metrics.set_aside.set(measures.set_aside);
                 }
                 Err(error) => error!("{error}"),
             }
+            writer.report();
+            let missed = lock(&writer.refusals.missed).count(writer.full.is_some());
+            writer.metrics.journal_missed_events.set(missed.try_into().unwrap_or(i64::MAX));
             ctx.run_later(UPKEEP_EVERY, Self::upkeep);
         }));
     }

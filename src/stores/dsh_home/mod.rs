@@ -1,9 +1,12 @@
 //! Moves sessions from one dsh home to another, while no dsh runs on either. Everything here blocks.
 
+mod uploads;
+
 use std::collections::{HashMap, HashSet};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::time::Instant;
 
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
@@ -11,9 +14,10 @@ use regex::bytes::Regex;
 use rustix::fs::OFlags;
 use walkdir::WalkDir;
 
-use super::parking::Parking;
+use super::parking::{Parking, absent_is_fine};
 use super::workspace::reading;
 use crate::dsh::frames::Header;
+pub use uploads::Unwanted;
 
 const ATTACHMENTS: &str = "attachments";
 const DRAFT: &str = ".copying";
@@ -25,6 +29,8 @@ pub struct DshHome {
     folder: Dir,
     /// The files of the uploads, by the hash of the content.
     attachments: HashMap<String, Vec<PathBuf>>,
+    /// For reading logs, which a sandbox can make endless.
+    pub deadline: Option<Instant>,
 }
 
 pub struct StoredSession {
@@ -49,7 +55,7 @@ impl DshHome {
                 attachments.entry(hash).or_default().push(file.to_owned());
             }
         }
-        Ok(Some(Self { path: path.to_owned(), folder, attachments }))
+        Ok(Some(Self { path: path.to_owned(), folder, attachments, deadline: None }))
     }
 
     /// Those whose log begins with a header.
@@ -57,6 +63,8 @@ impl DshHome {
         let read = |folder: PathBuf| {
             let header = self
                 .logs(&folder)
+                .ok()?
+                .into_iter()
                 .find_map(|mut log| serde_json::from_slice(&line(&mut log)?).ok());
             Some(StoredSession { header: header?, folder })
         };
@@ -69,12 +77,11 @@ impl DshHome {
         std::fs::create_dir_all(to)?;
         let to = Dir::open_ambient_dir(to, ambient_authority())?;
         let make_parent = |path: &Path| path.parent().map(|it| to.create_dir_all(it)).transpose();
-        let mut named = HashSet::new();
-        for mut log in self.logs(&session.folder).filter(|_| !self.attachments.is_empty()) {
-            while let Some(line) = line(&mut log) {
-                named.extend(hashes(&line));
-            }
-        }
+        let named = if self.attachments.is_empty() {
+            HashSet::new()
+        } else {
+            self.hashes_in(&session.folder)?
+        };
         for file in named.iter().filter_map(|hash| self.attachments.get(hash)).flatten() {
             if !to.exists(file) {
                 make_parent(file)?;
@@ -94,16 +101,36 @@ impl DshHome {
         Ok(true)
     }
 
-    fn logs(&self, folder: &Path) -> impl Iterator<Item = Box<dyn BufRead>> {
-        let open = |entry: cap_std::fs::DirEntry| -> Option<Box<dyn BufRead>> {
-            let name = entry.file_name().into_string().ok().filter(|it| it.contains(".jsonl"))?;
-            let file = entry.open_with(&reading(OFlags::NOFOLLOW)).ok()?;
-            Some(match name.ends_with(".zstd") {
-                true => Box::new(BufReader::new(zstd::Decoder::new(file).ok()?)),
-                false => Box::new(BufReader::new(file)),
-            })
-        };
-        self.folder.read_dir(folder).into_iter().flatten().flatten().filter_map(open)
+    /// All that may be the hash of an upload.
+    fn hashes_in(&self, folder: &Path) -> io::Result<HashSet<String>> {
+        let mut named = HashSet::new();
+        for mut log in self.logs(folder)? {
+            while let Some(line) = line(&mut log) {
+                if self.deadline.is_some_and(|deadline| deadline < Instant::now()) {
+                    return Err(io::Error::other("its sessions' logs take too long to read"));
+                }
+                named.extend(hashes(&line).filter(|hash| self.attachments.contains_key(hash)));
+            }
+        }
+        Ok(named)
+    }
+
+    fn logs(&self, folder: &Path) -> io::Result<Vec<Box<dyn BufRead>>> {
+        let mut logs: Vec<Box<dyn BufRead>> = Vec::new();
+        for entry in absent_is_fine(self.folder.read_dir(folder))?.into_iter().flatten() {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if name.contains(".jsonl")
+                && entry.file_type()?.is_file()
+                && let Some(file) = absent_is_fine(entry.open_with(&reading(OFlags::NOFOLLOW)))?
+            {
+                logs.push(match name.ends_with(".zstd") {
+                    true => Box::new(BufReader::new(zstd::Decoder::new(file)?)),
+                    false => Box::new(BufReader::new(file)),
+                });
+            }
+        }
+        Ok(logs)
     }
 }
 
