@@ -4,11 +4,13 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod bodies;
 mod checks;
 mod client;
 mod memory;
 mod pairs;
 mod real_dsh;
+mod retention;
 mod sandbox;
 mod scale;
 mod servers;
@@ -17,6 +19,7 @@ mod streams;
 #[path = "../../tests/integration/support/mod.rs"]
 mod support;
 mod table;
+mod timing;
 mod webhooks;
 mod workers;
 
@@ -56,5 +59,12 @@ async fn main() {
     }
     if wants("scale") {
         scale::run().await;
+    }
+    if wants("bodies") {
+        bodies::run().await;
+    }
+    // It takes an hour, so it has to be named.
+    if !picked.is_empty() && wants("retention") {
+        retention::run().await;
     }
 }

@@ -55,7 +55,7 @@ async fn copy_task(relay: &Relay, task_id: &str, copies: usize) {
         "WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < {copies})"
     );
     let sql = format!(
-        "{each} INSERT INTO contexts SELECT 'context-' || n, '', 'context-' || n, '', 'default' FROM copies;
+        "{each} INSERT INTO contexts SELECT 'context-' || n, '', 'context-' || n, '', 'default', 0 FROM copies;
          {each} INSERT INTO messages SELECT '', 'message-' || n, hex(randomblob(32)), 'copy-' || n, 'default' FROM copies;
          {each} INSERT INTO tasks
              SELECT 'copy-' || n, owner, 'context-' || n, 'context-' || n, state, status_at - n, unfinished, revision,

@@ -106,8 +106,22 @@ fn times(pid: u32, fields: usize) -> Option<f64> {
 
 /// The resident set, in KiB. Nothing for a process that has just gone.
 pub fn memory(pid: u32) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    number_in(pid, "status", "VmRSS:")
+}
+
+/// The most that it has been, in KiB.
+pub fn peak_memory(pid: u32) -> f64 {
+    number_in(pid, "status", "VmHWM:")
+}
+
+/// To files and pipes.
+pub fn bytes_written(pid: u32) -> f64 {
+    number_in(pid, "io", "wchar:")
+}
+
+fn number_in(pid: u32, file: &str, label: &str) -> f64 {
+    let lines = std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    let line = lines.lines().find_map(|line| line.strip_prefix(label));
     line.map_or(0.0, |line| line.trim_end_matches("kB").trim().parse().unwrap())
 }
 
