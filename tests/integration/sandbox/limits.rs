@@ -67,11 +67,16 @@ async fn a_caller_whose_workers_never_finish_has_no_more_than_two() {
     let first = ann.send(message(&colour_question())).await;
     eventually("its successor serves", async || relay.log().matches("linked to dsh").count() == 3)
         .await;
+    let mut later = Vec::new();
     for _ in 0..10 {
-        ann.send(message(&colour_question())).await;
+        later.push(ann.send(message(&colour_question())).await);
         tokio::time::sleep(std::time::Duration::from_millis(300)).await;
     }
     assert_eq!(starts(), 2);
+    // A successor serves only a moment after it is linked, so the first worker may have had some of these.
+    for task in &later[..9] {
+        ann.cancel(task).await;
+    }
     assert_contains(answer(&ann.send(to(&first, "red")).await), "red");
     eventually("the next one starts", async || starts() == 3).await;
 }
