@@ -108,7 +108,7 @@ impl RemoteWriter {
         }
         drop(writes);
         if !sent.is_empty() {
-            self.store.remember(&self.relay_id, self.outbox.rounds().await? + 1).await?;
+            self.store.count_round(&self.relay_id, self.outbox.rounds().await?).await?;
             self.outbox.mark_sent(&sent).await?;
         }
         if let Some((_, error)) = failed.last() {

@@ -14,6 +14,7 @@ struct State {
     is_down: bool,
     /// It refuses the tasks whose id begins with `bad`.
     is_picky: bool,
+    is_emptied_at_next_write: bool,
     stored: HashSet<TaskId>,
     rounds: Option<u64>,
 }
@@ -40,6 +41,9 @@ impl RemoteTasks for FakeRemote {
         self.if_up(|state| match state.is_picky && task.id.starts_with("bad") {
             true => Err(StoreError("not this one".into())),
             false => {
+                if std::mem::take(&mut state.is_emptied_at_next_write) {
+                    *state = State::default();
+                }
                 state.stored.insert(task.id.clone());
                 Ok(())
             }
@@ -64,6 +68,14 @@ impl RemoteTasks for FakeRemote {
 
     async fn remember(&self, _: &str, rounds: u64) -> Result<(), StoreError> {
         self.if_up(|state| state.rounds = Some(rounds))
+    }
+
+    async fn count_round(&self, _: &str, before: u64) -> Result<(), StoreError> {
+        self.if_up(|state| {
+            if state.rounds >= Some(before) {
+                state.rounds = Some(before + 1);
+            }
+        })
     }
 
     async fn probe(&self, _: &str) -> Result<(), StoreError> {
@@ -128,5 +140,14 @@ async fn a_store_that_has_lost_its_data_gets_every_task_again() {
     until("it is written", async || publisher.lag().await == 0).await;
     remote.with(|state| *state = State::default());
     stores.save(&submitted("new")).await;
+    remote.gets("old").await;
+
+    // Also in the middle of a round, after its check.
+    until("all is written", async || publisher.lag().await == 0).await;
+    remote.with(|state| state.is_emptied_at_next_write = true);
+    for id in ["during", "after"] {
+        stores.save(&submitted(id)).await;
+        until("it is written", async || publisher.lag().await == 0).await;
+    }
     remote.gets("old").await;
 }

@@ -189,6 +189,10 @@ impl RemoteTasks for GcsTasks {
         }
     }
 
+    async fn count_round(&self, _: &str, _: u64) -> Result<(), StoreError> {
+        Ok(())
+    }
+
     async fn probe(&self, relay_id: &str) -> Result<(), StoreError> {
         // GCS would refuse another write so soon, which would look like an outage.
         if self.marker_written_at.lock().await.is_some_and(|at| at.elapsed() < PACE) {

@@ -25,6 +25,13 @@ const TAKE_IN_EVERY: Duration = Duration::from_mins(10);
 const KEYS_PER_SCAN: usize = 1000;
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("tasks.lua")));
+static COUNT_ROUND: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "if tonumber(redis.call('HGET', KEYS[1], 'rounds') or -1) >= tonumber(ARGV[1]) then
+            redis.call('HSET', KEYS[1], 'rounds', ARGV[2])
+        end",
+    )
+});
 
 #[derive(Clone)]
 pub struct RedisTasks {
@@ -194,6 +201,15 @@ impl RemoteTasks for RedisTasks {
 
     async fn remember(&self, relay_id: &str, rounds: u64) -> Result<(), StoreError> {
         Ok(self.redis.connection().await?.hset(self.relay_key(relay_id), "rounds", rounds).await?)
+    }
+
+    async fn count_round(&self, relay_id: &str, before: u64) -> Result<(), StoreError> {
+        let mut call = COUNT_ROUND.key(self.relay_key(relay_id));
+        Ok(call
+            .arg(before)
+            .arg(before + 1)
+            .invoke_async(&mut *self.redis.connection().await?)
+            .await?)
     }
 
     async fn probe(&self, relay_id: &str) -> Result<(), StoreError> {

@@ -92,6 +92,9 @@ pub trait RemoteTasks: Send + Sync {
 
     async fn remember(&self, relay_id: &str, rounds: u64) -> Result<(), StoreError>;
 
+    /// Makes it remember one more round, unless it has lost any of those before. That loss would be hidden.
+    async fn count_round(&self, relay_id: &str, before: u64) -> Result<(), StoreError>;
+
     /// Makes a small write that is about no task, which tells an outage from a task that is refused.
     async fn probe(&self, relay_id: &str) -> Result<(), StoreError>;
 
