@@ -122,6 +122,10 @@ impl HomeState {
         let (now, is_warm, is_asked) = (Instant::now(), self.is_warm(), cause.is_none());
         let is_a_callers = self.home.is_a_callers();
         let is_no_outage = is_a_callers || reason == Reason::Limit;
+        // Its successor had to leave its sessions alone until now.
+        if let Some(successor) = self.serving().and_then(|slot| slot.worker.as_ref()) {
+            successor.sweep_wanted.notify_one();
+        }
         match self.serving() {
             // A schedule that was made on the superseded worker is unknown to this one until it restarts.
             Some(serving) if slot.has_schedules() => {
