@@ -14,6 +14,7 @@ mod source {
     pub mod config;
     pub mod domain;
     pub mod dsh;
+    pub mod git;
     pub mod ids;
     pub mod json;
     pub mod locks;

@@ -15,6 +15,7 @@ mod domain;
 mod dsh;
 #[cfg(test)]
 mod fuzz;
+mod git;
 mod http;
 mod ids;
 mod json;

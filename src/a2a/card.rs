@@ -75,8 +75,9 @@ struct Extension {
 
 const MESSAGE_OPTIONS: Extension = Extension {
     uri: "urn:dsh-relay:message-options:1",
-    description: "In a message's metadata.dshAgent, answers is \"whole\" or \"deltas\", and with \
-                  unattended set to true the task never waits for a reply",
+    description: "In a message's metadata.dshAgent, answers is \"whole\" or \"deltas\". With \
+                  unattended set to true the task never waits for a reply. repo is the name or the https \
+                  URL of a git repository to work in, and each task then ends with the artifact diff",
 };
 
 type ByScheme<T> = BTreeMap<&'static str, T>;

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use error::{A2aError, HttpError, TRY_AGAIN};
 pub use file::{FileContent, FileHash, StoredFile};
 pub use operation::{Method, Operation};
-pub use options::{Answers, MessageOptions, OPTIONS_KEY};
+pub use options::{Answers, MessageOptions, OPTIONS_KEY, RepoOption};
 pub use part::{Content, Part};
 pub use placeholders::{Document, Placeholders};
 pub use requests::*;

@@ -1,6 +1,7 @@
 //! `metadata.dshAgent` of a message: this relay's extension of A2A.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value;
 
 use super::{A2aError, SendRequest};
 use crate::json;
@@ -18,12 +19,47 @@ pub enum Answers {
 }
 
 /// Other keys are ignored, since a client may send back what the relay wrote under the same key.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct MessageOptions {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub answers: Option<Answers>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unattended: Option<bool>,
+    #[serde(default, deserialize_with = "text_or_object", skip_serializing_if = "Option::is_none")]
+    pub repo: Option<RepoOption>,
+}
+
+/// The repository that a context starts from. An unknown key is refused, or a misspelt `ref` would give the
+/// wrong commit.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a name, a URL or an object")]
+pub struct RepoOption {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub url: String,
+    /// The git bundle among the parts, or else the one that was uploaded to the context.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub bundle: bool,
+    #[serde(rename = "ref", skip_serializing_if = "String::is_empty")]
+    pub reference: String,
+}
+
+impl RepoOption {
+    /// A name has neither a colon nor a slash.
+    pub fn of_name_or_url(text: String) -> Self {
+        match text.contains([':', '/']) {
+            true => Self { url: text, ..Self::default() },
+            false => Self { name: text, ..Self::default() },
+        }
+    }
+}
+
+fn text_or_object<'de, D: Deserializer<'de>>(from: D) -> Result<Option<RepoOption>, D::Error> {
+    match Value::deserialize(from)? {
+        Value::String(text) => Ok((!text.is_empty()).then(|| RepoOption::of_name_or_url(text))),
+        other => Option::deserialize(other).map_err(de::Error::custom),
+    }
 }
 
 impl SendRequest {
@@ -34,11 +70,12 @@ impl SendRequest {
         Ok(MessageOptions {
             answers: own.answers.or(outer.answers),
             unattended: own.unattended.or(outer.unattended),
+            repo: own.repo.or(outer.repo),
         })
     }
 }
 
-fn read(place: &str, options: Option<&serde_json::Value>) -> Result<MessageOptions, A2aError> {
+fn read(place: &str, options: Option<&Value>) -> Result<MessageOptions, A2aError> {
     let Some(options) = options.filter(|options| options.is_object()) else {
         return Ok(MessageOptions::default());
     };

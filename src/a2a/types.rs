@@ -175,6 +175,8 @@ pub struct Artifact {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub description: String,
     pub parts: Vec<Part>,
+    #[serde(skip_serializing_if = "Metadata::is_empty")]
+    pub metadata: Metadata,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

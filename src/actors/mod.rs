@@ -19,6 +19,7 @@ pub mod publisher;
 pub mod pusher;
 pub mod quota;
 pub mod registry;
+pub mod repos;
 pub mod retention;
 pub mod rpc;
 pub mod session;

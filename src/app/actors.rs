@@ -15,6 +15,7 @@ use crate::actors::publisher::Publisher;
 use crate::actors::pusher::Pusher;
 use crate::actors::quota::Quota;
 use crate::actors::registry::Registry;
+use crate::actors::repos::Repos;
 use crate::actors::retention::Remover;
 use crate::actors::session::{SessionFactory, TaskStorage};
 use crate::actors::tasks::Tasks;
@@ -45,6 +46,8 @@ pub struct Actors {
     pub quota: Quota,
     pub mirror: Mirror,
     pub remover: Remover,
+    /// An actor stops with its last handle, and would be blamed for a failure of the registry.
+    _repos: Repos,
 }
 
 impl Actors {
@@ -94,10 +97,13 @@ impl Actors {
             publisher: publisher.clone(),
             archiver: archiver.clone(),
         });
+        let files = Arc::new(PresentedFiles::new(storage.files.clone(), &config.limits));
+        let repos = Repos::start(&group, config.clone(), files.clone());
         let sessions = SessionFactory {
+            repos: repos.clone(),
             pool: pool.clone(),
             storage: task_storage.clone(),
-            files: Arc::new(PresentedFiles::new(storage.files.clone(), &config.limits)),
+            files,
             audit: audit.clone(),
             journal: journal.clone(),
             metrics: metrics.clone(),
@@ -176,6 +182,7 @@ impl Actors {
             quota,
             mirror,
             remover,
+            _repos: repos,
         })
     }
 }

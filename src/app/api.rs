@@ -7,16 +7,17 @@ use super::storage::Storage;
 use crate::actors::pool::{Homes, Pool};
 use crate::http::Api;
 use crate::locks::KeyedLocks;
-use crate::net::Fetcher;
+use crate::net::{Fetcher, Guard};
 use crate::secret::Secret;
 use crate::services::a2a::{
     A2aService, A2aServices, Endpoint, Forwarder, Intake, LiveTasks, Placement, PushConfigs,
-    Sender, TaskReader,
+    RepoIntake, Sender, TaskReader,
 };
 use crate::services::access::{Access, Rates};
 use crate::services::admin::Admin;
 use crate::services::body_memory::BodyMemory;
 use crate::services::console::{Console, Conversations, SessionLists, TaskPages};
+use crate::services::contexts::{BundleUploads, Contexts, WorkspaceFiles};
 use crate::services::downloads::Downloads;
 use crate::services::gateway::{self, Gateway, LocalGateway, RemoteGateways};
 use crate::services::health::Health;
@@ -26,6 +27,7 @@ use crate::services::removal::Removal;
 use crate::services::reports::Reports;
 use crate::services::slots::Slots;
 use crate::services::webhooks::Webhooks;
+use crate::stores::bundles::Bundles;
 
 pub fn assemble(actors: &Actors, capture_token: Secret, is_demo: bool) -> reqwest::Result<Api> {
     let Actors {
@@ -73,6 +75,23 @@ pub fn assemble(actors: &Actors, capture_token: Secret, is_demo: bool) -> reqwes
             peers: peers.clone(),
         },
         removal: Removal {
+            remover: actors.remover.clone(),
+            audit: audit.clone(),
+            cluster: cluster.clone(),
+            peers: peers.clone(),
+        },
+        contexts: Contexts {
+            tasks: actors.storage.tasks.clone(),
+            files: WorkspaceFiles {
+                pool: pool.clone(),
+                store: actors.storage.files.clone(),
+                archiver: actors.remover.archiver.clone(),
+            },
+            uploads: BundleUploads::new(
+                Bundles::new(&config.data_dir),
+                actors.storage.files.clone(),
+                config.limits.repo_bytes,
+            ),
             remover: actors.remover.clone(),
             audit: audit.clone(),
             cluster: cluster.clone(),
@@ -158,6 +177,11 @@ fn a2a(
             download_bytes: config.limits.download_bytes,
             files: files.clone(),
             directory: directory.clone(),
+        },
+        repo_intake: RepoIntake {
+            files: files.clone(),
+            bundles: Bundles::new(&config.data_dir),
+            guard: Guard::new(config.server.allow_private_urls),
         },
         placement: placement.clone(),
         reader: reader.clone(),

@@ -27,6 +27,11 @@ pub enum ArchiveError {
     Io(#[from] io::Error),
 }
 
+/// In a workspace that the relay has checked out. An archive has all of such a one's `.git`.
+pub const CHECKOUT_MARKER: &str = ".git/dsh-relay.json";
+/// Beside it, from the unpacking until the checkout has been made usable again.
+pub const RESTORED_MARKER: &str = ".git/dsh-relay-restored";
+
 /// The same for both directions, so that whatever is packed can be unpacked.
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -93,7 +98,7 @@ impl Excludes {
         Ok(Self { names: names.build()?, paths: paths.build()? })
     }
 
-    fn covers(&self, relative: &Path) -> bool {
+    pub fn covers(&self, relative: &Path) -> bool {
         let matches = |name| self.names.is_match(name) || self.paths.is_match(relative);
         relative.file_name().is_some_and(matches)
     }

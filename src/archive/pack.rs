@@ -12,7 +12,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 use tar::{Builder, EntryType, Header};
 
-use super::{ArchiveError, Excludes, Limits, Tally};
+use super::{ArchiveError, CHECKOUT_MARKER, Excludes, Limits, Tally};
 use crate::stores::workspace::{Workspace, reading};
 
 /// What the relay was not allowed to read, and left out.
@@ -40,7 +40,9 @@ pub fn pack(
     let mut tar = Builder::new(BufWriter::new(GzEncoder::new(into, Compression::fast())));
     history.map(|history| super::history::append(&mut tar, history)).transpose()?;
     let (mut tally, mut unreadable) = (Tally::new(limits), Unreadable::default());
-    let mut pending = vec![PathBuf::new()];
+    let (mut pending, is_checkout) = (vec![PathBuf::new()], root.is_file(CHECKOUT_MARKER));
+    let is_kept =
+        |path: &PathBuf| !excludes.covers(path) || (is_checkout && path.starts_with(".git"));
     while let Some(path) = pending.pop() {
         let packed = match open(&root, &path) {
             Ok(Some((metadata, content))) => {
@@ -51,7 +53,7 @@ pub fn pack(
             other => other.map(|_| Vec::new()),
         };
         match packed {
-            Ok(children) => pending.extend(children.into_iter().filter(|it| !excludes.covers(it))),
+            Ok(children) => pending.extend(children.into_iter().filter(is_kept)),
             Err(error) if has_gone(&error) => {}
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 unreadable.count += 1;

@@ -84,7 +84,7 @@ impl Console {
                 self.note(&format!("→ {} {}", field("name"), field("arguments")))
             }
             (Some("tool-result"), _) => self.note(&format!("← {}", field("result"))),
-            (Some("not-delivered"), _) => self.note(&message.text()),
+            (Some("not-delivered" | "checkout"), _) => self.note(&message.text()),
             // The plugin style carries the answer in status messages.
             (Some("text-content"), _) => self.append(&message.text()),
             (_, Some("completed" | "max-tokens")) => self.replace(&message.text()),

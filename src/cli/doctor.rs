@@ -6,6 +6,7 @@ use std::time::Duration;
 use indicatif::HumanBytes;
 
 use crate::actors::journal::AppendError;
+use crate::actors::repos;
 use crate::actors::{exporter, worker};
 use crate::app::startup::shared_shell_warning;
 use crate::config::{Agent, Cluster, Config, Frozen, Reloadable, StoreKind, Workers};
@@ -17,6 +18,7 @@ use crate::dsh::launch::{Confinement, Launch};
 use crate::dsh::process::{LaunchError, Process};
 use crate::dsh::sign_in::{Endpoint, sign_in};
 use crate::dsh::{Client, DshError, SUPPORTED_VERSION, agent_patch, lean};
+use crate::git::Git;
 use crate::ids::CallerId;
 use crate::sandbox::SandboxError;
 use crate::sandbox::folder::CallerFolder;
@@ -71,6 +73,7 @@ pub async fn run(config: &Config) -> ExitCode {
         }
         report.add("sandbox", sandbox());
         shared_shell_warning(config).inspect(|warning| println!("warn  callers: {warning}"));
+        check_repos(config, &mut report).await;
         show_workers(&frozen, &mut report);
     }
     if config.auth.oidc.is_on() {
@@ -121,6 +124,22 @@ async fn journal(config: &Config, settings: &Reloadable) -> Option<Finding> {
     Some(cause.map_or(Ok(size.clone()), |cause| {
         Err(format!("{size}, so it takes no events: {}", AppendError::Full(cause)))
     }))
+}
+
+async fn check_repos(config: &Config, report: &mut Report) {
+    let git = match Git::find().await {
+        Ok(git) => git,
+        Err(error) if config.repos.is_empty() => {
+            return println!("warn  git: {error}, or no task can have a repository");
+        }
+        Err(error) => return report.add("git", Err(error.to_string())),
+    };
+    report.add("git", Ok(git.version.clone()));
+    for repo in &config.repos {
+        let checking = async { repos::check(&git, repo).await.map_err(|error| error.to_string()) };
+        let finding = in_time(async { checking.await.map(|()| "it can be read".into()) }).await;
+        report.add(&format!("repository {}", repo.name), finding);
+    }
 }
 
 async fn issuer(config: &Config) -> Finding {

@@ -19,6 +19,7 @@ use crate::text::root_cause;
 
 /// The relay sends something every two seconds, once it has fetched a message's file URLs.
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
+const UPLOAD_TIMEOUT: Duration = Duration::from_hours(2);
 
 #[derive(clap::Args)]
 pub struct Location {
@@ -110,12 +111,7 @@ impl Remote {
             ),
             (None, _) => (format!("http://{}:{port}", config.server.host), None),
         };
-        let mut http = reqwest::Client::builder().read_timeout(READ_TIMEOUT);
-        if base.starts_with("http://") {
-            // A proxy from the environment would see the token, and cannot reach our loopback.
-            http = http.no_proxy();
-        }
-        let http = http.build().map_err(|error| RemoteError::Refused(root_cause(&error)))?;
+        let http = client(&base, READ_TIMEOUT)?;
         let other_path = named_path.is_none().then(OnceLock::new);
         let a2a_path = named_path.unwrap_or(config.a2a.base_path);
         Ok(Self { http, base, token: arguments.token, a2a_path, other_path })
@@ -124,6 +120,14 @@ impl Remote {
     /// Where the agent's A2A routes are.
     pub fn a2a_path(&self) -> &str {
         self.other_path.as_ref().and_then(OnceLock::get).unwrap_or(&self.a2a_path)
+    }
+
+    /// One that is right whatever `a2a.base_path` the relay has.
+    pub fn agent_path(&self) -> String {
+        match self.other_path {
+            Some(_) => agent_path(AgentId::Default.as_str()),
+            None => self.a2a_path.clone(),
+        }
     }
 
     /// Posts to the agent's JSON-RPC.
@@ -142,7 +146,16 @@ impl Remote {
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = self.http.request(method, format!("{}{path}", self.base));
+        self.request_by(&self.http, method, path)
+    }
+
+    /// For one whose body takes long to send, which counts as waiting for the answer.
+    pub fn slow_request(&self, method: Method, path: &str) -> Result<RequestBuilder, RemoteError> {
+        Ok(self.request_by(&client(&self.base, UPLOAD_TIMEOUT)?, method, path))
+    }
+
+    fn request_by(&self, http: &reqwest::Client, method: Method, path: &str) -> RequestBuilder {
+        let request = http.request(method, format!("{}{path}", self.base));
         match &self.token {
             Some(token) => request.bearer_auth(token.trim()),
             None => request,
@@ -183,6 +196,15 @@ impl Remote {
             (url, cause) => RemoteError::Unreachable { url, cause },
         }
     }
+}
+
+fn client(base: &str, patience: Duration) -> Result<reqwest::Client, RemoteError> {
+    let mut http = reqwest::Client::builder().read_timeout(patience);
+    if base.starts_with("http://") {
+        // A proxy from the environment would see the token, and cannot reach our loopback.
+        http = http.no_proxy();
+    }
+    http.build().map_err(|error| RemoteError::Refused(root_cause(&error)))
 }
 
 /// The relay's own URL, and the path of an agent if the URL ends in one.

@@ -33,7 +33,10 @@ pub async fn watch(
         }
         let Some(request) = waiting_request(task) else { return Ok(()) };
         let Some(reply) = console.ask(&request).await else { return Ok(()) };
-        let message = Message { task_id: task.id.clone(), ..user_message(vec![reply], false) };
+        let message = Message {
+            task_id: task.id.clone(),
+            ..user_message(vec![reply], MessageOptions::default())
+        };
         events = match client::send(remote, &message).await {
             Ok(events) => events,
             // The request may have expired, or been answered elsewhere, while we were asking.
@@ -89,9 +92,8 @@ pub fn exit_code(task: &Task) -> ExitCode {
 }
 
 /// It asks for deltas, with which the tool events come too.
-pub fn user_message(parts: Vec<Part>, unattended: bool) -> Message {
-    let options =
-        MessageOptions { answers: Some(Answers::Deltas), unattended: unattended.then_some(true) };
+pub fn user_message(parts: Vec<Part>, options: MessageOptions) -> Message {
+    let options = MessageOptions { answers: Some(Answers::Deltas), ..options };
     Message {
         message_id: Uuid::new_v4().to_string(),
         role: Role::User,

@@ -28,6 +28,7 @@ pub struct Agent {
     pub provider: String,
     pub model: String,
     pub workspace: PathBuf,
+    pub repo: String,
     pub approvals: Approvals,
     #[serde(with = "or_empty")]
     pub answers: Option<Answers>,
@@ -65,6 +66,7 @@ impl Default for Agent {
             provider: String::new(),
             model: String::new(),
             workspace: PathBuf::new(),
+            repo: String::new(),
             approvals: Approvals::Ask,
             answers: None,
             unattended: false,

@@ -80,6 +80,7 @@ impl Config {
             "must have no time of 0; \"\" keeps for ever",
         )?;
         self.check_workers()?;
+        self.check_repos()?;
         self.check_agents()?;
         self.check_tracing()?;
         self.check_stores()?;

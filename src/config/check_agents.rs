@@ -52,6 +52,7 @@ impl Config {
         let key = |name| format!("{place}.{name}");
         require(!agent.name.trim().is_empty(), &key("name"), "must not be empty")?;
         self.check_sandbox(place, agent)?;
+        self.check_repo_of(place, agent)?;
         require(
             !self.tasks.gcs.archive_workspace || agent.workspace.as_os_str().is_empty(),
             "tasks.gcs.archive_workspace",

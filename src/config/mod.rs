@@ -7,6 +7,7 @@ mod check_agents;
 mod check_auth;
 mod load;
 mod or_empty;
+mod repos;
 mod rules;
 mod sandbox;
 mod sinks;
@@ -22,6 +23,7 @@ use crate::secret::Secret;
 pub use agents::*;
 pub use auth::*;
 pub use load::{ConfigError, DEFAULT_FILE, load};
+pub use repos::Repo;
 pub use rules::{Rule, RuleDecision};
 pub use sandbox::{HostRule, MAX_LOOPBACK_HOSTS, Sandbox};
 pub use sinks::*;
@@ -42,6 +44,7 @@ pub struct Config {
     pub agent: Agent,
     pub agents: Vec<Agent>,
     pub providers: Providers,
+    pub repos: Vec<Repo>,
     pub a2a: A2a,
     pub tasks: Tasks,
     pub cluster: Cluster,
@@ -171,6 +174,7 @@ pub struct Limits {
     pub download_bytes: usize,
     pub inline_file_bytes: usize,
     pub presented_file_bytes: usize,
+    pub repo_bytes: u64,
 }
 
 impl Default for Limits {
@@ -189,6 +193,7 @@ impl Default for Limits {
             download_bytes: 64 << 20,
             inline_file_bytes: 256 << 10,
             presented_file_bytes: 1 << 30,
+            repo_bytes: 4 << 30,
         }
     }
 }

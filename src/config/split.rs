@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use super::{
     A2a, Agent, Auth, Cluster, Config, ConfigError, Dsh, Journal, Langfuse, Limits, Log, Mirror,
-    Otlp, Providers, Retention, Rule, Server, Tasks, Traces, Workers,
+    Otlp, Providers, Repo, Retention, Rule, Server, Tasks, Traces, Workers,
 };
 use crate::ids::AgentId;
 
@@ -23,6 +23,7 @@ pub struct Frozen {
     pub agent: Agent,
     pub agents: Vec<Agent>,
     pub providers: Providers,
+    pub repos: Vec<Repo>,
     pub a2a: A2a,
     pub tasks: Tasks,
     pub cluster: Cluster,
@@ -60,6 +61,7 @@ impl Config {
             mut agent,
             mut agents,
             providers,
+            repos,
             a2a,
             tasks,
             cluster,
@@ -86,6 +88,7 @@ impl Config {
                 agent,
                 agents,
                 providers,
+                repos,
                 a2a,
                 tasks,
                 cluster,

@@ -28,6 +28,9 @@ pub struct AgentProfile {
     pub provider: String,
     pub model: String,
     pub workspaces: Workspaces,
+    /// The names of the `[[repos]]` that it may have, and of the one that a new context gets unasked.
+    pub repos: Vec<String>,
+    pub default_repo: Option<String>,
     /// Workspaces are restored before a task and archived after it.
     pub archives_workspaces: bool,
     pub approvals: Approvals,
@@ -127,8 +130,10 @@ impl AgentProfile {
     }
 
     pub fn new(agent: &Agent, config: &Frozen) -> Self {
-        let agent = agent.clone();
+        let (agent, repos) = (agent.clone(), config.repos.iter());
         Self {
+            repos: repos.filter(|it| it.is_for(&agent.id)).map(|it| it.name.clone()).collect(),
+            default_repo: Some(agent.repo).filter(|name| !name.is_empty()),
             name: agent.name,
             description: agent.description,
             version: agent.version,

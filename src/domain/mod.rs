@@ -9,6 +9,7 @@ pub mod context;
 pub mod journal;
 pub mod mirror;
 pub mod pool;
+pub mod repo;
 pub mod rules;
 mod surface;
 pub mod task;

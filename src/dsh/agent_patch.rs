@@ -32,10 +32,14 @@ pub fn write(place: Place, agent: &Agent, providers: &Providers) -> io::Result<P
     }
     // The agent's is first, so that it sees the problems of the others.
     plugins[0]["config"] = config;
+    // Entries with the same label share that service, and no other entry sees it.
+    let without_git = json!({ "subprocess": "dsh-relay-changes" });
+    plugins[1]["isolate"] = without_git.clone();
     for server in &agent.mcp_servers {
         plugins.push(mcp_client(server)?);
     }
     let mut rows = vec![json!({ "insert": plugins })];
+    rows.push(json!({ "id": "workspace-changes", "isolate": without_git }));
     rows.extend(lean::left_out(agent).map(|id| json!({ "id": id, "disabled": true })));
     if !providers.is_empty() {
         let providers: Map<_, _> =

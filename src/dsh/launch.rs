@@ -26,6 +26,8 @@ pub struct Launch {
     pub owns_home: bool,
     /// What it gets besides the relay's own. In a sandbox, only the model proxy reads these.
     pub environment: Vec<(&'static str, String)>,
+    /// The variables of the relay that it does not get.
+    pub withheld: Vec<String>,
     /// Where it sends its model requests.
     pub capture: Option<plugin::Settings<'static>>,
     pub sandbox: Option<Confinement>,
@@ -54,6 +56,7 @@ impl Launch {
             home: shared_home(agent, config),
             owns_home: agent.is_sandboxed() || !has_named_home(agent, config),
             environment,
+            withheld: config.repos.iter().map(|repo| repo.token_env.clone()).collect(),
             capture: None,
             sandbox: None,
             providers: config.providers.clone(),
@@ -131,6 +134,7 @@ impl Launch {
         let mut hash = Sha256::new();
         hash.update(format!("{:?}{settings}", (&self.program, &self.home, inherited)));
         hash.update(serde_json::to_vec(&(&self.agent, &self.providers)).unwrap_or_default());
+        hash.update(self.withheld.join(" "));
         plugin::MODULES.iter().for_each(|module| hash.update(module.source));
         hex::encode(hash.finalize())
     }

@@ -20,7 +20,7 @@ const SERVICES: &str = "
     settings-controller workspace-controller plugin-inventory client-hmr
     cordis-client-runner locale shortcuts resources message-feedback session-log-download
     hmr plugin-manager session-telemetry-otel otel harness-dev-context config-editor
-    settings";
+    settings workspace-changes";
 
 /// The preset `cordis` works on dsh's plugins, the UI's among them, so it keeps everything.
 pub fn is_lean(agent: &Agent) -> bool {

@@ -22,9 +22,10 @@ macro_rules! module {
     };
 }
 
-pub(super) const MODULES: [Module; 6] = [
+pub(super) const MODULES: [Module; 7] = [
     module!("webhook"),
     module!("agent"),
+    module!("changes"),
     module!("modules"),
     module!("worker"),
     module!("history"),

@@ -80,7 +80,7 @@ impl Process {
             command.current_dir("/").stderr(control.bind()?);
         } else {
             std::fs::create_dir_all(&launch.home)?;
-            for name in own_secrets() {
+            for name in own_secrets().chain(launch.withheld.iter().map(Into::into)) {
                 command.env_remove(name);
             }
             command.args(["-c", tether::SCRIPT]).envs(launch.environment.clone());

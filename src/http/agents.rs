@@ -7,9 +7,10 @@ use actix_web::{HttpResponse, Resource, guard};
 use serde::Serialize;
 
 use super::auth::{Auth, ClientRoute, ForAgent};
-use super::{Api, card, files, gateway, jsonrpc, resource, rest};
+use super::{Api, card, contexts, files, gateway, jsonrpc, resource, rest};
 use crate::ids::AgentId;
 use crate::services::a2a::{AGENTS_PATH, Endpoint};
+use crate::services::contexts::CONTEXTS_PATH;
 use crate::services::gateway::Gateway;
 
 const CARD_PATHS: [&str; 2] = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
@@ -58,6 +59,12 @@ fn add_a2a_routes(routes: &mut web::ServiceConfig, endpoint: &Arc<Endpoint>, has
         routes.service(at(&format!("{}{path}", rest::PATH)).get(card::get));
     }
     routes.service(at("/files/{task}/{artifact}/{name}").get(files::get));
+    let of_context = |path| at(&format!("{CONTEXTS_PATH}/{{context}}{path}"));
+    routes
+        .service(of_context("").delete(contexts::delete))
+        .service(of_context("/bundle").put(contexts::upload))
+        .service(of_context("/files").get(contexts::list))
+        .service(of_context("/files/{path:.*}").get(contexts::download));
     routes.service(at(&format!("{}/{{operation:.*}}", rest::PATH)).to(rest::any));
 }
 

@@ -64,7 +64,7 @@ pub fn respond(download: Download, request: &HttpRequest) -> Result<HttpResponse
 }
 
 /// If the other node dies meanwhile, the caller's connection breaks as it would have with that node.
-fn relayed(response: reqwest::Response) -> HttpResponse {
+pub fn relayed(response: reqwest::Response) -> HttpResponse {
     let status = StatusCode::from_u16(response.status().as_u16());
     let mut relayed = HttpResponse::build(status.unwrap_or(StatusCode::BAD_GATEWAY));
     for (name, value) in

@@ -9,6 +9,7 @@ mod body;
 mod card;
 mod cluster;
 mod console;
+mod contexts;
 mod encoder;
 mod files;
 mod gateway;
@@ -48,6 +49,7 @@ use crate::services::a2a::{A2aServices, AGENTS_PATH, Endpoint};
 use crate::services::access::{Access, METADATA_PATH};
 use crate::services::admin::Admin;
 use crate::services::console::Console;
+use crate::services::contexts::Contexts;
 use crate::services::downloads::Downloads;
 use crate::services::gateway::Gateway;
 use crate::services::health::Health;
@@ -76,6 +78,7 @@ pub struct Api {
     pub a2a: A2aServices,
     pub gateway: Gateway,
     pub console: Console,
+    pub contexts: Contexts,
     pub downloads: Downloads,
     pub webhooks: Webhooks,
     pub admin: Admin,
@@ -106,6 +109,7 @@ pub fn serve(listener: TcpListener, api: Api) -> std::io::Result<Server> {
             .app_data(Data::new(api.access.clone()))
             .app_data(Data::new(A2aRpc::start(api.a2a.clone())))
             .app_data(Data::new(api.console.clone()))
+            .app_data(Data::new(api.contexts.clone()))
             .app_data(Data::new(api.downloads.clone()))
             .app_data(Data::new(api.webhooks.clone()))
             .app_data(Data::new(api.admin.clone()))

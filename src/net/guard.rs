@@ -1,6 +1,6 @@
 //! Keeps an HTTP client off the addresses that are not allowed, at every hop.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use reqwest::StatusCode;
@@ -49,18 +49,32 @@ impl Guard {
             _ => Ok(()),
         }
     }
+
+    /// For another program, which must then connect to no other.
+    pub async fn addresses_of(self, url: &Url) -> Result<Vec<IpAddr>, FetchError> {
+        self.check(url)?;
+        let found =
+            self.look_up(url.host_str().unwrap_or_default().trim_matches(['[', ']'])).await?;
+        Ok(found.iter().map(SocketAddr::ip).collect())
+    }
+
+    async fn look_up(self, host: &str) -> Result<Vec<SocketAddr>, FetchError> {
+        let found = tokio::net::lookup_host((host, 0)).await;
+        let found =
+            Vec::from_iter(found.map_err(|error| FetchError::Transport(error.to_string()))?);
+        match found.iter().all(|address| (self.allows)(address.ip())) {
+            true => Ok(found),
+            false => Err(FetchError::Private),
+        }
+    }
 }
 
 /// Checking the very addresses that are then connected to leaves no room for DNS rebinding.
 impl Resolve for Guard {
     fn resolve(&self, name: Name) -> Resolving {
-        let allows = self.allows;
-        Box::pin(async move {
-            let found: Vec<_> = tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
-            if !found.iter().all(|address| allows(address.ip())) {
-                return Err(FetchError::Private.into());
-            }
-            Ok(Box::new(found.into_iter()) as Addrs)
-        })
+        let guard = *self;
+        Box::pin(
+            async move { Ok(Box::new(guard.look_up(name.as_str()).await?.into_iter()) as Addrs) },
+        )
     }
 }

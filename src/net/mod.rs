@@ -14,6 +14,7 @@ use url::{Host, Url};
 use crate::text::root_cause;
 pub use address::is_public;
 pub use fetch::Fetcher;
+pub use guard::Guard;
 pub use notify::Notifier;
 
 const TIMEOUT: Duration = Duration::from_secs(30);

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use super::folder::CallerFolder;
 use super::init::{Limits, Spec};
-use super::mounts::{Kind, Mount};
+use super::mounts::{Kind, Mount, Shown};
 use super::{HOME, INIT, MODULES, Problem, Sandbox, USER, unpacked_modules, user, worker_files};
 use crate::atomic::replace;
 
@@ -104,14 +104,25 @@ impl Sandbox {
     /// Up to the command that is to run inside.
     fn confine(&self, folder: &CallerFolder, worker_folder: &Path) -> io::Result<Words> {
         folder.create()?;
-        let mut mounts = self.paths.mounts(
-            folder,
-            [worker_mounts(worker_folder)?, self.module_mounts(worker_folder)?].concat(),
-        );
+        let more = [worker_mounts(worker_folder)?, self.module_mounts(worker_folder)?].concat();
+        Ok(self.around(self.paths.mounts(folder, more), ""))
+    }
+
+    /// What goes before a command of the relay's own that works on a caller's files. It gets no network, and ends
+    /// with the thread that starts it.
+    pub fn for_tool(&self, shown: &[Shown]) -> Vec<OsString> {
+        self.around(self.paths.tool_mounts(shown), "--die-with-parent").0
+    }
+
+    /// Each bubblewrap gets the `flags`.
+    fn around(&self, mut mounts: Vec<Mount>, flags: &str) -> Words {
         let mut words = Words::default();
         if let Some((setpriv, id)) = &self.programs.setpriv {
             // That user may be unable to reach the sources, so a first bubblewrap puts them where it can.
-            words.word(&self.programs.bwrap).flags("--dev-bind / / --tmpfs /tmp --chdir /");
+            words
+                .word(&self.programs.bwrap)
+                .flags(flags)
+                .flags("--dev-bind / / --tmpfs /tmp --chdir /");
             for (index, Mount { kind, .. }) in mounts.iter_mut().enumerate() {
                 if let Kind::ReadOnly(source) | Kind::Writable(source) = kind {
                     let real = std::mem::replace(source, format!("/tmp/{index}").into());
@@ -123,7 +134,9 @@ impl Sandbox {
         } else {
             words.word(&self.programs.bwrap);
         }
-        words.flags(&format!("--unshare-all --unshare-user --uid {UID} --gid {UID} --as-pid-1"));
+        words
+            .flags(flags)
+            .flags(&format!("--unshare-all --unshare-user --uid {UID} --gid {UID} --as-pid-1"));
         words.flags("--hostname sandbox --chdir / --proc /proc --dev /dev --tmpfs /tmp");
         for Mount { at, kind } in &mounts {
             match kind {
@@ -140,7 +153,7 @@ impl Sandbox {
             words.word("--remount-ro").word(at);
         }
         words.flags("--remount-ro / --");
-        Ok(words)
+        words
     }
 
     fn module_mounts(&self, worker_folder: &Path) -> io::Result<Vec<Mount>> {

@@ -21,6 +21,7 @@ use crate::dsh::SUPPORTED_VERSION;
 use crate::ids::AgentId;
 pub use meter::Meter;
 use mounts::HostPaths;
+pub use mounts::Shown;
 use proxy::Routes;
 
 /// On the sandbox's own loopback. They are below the ports that the kernel hands out, and no tool's default.

@@ -37,6 +37,13 @@ pub enum Kind {
     Memory,
 }
 
+/// A folder of the host, at its own path.
+#[derive(Clone)]
+pub enum Shown {
+    ReadOnly(PathBuf),
+    Writable(PathBuf),
+}
+
 #[derive(Clone)]
 pub struct HostPaths {
     /// dsh's own executable.
@@ -46,6 +53,8 @@ pub struct HostPaths {
     /// `agent.workspace`
     pub shared_workspace: Option<PathBuf>,
     common: Vec<Mount>,
+    /// As few as a program of the host needs to run, since each takes time to make.
+    for_tools: Vec<Mount>,
 }
 
 impl HostPaths {
@@ -71,6 +80,10 @@ impl HostPaths {
             [&config.data_dir, &config.file, &config.tasks.gcs.key_file, &config.dsh.home];
         let private: Vec<_> = private.iter().filter_map(|path| path.canonicalize().ok()).collect();
         common.extend(covers(&common, &private));
+        let is_needed = |it: &&Mount| {
+            it.at != runtime && (!it.at.starts_with("/etc") || it.at.ends_with("ld.so.cache"))
+        };
+        let for_tools = common.iter().filter(is_needed).cloned().collect();
         common.push(Mount { at: INIT.into(), kind: Kind::ReadOnly(std::env::current_exe()?) });
         if agent.mcp_servers.iter().any(|server| server.url.is_empty()) {
             common.push(Mount { at: std::env::current_dir()?, kind: Kind::Folder });
@@ -88,7 +101,7 @@ impl HostPaths {
             common.push(Mount { at: shared.clone(), kind: Kind::Writable(source) });
         }
         let (dsh_home, workspaces) = (dsh_home.to_owned(), config.data_dir.join("workspaces"));
-        Ok(Self { program, dsh_home, workspaces, shared_workspace, common })
+        Ok(Self { program, dsh_home, workspaces, shared_workspace, common, for_tools })
     }
 
     /// Each comes after those that it lies in.
@@ -97,6 +110,17 @@ impl HostPaths {
         let own = self.own().into_iter().zip(sources);
         let own = own.map(|(at, source)| Mount { at, kind: Kind::Writable(source) });
         let mut all: Vec<_> = self.common.iter().cloned().chain(own).chain(more).collect();
+        all.sort_by_key(|mount| mount.at.components().count());
+        all
+    }
+
+    pub fn tool_mounts(&self, shown: &[Shown]) -> Vec<Mount> {
+        let mount = |shown: &Shown| match shown.clone() {
+            Shown::ReadOnly(at) => Mount { kind: Kind::ReadOnly(at.clone()), at },
+            Shown::Writable(at) => Mount { kind: Kind::Writable(at.clone()), at },
+        };
+        let mut all: Vec<_> =
+            self.for_tools.iter().cloned().chain(shown.iter().map(mount)).collect();
         all.sort_by_key(|mount| mount.at.components().count());
         all
     }

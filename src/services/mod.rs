@@ -5,6 +5,7 @@ pub mod access;
 pub mod admin;
 pub mod body_memory;
 pub mod console;
+pub mod contexts;
 pub mod downloads;
 pub mod gateway;
 pub mod health;

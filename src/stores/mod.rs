@@ -1,6 +1,7 @@
 //! Where tasks, the journal and the mirror are kept.
 
 mod audit;
+pub mod bundles;
 pub mod disk;
 pub mod dsh_home;
 pub mod files;
@@ -16,6 +17,7 @@ pub mod push;
 pub mod redis;
 mod relay_db;
 pub mod remote;
+pub mod repos;
 mod sessions;
 mod sqlite;
 mod summaries;
@@ -26,6 +28,7 @@ pub mod uploads;
 mod usage;
 pub mod workers;
 pub mod workspace;
+pub mod workspace_listing;
 
 use std::sync::Arc;
 

@@ -77,6 +77,11 @@ impl Trash {
     }
 }
 
+/// One that is not there is no error. Only for a path whose parent no sandbox can replace.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    Trash(path.to_owned()).empty().map(drop)
+}
+
 /// Of the files below it, without following links.
 pub fn size_of(path: &Path) -> u64 {
     let entries = WalkDir::new(path).follow_root_links(false).into_iter().flatten();

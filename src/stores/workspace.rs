@@ -76,6 +76,14 @@ impl Workspace {
         Ok(Dir::from_std_file(rustix::fs::open(self.location(), flags, Mode::empty())?.into()))
     }
 
+    /// Follows a link that no sandbox can have made.
+    pub fn root(&self) -> io::Result<Dir> {
+        match self.caller {
+            Some(_) => self.open(),
+            None => Dir::open_ambient_dir(&self.path, ambient_authority()),
+        }
+    }
+
     /// Opens a regular file in it, which may be named by an absolute path or through links.
     pub fn open_file(&self, path: &Path) -> Result<File, FileError> {
         let (root, resolved) = match self.is_confined {
@@ -84,10 +92,7 @@ impl Workspace {
             false => (self.path.canonicalize()?, self.path.join(path).canonicalize()?),
         };
         let inside = resolved.strip_prefix(&root).map_err(|_| FileError::Outside)?;
-        let folder = match self.caller {
-            Some(_) => self.open()?,
-            None => Dir::open_ambient_dir(&root, ambient_authority())?,
-        };
+        let folder = self.root()?;
         // The agent may have swapped a folder for a link since, but no path leads out of a `Dir`.
         let file = match folder.open_with(Path::new(".").join(inside), &reading(OFlags::empty())) {
             Err(error)
@@ -113,10 +118,15 @@ impl Workspace {
 
     /// Makes that folder the workspace, unless there is one with files in it.
     pub fn replace_with(&self, staged: &Path) -> io::Result<()> {
-        if let Some(caller) = &self.caller {
-            caller.create()?;
+        if self.caller.is_some() {
             user::give_all(staged)?;
         }
+        self.move_in(staged)
+    }
+
+    /// The same, for one that the sandbox's user has already.
+    pub fn move_in(&self, staged: &Path) -> io::Result<()> {
+        self.caller.iter().try_for_each(CallerFolder::create)?;
         fs::rename(staged, self.location())?;
         self.link()
     }

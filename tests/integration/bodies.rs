@@ -55,6 +55,12 @@ async fn slow_senders_hold_no_memory_and_a_crowd_gets_429() {
     stalled.extend(join_all((0..5).map(|_| stall(&relay))).await);
     have_moved_to_disk(10).await;
     let late = stall(&relay).await;
+    // It has memory for only a second, which a busy machine can miss.
+    let (began, patience) = (std::time::Instant::now(), std::time::Duration::from_secs(5));
+    eventually("it is being read", async || {
+        relay.metric("body_memory_bytes").await > 0.0 || began.elapsed() > patience
+    })
+    .await;
     eventually("its memory is taken back", async || relay.metric("body_memory_bytes").await == 0.0)
         .await;
     assert_eq!(finish(late).await, "429");

@@ -54,6 +54,23 @@ impl Framework {
         assert_contains(&answers[1], r#""selected":["blue"]"#);
     }
 
+    /// With a repository, each task has a diff beside its answer: first an empty one, and then a patch.
+    fn check_with_repo(&self, mode: &str) {
+        let origin = scratch();
+        commit(origin.path(), &[("a.txt", "alpha\n")]);
+        let repos = format!("[{{name = 'app', url = {:?}}}]", origin.path());
+        let relay = Setup::attached().set("repos", &repos).set("agent.repo", "app").start();
+        let edit = tool(
+            "bash",
+            json!({"command": "echo beta > a.txt; printf edited", "description": "d"}),
+        );
+        let (script, url) = (format!("call_{}.py", self.name), format!("{}{AGENT}", relay.url));
+        let printed =
+            self.python(&[&script, &url, &json!([["@stream 5"], [edit]]).to_string(), mode]);
+        let answers: Vec<Vec<String>> = serde_json::from_str(&printed).unwrap();
+        assert_eq!(answers.concat(), [&*numbered(5), "tool said: edited"], "{mode}");
+    }
+
     /// Runs the first example under that heading of `docs/frameworks.md`.
     fn check_example(&self, heading: &str) {
         let (_, section) = include_str!("../../docs/frameworks.md")
@@ -73,6 +90,7 @@ fn google_adk() {
     for path in [AGENT, ROOT_CARD, "/a2a"] {
         adk.check_with_question(path, "");
     }
+    adk.check_with_repo("");
     adk.check_example("Google ADK");
 }
 
@@ -81,6 +99,7 @@ fn google_adk() {
 fn strands() {
     let strands = Framework::new("strands");
     strands.check(AGENT, "", &[]);
+    strands.check_with_repo("");
     strands.check_example("Strands");
 }
 
@@ -93,6 +112,8 @@ fn litellm() {
         litellm.check(path, "", &[]);
         litellm.check(path, "stream", &[]);
     }
+    litellm.check_with_repo("");
+    litellm.check_with_repo("stream");
     litellm.check_example("LiteLLM");
 }
 
@@ -102,5 +123,7 @@ fn microsoft_agent_framework() {
     let microsoft = Framework::new("microsoft");
     microsoft.check_with_question(AGENT, "");
     microsoft.check_with_question(AGENT, "stream");
+    microsoft.check_with_repo("");
+    microsoft.check_with_repo("stream");
     microsoft.check_example("Microsoft Agent Framework");
 }

@@ -163,11 +163,15 @@ struct Artifact {
     name: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     description: String,
+    #[serde(skip_serializing_if = "Metadata::is_empty")]
+    metadata: Metadata,
 }
 
 impl From<v1::Artifact> for Artifact {
-    fn from(v1::Artifact { artifact_id, name, description, parts }: v1::Artifact) -> Self {
-        Self { artifact_id, parts: convert(parts), name, description }
+    fn from(
+        v1::Artifact { artifact_id, name, description, parts, metadata }: v1::Artifact,
+    ) -> Self {
+        Self { artifact_id, parts: convert(parts), name, description, metadata }
     }
 }
 

@@ -11,7 +11,7 @@ mod tests;
 mod upload;
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Seek};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -31,6 +31,7 @@ use crate::dsh::{Client, DshError};
 use crate::ids::TaskId;
 use crate::locks::KeyedLocks;
 use crate::metrics::Metrics;
+use crate::offload::blocking;
 use crate::retry;
 use crate::stores::gcs::{ArchiveId, Archives, Bucket, ContextKey};
 use crate::stores::remote::Scope;
@@ -159,6 +160,24 @@ impl Archiver {
     ) -> Result<Option<TaskId>, RestoreError> {
         let restored = restore::restore(self, ContextKey::of(context), workspace).await;
         restored.inspect_err(|_| _ = self.metrics.archive_errors.inc())
+    }
+
+    /// Unpacks the context's newest archive into `folder`, only to read it. False if there is none.
+    pub async fn unpack_into(
+        &self,
+        context: ContextKey,
+        folder: &Path,
+    ) -> Result<bool, RestoreError> {
+        let _lock = self.locks.acquire(&context).await;
+        let Some((task_id, mut file)) = restore::newest(self, &context).await? else {
+            return Ok(false);
+        };
+        let (folder, limits) = (folder.to_owned(), self.limits);
+        let unpacking = blocking(move || {
+            std::fs::create_dir(&folder).and_then(|()| file.rewind())?;
+            archive::unpack(file, &folder, limits)
+        });
+        unpacking.await.map(|()| true).map_err(|problem| RestoreError::Unpack { task_id, problem })
     }
 
     /// The history in the context's newest archive, if it has one. It waits for a bucket that is out of

@@ -30,11 +30,12 @@ impl Archiver {
     }
 
     /// `others` are those of its tasks. Afterwards nothing brings the context's workspace or history back.
+    /// False if the bucket had nothing that would have.
     pub async fn remove_context(
         &self,
         context: &Context,
         others: &[ArchiveId],
-    ) -> Result<(), StoreError> {
+    ) -> Result<bool, StoreError> {
         self.forget(context).await;
         let key = ContextKey::of(context);
         let _lock = self.locks.acquire(&key).await;
@@ -43,7 +44,7 @@ impl Archiver {
             self.archives.delete(archive).await?;
         }
         self.archives.delete_pointer(&key).await?;
-        self.kept.set(&key, None).await
+        self.kept.set(&key, None).await.map(|()| newest.is_some())
     }
 
     async fn newest_in_bucket(&self, key: &ContextKey) -> Result<Option<ArchiveId>, StoreError> {

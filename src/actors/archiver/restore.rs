@@ -8,7 +8,7 @@ use tokio::task::spawn_blocking;
 use super::Archiver;
 use super::actor::Command;
 use crate::actors::mailbox::ask;
-use crate::archive::{self, ArchiveError, Limits};
+use crate::archive::{self, ArchiveError, CHECKOUT_MARKER, Limits, RESTORED_MARKER};
 use crate::ids::TaskId;
 use crate::stores::gcs::{ContextKey, GcsError};
 use crate::stores::workspace::Workspace;
@@ -99,6 +99,10 @@ fn unpack_into_place(
     fs::create_dir_all(&staging)?;
     file.rewind()?;
     let placed = archive::unpack(file, &staging, limits).and_then(|()| {
+        let unpacked = Workspace::at(&staging).open()?;
+        if unpacked.is_file(CHECKOUT_MARKER) {
+            unpacked.create(RESTORED_MARKER)?;
+        }
         match workspace.replace_with(&staging) {
             Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Ok(false),
             renamed => Ok(renamed.map(|()| true)?),

@@ -28,6 +28,7 @@ use crate::dsh::listing::Listed;
 use crate::ids::{CallerId, HomeId, SessionId};
 use crate::locks::KeyedLocks;
 use crate::metrics::Metrics;
+use crate::sandbox::Sandbox;
 use crate::sandbox::folder::CallerFolder;
 use crate::stores::SummaryStore;
 use crate::stores::parking::Parking;
@@ -250,6 +251,10 @@ impl Home {
 
     pub fn is_launched(&self) -> bool {
         self.launch.is_some()
+    }
+
+    pub fn sandbox(&self) -> Option<&Sandbox> {
+        self.confinement().map(|it| &*it.sandbox)
     }
 
     pub(super) fn confinement(&self) -> Option<&Confinement> {

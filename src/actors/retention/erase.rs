@@ -1,4 +1,5 @@
-//! Erases a context or a caller: all that retention would remove, at once, and the mirror's rows too.
+//! Erases a context or a caller: all that retention would remove, at once, and the mirror's rows too. An owner's
+//! deletion takes the same steps, but leaves what the team's sinks have or have yet to get.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashSet};
@@ -18,6 +19,7 @@ use crate::domain::mirror::{AGENT, CALLER, PARENT, stored_session_id};
 use crate::domain::task::{Context, TaskRecord};
 use crate::ids::{AgentId, CallerId, ContextId, SessionId};
 use crate::offload::blocking;
+use crate::stores::bundles::Bundles;
 use crate::stores::dsh_home::Unwanted;
 use crate::stores::gcs::ArchiveId;
 use crate::stores::remote::{RemoteTask, Scope};
@@ -39,7 +41,36 @@ pub struct Erasure {
     pub context_id: Option<ContextId>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    /// The sessions are hidden, and their rows in the mirror marked as deleted.
+    Deletion,
+    Erasure,
+}
+
 impl Remover {
+    pub async fn delete(&self, namespace: &Namespace, id: &ContextId) -> Report {
+        let mut report = Report::default();
+        let deleting = async {
+            // What may take long comes before the lock, for which all other removals wait.
+            let known = self.tasks.context(namespace, id).await?;
+            if let Some(context) = &known {
+                self.cancel_tasks(&context.session_id).await?;
+            }
+            if known.is_some() || self.directory.removed_at(namespace, id).await?.is_some() {
+                let _alone = self.searches.lock().await;
+                self.erase_contexts(namespace, Some(id), Reach::Deletion, &mut report).await?;
+            }
+            self.erase_tasks(namespace, Some(id), &mut report).await?;
+            self.erase_archive(namespace, id, &mut report).await
+        };
+        if let Err(error) = deleting.await {
+            report.add_problem(error.to_string());
+        }
+        self.count(&report);
+        report
+    }
+
     /// It can be repeated, and must be if it reports a problem.
     pub async fn erase(&self, erasure: &Erasure) -> Report {
         let (_alone, mut report) = (self.searches.lock().await, Report::default());
@@ -70,8 +101,11 @@ impl Remover {
             if let Some(id) = context_id {
                 has_earlier_sessions = self.directory.removed_at(&namespace, id).await?.is_some();
             }
-            self.erase_contexts(&namespace, context_id.as_ref(), report).await?;
+            self.erase_contexts(&namespace, context_id.as_ref(), Reach::Erasure, report).await?;
             self.erase_tasks(&namespace, context_id.as_ref(), report).await?;
+            if let Some(id) = context_id {
+                self.erase_archive(&namespace, id, report).await?;
+            }
         }
         if has_earlier_sessions {
             self.erase_from_mirror(caller, only.as_ref(), context_id.as_ref()).await?;
@@ -92,6 +126,7 @@ impl Remover {
         &self,
         namespace: &Namespace,
         only: Option<&ContextId>,
+        reach: Reach,
         report: &mut Report,
     ) -> Result<(), RemovalError> {
         let mut roots = self
@@ -120,13 +155,20 @@ impl Remover {
         }
         let mut families = Vec::new();
         for root in &roots {
-            if let Some(context) = self.tasks.context_of(root).await? {
+            let context = self.tasks.context_of(root).await?;
+            // One that is detached has been deleted before.
+            if let Some(context) = context
+                .filter(|it| reach == Reach::Erasure || !it.is_detached() || place.has_files_of(it))
+            {
                 families.push(self.family_of(context).await?);
             }
         }
         if !families.is_empty() {
-            self.erase_families(&place, families, report).await?;
+            self.erase_families(&place, families, reach, report).await?;
         }
+        let (bundles, owner, id) =
+            (Bundles::new(&self.config.data_dir), namespace.clone(), only.cloned());
+        blocking(move || bundles.remove(&owner, id.as_ref())).await?;
         if only.is_none() {
             Uploads { db: self.db.clone(), namespace: namespace.clone() }.forget_all().await?;
         }
@@ -153,6 +195,7 @@ impl Remover {
         &self,
         place: &Place,
         families: Vec<Family>,
+        reach: Reach,
         report: &mut Report,
     ) -> Result<(), RemovalError> {
         // Only a dsh that runs can drop their schedules.
@@ -161,8 +204,8 @@ impl Remover {
             Some(home) => Some(home.lease(request).await?),
             None => None,
         };
+        let owners = Vec::from_iter(families.first().map(|it| it.context.owner.clone()));
         if place.dsh_home.is_none() {
-            let owners = Vec::from_iter(families.first().map(|it| it.context.owner.clone()));
             self.directory.delete(&sessions_of(&families), &owners).await?;
             for connection in worker.iter().flat_map(|worker| worker.link.connection()) {
                 for root in roots_of(&families) {
@@ -193,6 +236,9 @@ impl Remover {
             // The ledger keeps what they have spent, and can tell whose that was only until now.
             self.journal.flush().await?;
             self.events.catch_up().await?;
+            if reach == Reach::Deletion {
+                self.directory.delete(&sessions_of(&stopped), &owners).await?;
+            }
             report.add_files(
                 place
                     .remove_uploads(Unwanted::Of(sessions_of(&stopped).into_iter().collect()))
@@ -200,6 +246,12 @@ impl Remover {
             );
             self.discard(place, stopped, report).await?
         };
+        if reach == Reach::Deletion {
+            discarded.iter().for_each(|family| report.add_context(&family.context));
+            let place = place.clone();
+            report.bytes += blocking(move || place.empty_trash()).await?;
+            return Ok(());
+        }
         let sessions = sessions_of(&discarded);
         self.journal.flush().await?;
         self.journal_store.remove_content(&sessions).await?;
@@ -251,6 +303,24 @@ impl Remover {
                     report.tasks += u64::from(maker.is_none());
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// For a context that only the bucket has, as after the loss of a disk.
+    async fn erase_archive(
+        &self,
+        namespace: &Namespace,
+        id: &ContextId,
+        report: &mut Report,
+    ) -> Result<(), RemovalError> {
+        let Some(archiver) = &self.archiver else { return Ok(()) };
+        let (Namespace { owner, agent }, (session_id, workspace)) =
+            (namespace.clone(), Default::default());
+        let context = Context { owner, agent, id: id.clone(), session_id, workspace };
+        if self.tasks.context(namespace, id).await?.is_none() {
+            self.confirm_claims().await?;
+            report.contexts += u64::from(archiver.remove_context(&context, &[]).await?);
         }
         Ok(())
     }

@@ -33,6 +33,8 @@ use super::tasks::Tasks;
 use crate::config::{Frozen, LiveSettings, Retention};
 use crate::dsh::DshError;
 use crate::metrics::Metrics;
+use crate::offload::blocking;
+use crate::stores::bundles::Bundles;
 use crate::stores::files::FileStore;
 use crate::stores::{
     AuditStore, JournalError, JournalStore, MirrorError, RelayDb, RewriteIf, StoreError,
@@ -182,6 +184,8 @@ impl Remover {
             ));
         }
         if !is_dry_run {
+            let bundles = Bundles::new(&self.config.data_dir);
+            blocking(move || bundles.remove_expired()).await;
             let rewrite =
                 if round == Round::Asked { RewriteIf::Needed } else { RewriteIf::WorthIt };
             let shrunk = self.db.give_back_space(rewrite).await.map(drop);

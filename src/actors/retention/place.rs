@@ -10,6 +10,7 @@ use crate::domain::context::{Context, Namespace};
 use crate::ids::SessionId;
 use crate::sandbox::folder::{self, CallerFolder};
 use crate::stores::parking::Parking;
+use crate::stores::repos::RepoFolders;
 use crate::stores::trash::Trash;
 
 /// A context, and its session with that one's subagents, parents first.
@@ -27,6 +28,7 @@ pub struct Place {
     pub dsh_home: Option<PathBuf>,
     pub sandbox: Option<CallerFolder>,
     workspaces: PathBuf,
+    repos: RepoFolders,
     /// Each `agent.workspace`, and each folder that an admin has given to a session.
     shared: Vec<PathBuf>,
 }
@@ -59,7 +61,14 @@ impl Remover {
             .map(|agent| agent.workspace.clone())
             .chain(shared.iter().cloned())
             .collect();
-        Place { home, dsh_home, sandbox, workspaces: data_dir.join("workspaces"), shared }
+        Place {
+            home,
+            dsh_home,
+            sandbox,
+            workspaces: data_dir.join("workspaces"),
+            repos: RepoFolders::new(data_dir),
+            shared,
+        }
     }
 }
 
@@ -74,9 +83,13 @@ impl Place {
         [workspace.clone()].into_iter().chain(inside).filter(|_| is_own).collect()
     }
 
+    pub fn has_files_of(&self, context: &Context) -> bool {
+        self.workspace_of(context).iter().any(|path| path.symlink_metadata().is_ok())
+    }
+
     /// Returns those whose sessions and workspaces are now in the trash, and why the others are not.
     pub fn discard(&self, families: Vec<Family>) -> io::Result<(Vec<Family>, Vec<String>)> {
-        let [of_sessions, of_links, of_workspaces] = self.trashes();
+        let [of_sessions, of_links, of_workspaces, of_repos] = self.trashes();
         let parking = self
             .dsh_home
             .as_ref()
@@ -87,6 +100,10 @@ impl Place {
         let discard = |Family { context, sessions }: &Family| {
             if let Some((parking, projects)) = parking.as_ref().zip(projects.as_ref()) {
                 parking.discard(sessions, projects, &of_sessions)?;
+            }
+            if self.repos.of_context(&context.session_id).0.parent() == Some(&self.repos.contexts())
+            {
+                of_repos.take_path(&self.repos.of_context(&context.session_id).0)?;
             }
             let mut paths = self.workspace_of(context).into_iter().zip([&of_links, &of_workspaces]);
             paths.try_for_each(|(path, trash)| trash.take_path(&path))
@@ -107,9 +124,9 @@ impl Place {
         self.trashes().iter().map(Trash::empty).sum()
     }
 
-    fn trashes(&self) -> [Trash; 3] {
+    fn trashes(&self) -> [Trash; 4] {
         let of_sandbox = self.sandbox.as_ref().map(|it| &it.path);
-        [of_sandbox.or(self.dsh_home.as_ref()), None, of_sandbox]
+        [of_sandbox.or(self.dsh_home.as_ref()), None, of_sandbox, Some(&self.repos.contexts())]
             .map(|folder| Trash::inside(folder.unwrap_or(&self.workspaces)))
     }
 }

@@ -83,9 +83,19 @@ impl Session {
     ) {
         self.volatile.conversation.as_mut().map(last_step);
         self.carry_out_effects(ctx);
-        self.volatile.replying = None;
-        self.sequencer.push(Step::DropSubscribers);
-        self.sequencer.push(Step::Flush(done));
+        self.volatile.finishing.push(done);
+    }
+
+    /// A task that has just been failed gets its diff first.
+    pub(super) fn finish_if_asked(&mut self) {
+        if self.volatile.conversation.as_ref().is_some_and(Conversation::is_ending) {
+            return;
+        }
+        for done in std::mem::take(&mut self.volatile.finishing) {
+            self.volatile.replying = None;
+            self.sequencer.push(Step::DropSubscribers);
+            self.sequencer.push(Step::Flush(done));
+        }
     }
 
     fn answer(&mut self, ask: Ask, listener: Listener, ctx: &mut Context<Self>) {

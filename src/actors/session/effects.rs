@@ -13,12 +13,14 @@ use super::calls::{make_call, send_prompt, stop_turn};
 use super::sequencer::Step;
 use super::{Input, Session};
 use crate::actors::archiver::{Archiver, RestoreError};
+use crate::actors::mailbox::into_stream;
 use crate::actors::pool::Lease;
+use crate::actors::repos::CheckoutNews;
 use crate::actors::worker::feed::{self, FeedItem, Follow};
 use crate::domain::task::{self, Effect, Presentation, Restored};
 use crate::dsh::DshError;
 use crate::dsh::frames::FollowItem;
-use crate::ids::SessionId;
+use crate::ids::{SessionId, TaskId};
 use crate::retry;
 use crate::stores::files::PresentedFiles;
 use crate::stores::workspace::Workspace;
@@ -33,6 +35,10 @@ impl Session {
         for effect in effects.into_iter().flatten() {
             self.carry_out(effect, ctx);
         }
+    }
+
+    pub(super) fn stop_checkout(&mut self, ctx: &mut Context<Self>) {
+        self.volatile.checkout.take().map(|checkout| ctx.cancel_future(checkout));
     }
 
     fn lease(&self) -> Result<Lease, DshError> {
@@ -113,6 +119,22 @@ impl Session {
                 };
                 Self::await_input(report, ctx);
             }
+            Effect::CheckOut(order) => {
+                self.stop_checkout(ctx);
+                let task_id = order.task_id.clone();
+                let news = into_stream(self.repos.check_out(self.home.clone(), order));
+                let inputs = news.map(move |news| checkout_input(task_id.clone(), news));
+                self.volatile.checkout = Some(Self::listen(inputs, ctx));
+            }
+            Effect::Diff(order) => {
+                let task_id = order.task_id.clone();
+                let diffed = stream::once(self.repos.clone().diff(self.home.clone(), order));
+                let inputs = diffed.flat_map(stream::iter).map(move |diffed| {
+                    let task_id = task_id.clone();
+                    Input::report(move |conversation| conversation.diffed(&task_id, diffed))
+                });
+                Self::listen(inputs, ctx);
+            }
             Effect::StopAbandonedTurn => {
                 drop(actix::spawn(stop_turn(self.home.clone(), self.id.clone())))
             }
@@ -135,6 +157,13 @@ impl Session {
             }
         }
     }
+}
+
+fn checkout_input(task_id: TaskId, news: CheckoutNews) -> Input {
+    Input::report(move |conversation| match news {
+        CheckoutNews::Progress(text) => conversation.checkout_progress(&task_id, &text),
+        CheckoutNews::Done(result) => conversation.checked_out(&task_id, result),
+    })
 }
 
 fn child_input(child_id: SessionId, item: Option<Result<FeedItem, DshError>>) -> Input {

@@ -20,11 +20,13 @@ use std::time::Duration;
 
 use actix::prelude::*;
 use futures_util::{Stream, StreamExt, stream};
+use tokio::sync::oneshot;
 use tracing::{error, warn};
 
 use super::audit::Audit;
 use super::journal::Journal;
 use super::pool::{Home, Lease, Pool};
+use super::repos::Repos;
 use super::worker::Observation;
 use super::worker::feed::FeedItem;
 use crate::domain::context::Namespace;
@@ -50,6 +52,7 @@ pub struct SessionFactory {
     pub pool: Pool,
     pub storage: Arc<TaskStorage>,
     pub files: Arc<PresentedFiles>,
+    pub repos: Repos,
     pub journal: Journal,
     pub audit: Audit,
     pub metrics: Arc<Metrics>,
@@ -67,6 +70,7 @@ impl SessionFactory {
             home: self.pool.home(namespace)?,
             storage: self.storage.clone(),
             files: self.files.clone(),
+            repos: self.repos.clone(),
             journal: self.journal.clone(),
             audit: self.audit.clone(),
             metrics: self.metrics.clone(),
@@ -96,6 +100,7 @@ struct Session {
     home: Arc<Home>,
     storage: Arc<TaskStorage>,
     files: Arc<PresentedFiles>,
+    repos: Repos,
     journal: Journal,
     audit: Audit,
     metrics: Arc<Metrics>,
@@ -126,9 +131,12 @@ struct Volatile {
     /// Tells the current feed's items from those that a cancelled one still delivers.
     feed_number: u64,
     feed_delay: Duration,
+    checkout: Option<SpawnHandle>,
     child_feeds: HashMap<SessionId, SpawnHandle>,
     /// The caller whose reply to a request is on its way to dsh.
     replying: Option<Listener>,
+    /// Those who wait for it to halt, or to abandon its context.
+    finishing: Vec<oneshot::Sender<()>>,
     reported_idle_at: Option<u64>,
 }
 
@@ -195,6 +203,9 @@ impl Session {
     fn restored(&mut self, unfinished: Vec<TaskRecord>, ctx: &mut Context<Self>) {
         let mut conversation =
             Conversation::new(self.home.agent.clone(), unfinished, Timestamp::now());
+        if self.repos.has_checkout(&self.id) {
+            conversation.found_checkout();
+        }
         if self.panics >= MAX_PANICS {
             self.panics = 0;
             conversation
@@ -224,6 +235,10 @@ impl Session {
             {
                 self.execute(command, ctx);
                 self.carry_out_effects(ctx);
+            }
+            self.finish_if_asked();
+            if !self.volatile.conversation.as_ref().is_some_and(Conversation::is_checking_out) {
+                self.stop_checkout(ctx);
             }
             self.lease_if_wanted(ctx);
             self.follow_if_wanted(ctx);

@@ -7,6 +7,7 @@ use tokio::sync::oneshot;
 use super::*;
 use crate::a2a::{A2aError, TaskState};
 use crate::actors::pool::DshSource;
+use crate::config::Config;
 use crate::domain::context::Namespace;
 use crate::domain::task::tests::{context, incoming, new_task};
 use crate::ids::{AgentId, CallerId, ContextId, TaskId};
@@ -38,7 +39,10 @@ impl Rig {
     async fn new(store: Arc<dyn TaskStore>) -> Self {
         let stores = Stores::with_tasks(Some(store)).await;
         let Stores { journal, tasks, metrics, files, .. } = &stores;
+        let files = Arc::new(PresentedFiles::new(files.clone(), &Default::default()));
+        let config = Config { data_dir: stores.folder.path().into(), ..Config::default() };
         let factory = SessionFactory {
+            repos: Repos::start(&stores.group, Arc::new(config.split().0), files.clone()),
             audit: stores.audit.clone(),
             pool: stores.pool(|_| DshSource::Disabled).await,
             storage: Arc::new(TaskStorage {
@@ -46,7 +50,7 @@ impl Rig {
                 publisher: None,
                 archiver: None,
             }),
-            files: Arc::new(PresentedFiles::new(files.clone(), &Default::default())),
+            files,
             journal: journal.clone(),
             metrics: metrics.clone(),
         };

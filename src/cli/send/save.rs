@@ -1,4 +1,4 @@
-//! Saves the files that the agent presents.
+//! Saves the files that the agent presents, and the diff.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -17,11 +17,35 @@ pub async fn artifact(
     artifact: &Artifact,
     folder: &Path,
 ) -> Result<Option<PathBuf>, SendError> {
+    let create = |name: &str| create_new(folder, &file_name(name)).map_err(SendError::file(folder));
+    write(remote, artifact, create).await
+}
+
+/// The file is left empty if that fails, since a patch that is cut short may still apply.
+pub async fn replacing(remote: &Remote, artifact: &Artifact, path: &Path) -> Result<(), SendError> {
+    struct EmptyUnlessDone<'a>(Option<&'a Path>);
+    impl Drop for EmptyUnlessDone<'_> {
+        fn drop(&mut self) {
+            self.0.map(File::create);
+        }
+    }
+    let mut guard = EmptyUnlessDone(Some(path));
+    let create =
+        |_: &str| Ok((path.to_owned(), File::create(path).map_err(SendError::file(path))?));
+    write(remote, artifact, create).await?;
+    guard.0 = None;
+    Ok(())
+}
+
+async fn write(
+    remote: &Remote,
+    artifact: &Artifact,
+    create: impl FnOnce(&str) -> Result<(PathBuf, File), SendError>,
+) -> Result<Option<PathBuf>, SendError> {
     let Some(part) = artifact.parts.first() else { return Ok(None) };
-    let create = || create_new(folder, &file_name(&part.filename)).map_err(SendError::file(folder));
     match &part.content {
         Content::Raw(FileContent::Inline(data)) => {
-            let (path, mut file) = create()?;
+            let (path, mut file) = create(&part.filename)?;
             file.write_all(&data.0).map_err(SendError::file(&path))?;
             Ok(Some(path))
         }
@@ -30,7 +54,7 @@ pub async fn artifact(
             let request =
                 remote.request(Method::GET, &format!("{}/files/{rest}", remote.a2a_path()));
             let mut response = remote.send(request).await?;
-            let (path, mut file) = create()?;
+            let (path, mut file) = create(&part.filename)?;
             while let Some(chunk) =
                 response.chunk().await.map_err(|error| remote.unreachable(&error))?
             {

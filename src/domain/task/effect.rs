@@ -7,8 +7,9 @@ use std::sync::Arc;
 use super::prompt::Piece;
 use super::record::{Context, MessageKey, TaskRecord};
 use super::update::Update;
-use crate::a2a::A2aError;
+use crate::a2a::{A2aError, Artifact};
 use crate::domain::audit;
+use crate::domain::repo::{Checkout, RepoRequest};
 use crate::dsh::event::PresentedFile;
 use crate::dsh::log::Position;
 use crate::dsh::request::Verdict;
@@ -41,6 +42,10 @@ pub enum Effect {
         task_id: TaskId,
         context: Context,
     },
+    /// Report back with `checkout_progress` and `checked_out`.
+    CheckOut(Box<CheckoutOrder>),
+    /// Report back with `diffed`.
+    Diff(Box<DiffOrder>),
     /// Archive the workspace, before the save that follows.
     Archive(Box<TaskRecord>),
     /// Open the follow stream again, for a snapshot that is newer than everything sent so far.
@@ -64,6 +69,37 @@ pub enum Restored {
     /// There was an archive, and it has been deleted.
     Gone(String),
     Failed(String),
+}
+
+/// Finds the context's checkout, or makes it.
+#[derive(Debug)]
+pub struct CheckoutOrder {
+    pub task_id: TaskId,
+    pub context: Context,
+    pub asked: Option<RepoRequest>,
+    /// For a workspace that is still empty.
+    pub default: Option<RepoRequest>,
+}
+
+#[derive(Debug)]
+pub struct CheckedOut {
+    pub checkout: Checkout,
+    /// What of the repository the agent has not got, in words.
+    pub omissions: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct DiffOrder {
+    pub task_id: TaskId,
+    pub context: Context,
+    pub base_url: String,
+}
+
+#[derive(Debug)]
+pub struct Diffed {
+    pub artifact: Artifact,
+    /// What of the workspace is not in it, in words.
+    pub omissions: Vec<String>,
 }
 
 /// Where a follow stream begins.

@@ -13,6 +13,7 @@ use super::record::{ANSWER_ID, Input, REQUEST_PREFIX, Run, TaskRecord};
 use super::update::{Details, StateChange, Update, answer_artifact};
 use crate::a2a::{Artifact, Content, Message, Part, Role, TaskState, TaskStatus};
 use crate::config::Style;
+use crate::domain::repo::REPO_KEY;
 use crate::dsh::event::Usage;
 use crate::ids::TaskId;
 
@@ -35,15 +36,19 @@ pub struct Entry {
     record: TaskRecord,
     pub run: Run,
     pub workspace: Readiness,
+    /// Its run ends with a diff.
+    pub has_checkout: bool,
     /// Its run has been given a worker.
     pub is_leased: bool,
 }
 
-/// Whether the workspace has been looked for, and restored if it was missing.
+/// How far the workspace has come.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Readiness {
     Unknown,
     Restoring,
+    Restored,
+    CheckingOut,
     Ready,
 }
 
@@ -57,6 +62,7 @@ impl Entry {
             record,
             run,
             workspace: Readiness::Unknown,
+            has_checkout: false,
             is_leased: false,
         }
     }
@@ -117,7 +123,8 @@ impl Entry {
         let mut metadata = Details { model: &env.agent.model, ..details }.into_metadata();
         self.record.task.metadata.extend(metadata.clone());
         // A stream has no other word of these.
-        for key in [NOT_DELIVERED, RESTARTED].into_iter().filter(|_| state.is_terminal()) {
+        for key in [NOT_DELIVERED, RESTARTED, REPO_KEY].into_iter().filter(|_| state.is_terminal())
+        {
             metadata
                 .extend(self.record.task.metadata.get(key).map(|it| (key.to_owned(), it.clone())));
         }
@@ -160,10 +167,15 @@ impl Entry {
     }
 
     pub fn add_file(&mut self, artifact: Artifact, env: &mut Environment) {
+        self.remove_artifact(&artifact.artifact_id);
         self.record.task.artifacts.push(artifact.clone());
         // Or a restart would read the file again, as the agent has left it since.
         env.effects.push(Effect::Save(self.revise()));
         self.publish(Update::File(Arc::new(artifact)), env);
+    }
+
+    pub fn remove_artifact(&mut self, id: &str) {
+        self.record.task.artifacts.retain(|artifact| artifact.artifact_id != id);
     }
 
     pub fn note(&mut self, key: &str, value: impl Into<Value>) {
@@ -214,7 +226,7 @@ impl Entry {
             later,
             ..Run::default()
         };
-        (self.workspace, self.is_leased) = (Readiness::Unknown, false);
+        (self.workspace, self.has_checkout, self.is_leased) = (Readiness::Unknown, false, false);
 
         let details = Details {
             usage: output.usage,

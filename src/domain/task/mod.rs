@@ -23,7 +23,10 @@ mod update;
 
 pub use backlog::Backlog;
 pub use conversation::{Conversation, IncomingMessage, NewTask, Origin};
-pub use effect::{Admission, Call, Effect, Presentation, Prompt, Restored, Start};
+pub use effect::{
+    Admission, Call, CheckedOut, CheckoutOrder, DiffOrder, Diffed, Effect, Presentation, Prompt,
+    Restored, Start,
+};
 pub use entry::RESTARTED;
 pub use push_cursor::PushCursor;
 pub use record::{

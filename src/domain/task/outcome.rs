@@ -64,6 +64,10 @@ impl Outcome {
         Self::new(TaskState::Failed, "failed", Some(text))
     }
 
+    pub fn checkout_failed(text: &str) -> Self {
+        Self::new(TaskState::Failed, "checkout", Some(text))
+    }
+
     pub fn stopped(cause: StopCause) -> Self {
         let text = match cause {
             StopCause::Requested => "Task canceled by request.",

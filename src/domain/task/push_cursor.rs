@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::record::{ANSWER_ID, TaskRecord};
 use super::update::StreamHeader;
 use crate::a2a::{Artifact, Placeholders, StreamEvent, TaskState, Version, v03};
+use crate::domain::repo::DIFF_ID;
 use crate::time::Timestamp;
 
 /// How much of its task a push config has been sent. Its JSON is a stored format.
@@ -53,8 +54,8 @@ impl PushCursor {
         let is_finished = |artifact: &&Artifact| artifact.artifact_id != ANSWER_ID || run.is_none();
         let mut events = Vec::new();
         for artifact in task.artifacts.iter().filter(is_finished) {
-            if !self.artifacts.contains(&artifact.artifact_id) {
-                self.artifacts.push(artifact.artifact_id.clone());
+            if !self.artifacts.contains(&key_of(artifact)) {
+                self.artifacts.push(key_of(artifact));
                 events.push(header.artifact(artifact.clone(), false, true));
             }
         }
@@ -63,5 +64,14 @@ impl PushCursor {
             events.push(header.status(task.status.clone(), task.metadata.clone()));
         }
         events
+    }
+}
+
+/// In the plugin style each turn replaces the diff.
+fn key_of(artifact: &Artifact) -> String {
+    let file = artifact.parts.first().and_then(|part| part.file()?.as_stored());
+    match file.filter(|_| artifact.artifact_id == DIFF_ID) {
+        Some(file) => format!("{DIFF_ID} {}", file.sha256),
+        None => artifact.artifact_id.clone(),
     }
 }

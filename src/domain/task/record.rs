@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 use super::prompt::Piece;
 use crate::a2a::{A2aError, FileContent, Message, Part, SendRequest, StoredFile, Task};
 pub use crate::domain::context::{Context, is_plain_id};
+use crate::domain::repo::RepoRequest;
 use crate::dsh::log::LogState;
 use crate::dsh::request::Request;
 use crate::ids::TaskId;
@@ -50,7 +51,8 @@ impl TaskRecord {
     }
 
     pub fn stored_files(&self) -> impl Iterator<Item = &StoredFile> {
-        self.files().filter_map(FileContent::as_stored)
+        let bundle = self.repo_request().and_then(RepoRequest::file);
+        self.files().filter_map(FileContent::as_stored).chain(bundle)
     }
 
     pub fn files_mut(&mut self) -> impl Iterator<Item = &mut FileContent> {
@@ -70,6 +72,11 @@ impl TaskRecord {
         inputs.flat_map(|input| &input.pieces)
     }
 
+    /// While it is unfinished.
+    pub fn repo_request(&self) -> Option<&RepoRequest> {
+        self.run.as_ref()?.repo.as_deref()
+    }
+
     /// The request that the task waits for a reply to.
     pub fn open_request(&self) -> Option<&Request> {
         Some(&self.run.as_ref()?.open_request.as_ref()?.request)
@@ -87,6 +94,9 @@ pub struct Run {
     pub(super) continues: bool,
     /// The relay has just made the context's id, so there can be no archive of it.
     pub(super) is_fresh: bool,
+    /// What its first message has asked to be checked out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) repo: Option<Box<RepoRequest>>,
     /// The first prompt, then those that steer it.
     pub(super) inputs: Vec<Input>,
     /// Plugin style: prompts that each get a turn of their own afterwards.

@@ -62,6 +62,7 @@ pub enum Kind {
     ToolCall,
     ToolResult,
     NotDelivered,
+    Checkout,
 }
 
 /// `metadata.dshAgent`
@@ -142,6 +143,11 @@ impl Update {
         Self::progress(Part::text(problem), about, problem.len())
     }
 
+    pub(super) fn checkout(text: &str) -> Self {
+        let about = About { kind: Kind::Checkout, ..About::default() };
+        Self::progress(Part::text(text), about, text.len())
+    }
+
     fn progress(part: Part, about: About, weight: usize) -> Self {
         Self::Progress(Arc::new(Progress {
             message_id: Uuid::new_v4().to_string(),
@@ -191,7 +197,7 @@ impl Update {
 
 pub(super) fn answer_artifact(text: String) -> Artifact {
     let (artifact_id, name) = (ANSWER_ID.to_owned(), ANSWER_ID.to_owned());
-    Artifact { artifact_id, name, description: String::new(), parts: vec![Part::text(text)] }
+    Artifact { artifact_id, name, parts: vec![Part::text(text)], ..Artifact::default() }
 }
 
 impl StreamHeader {

@@ -9,6 +9,7 @@ mod performed;
 mod placement;
 mod push;
 mod reader;
+mod repo;
 mod send;
 
 use std::collections::BTreeMap;
@@ -33,6 +34,7 @@ pub use placement::Placement;
 use placement::{Claimed, Place};
 pub use push::PushConfigs;
 pub use reader::TaskReader;
+pub use repo::RepoIntake;
 pub use send::Sender;
 
 /// How long another node has for a read that the store can answer too.

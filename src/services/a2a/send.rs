@@ -12,8 +12,9 @@ use super::performed::Performed;
 use super::placement::{Claimed, Placement};
 use super::push::PushConfigs;
 use super::reader::{FoundContext, TaskReader};
+use super::repo::RepoIntake;
 use crate::a2a::push::PushConfig;
-use crate::a2a::{A2aError, Message, SendRequest};
+use crate::a2a::{A2aError, Message, RepoOption, SendRequest};
 use crate::actors::audit::Audit;
 use crate::actors::cluster::{Cluster, Subject};
 use crate::actors::directory::Directory;
@@ -39,6 +40,7 @@ const RESTART_GRACE: Duration = Duration::from_secs(15);
 pub struct Sender {
     pub agent: Arc<AgentProfile>,
     pub intake: Intake,
+    pub repo_intake: RepoIntake,
     pub placement: Placement,
     pub reader: TaskReader,
     pub live: LiveTasks,
@@ -75,8 +77,9 @@ impl Sender {
             (false, true) => Mode::Wait(Until::Interrupted, answers),
         };
         let push = configuration.task_push_notification_config;
-        let submitted =
-            self.submit(caller, (message, &key, push), mode, (origin, client), claimed).await;
+        let submitted = self
+            .submit(caller, (message, &key, push, options.repo), mode, (origin, client), claimed)
+            .await;
         self.placement
             .settle_claim(caller, key, submitted.as_ref().map(|(record, _)| &record.task.id))
             .await;
@@ -87,7 +90,7 @@ impl Sender {
     async fn submit(
         &self,
         caller: &Caller,
-        (message, key, push): (Message, &MessageKey, Option<PushConfig>),
+        (message, key, push, repo): (Message, &MessageKey, Option<PushConfig>, Option<RepoOption>),
         mode: Mode,
         (origin, client): (Origin, &Client),
         claimed: Claimed,
@@ -131,7 +134,7 @@ impl Sender {
                 Some(pieces) => pieces,
                 None => pieces.insert(self.intake.prepare(caller, &message).await?),
             };
-            let incoming = IncomingMessage {
+            let mut incoming = IncomingMessage {
                 message: message.clone(),
                 key: key.clone(),
                 pieces: pieces.clone(),
@@ -144,9 +147,12 @@ impl Sender {
                 Some(record) => (record.task.id.clone(), Ask::Continue(record, Box::new(incoming))),
                 None => {
                     self.await_dsh(caller).await?;
-                    let new_task = self
+                    let mut new_task = self
                         .new_task(caller, &message.context_id, claimed.moved, &mut locks)
                         .await?;
+                    let pieces = &mut incoming.pieces;
+                    new_task.repo =
+                        self.repo_intake.request(repo.clone(), pieces, (&new_task, client)).await?;
                     (new_task.task_id.clone(), Ask::Start(new_task, incoming))
                 }
             };
@@ -207,7 +213,11 @@ impl Sender {
         };
         let entry =
             entry.agent(&self.agent.id).session(&record.context.session_id).task(&record.task.id);
-        entry.with("messageId", &message.message_id)
+        let entry = entry.with("messageId", &message.message_id);
+        record
+            .repo_request()
+            .iter()
+            .fold(entry, |entry, repo| entry.with("repo", &repo.to_string()))
     }
 
     /// The task whose request a message without a `taskId` answers. As a new task, the message would queue
@@ -306,6 +316,7 @@ impl Sender {
             task_id,
             tenant: caller.tenant.clone(),
             continues: is_known || moved || starts_afresh,
+            repo: None,
         })
     }
 }

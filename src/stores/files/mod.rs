@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use futures_util::Stream;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 use tokio::sync::mpsc;
@@ -63,9 +63,12 @@ impl Drop for Pin {
 
 /// The path of a file's URL, which follows that of the A2A routes. `file` is an artifact's id or a hash.
 pub fn url_path(task_id: &TaskId, file: &str, name: &str) -> String {
-    let [task_id, file, name] =
-        [task_id, file, name].map(|text| utf8_percent_encode(text, PATH_SEGMENT));
+    let [task_id, file, name] = [task_id, file, name].map(|text| path_segment(text.as_bytes()));
     format!("/files/{task_id}/{file}/{name}")
+}
+
+pub fn path_segment(name: &[u8]) -> String {
+    percent_encode(name, PATH_SEGMENT).to_string()
 }
 
 impl From<io::Error> for StoreError {
@@ -90,9 +93,13 @@ impl FileStore {
 
     /// A file that is deleted unless it is [kept](Self::keep).
     pub fn draft(&self) -> io::Result<NamedTempFile> {
+        NamedTempFile::new_in(self.drafts()?)
+    }
+
+    /// What is left in it goes at the next start.
+    pub fn drafts(&self) -> io::Result<PathBuf> {
         let folder = self.0.folder.join(DRAFTS);
-        fs::create_dir_all(&folder)?;
-        NamedTempFile::new_in(folder)
+        fs::create_dir_all(&folder).map(|()| folder)
     }
 
     /// Blocks until it is durable.

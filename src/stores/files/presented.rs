@@ -4,6 +4,8 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
+use tempfile::NamedTempFile;
+
 use super::{FileStore, url_path};
 use crate::a2a::{Artifact, Content, FileContent, Part};
 use crate::config::Limits;
@@ -28,7 +30,7 @@ pub enum FileError {
 pub struct PresentedFiles {
     pub store: FileStore,
     inline_bytes: u64,
-    max_bytes: u64,
+    pub max_bytes: u64,
 }
 
 impl PresentedFiles {
@@ -56,15 +58,26 @@ impl PresentedFiles {
         let presented_at = UNIX_EPOCH + Duration::from_millis(at.0.max(0).cast_unsigned() + 1);
         let has_changed = source.metadata()?.modified()? > presented_at;
 
-        let (name, mut stored) = (crate::text::file_name(&file.path), self.store.keep(draft)?);
-        if stored.bytes > self.inline_bytes {
-            stored.url = Some(format!("{base_url}{}", url_path(task_id, artifact_id, &name)));
-        }
+        let name = crate::text::file_name(&file.path);
         let media_type = mime_guess::from_path(&name).first_or_octet_stream();
-        let mut part = Part::new(Content::Raw(FileContent::Stored(stored)), media_type.as_ref());
-        part.filename = name.clone();
+        let url = format!("{base_url}{}", url_path(task_id, artifact_id, &name));
+        let mut part = self.keep_as_part(draft, &name, media_type.as_ref(), url)?;
         part.metadata.extend(has_changed.then(|| (CHANGED.to_owned(), true.into())));
         let (artifact_id, description) = (artifact_id.clone(), file.description.clone());
-        Ok(Artifact { artifact_id, name, description, parts: vec![part] })
+        Ok(Artifact { artifact_id, name, description, parts: vec![part], ..Artifact::default() })
+    }
+
+    /// Blocks until it is durable. It is shown as `url` if it is large.
+    pub fn keep_as_part(
+        &self,
+        draft: NamedTempFile,
+        name: &str,
+        media_type: &str,
+        url: String,
+    ) -> io::Result<Part> {
+        let mut stored = self.store.keep(draft)?;
+        stored.url = (stored.bytes > self.inline_bytes).then_some(url);
+        let part = Part::new(Content::Raw(FileContent::Stored(stored)), media_type);
+        Ok(Part { filename: name.to_owned(), ..part })
     }
 }

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::domain::context::Context;
-use crate::ids::TaskId;
+use crate::domain::context::{Context, Namespace};
+use crate::ids::{ContextId, TaskId};
 use crate::stores::remote::Scope;
 
 const RECORD: &str = "metadata.json.gz";
@@ -19,7 +19,11 @@ pub struct ContextKey(String);
 
 impl ContextKey {
     pub fn of(context: &Context) -> Self {
-        Self(hex::encode(context.namespace().digest(&context.id)))
+        Self::new(&context.namespace(), &context.id)
+    }
+
+    pub fn new(namespace: &Namespace, id: &ContextId) -> Self {
+        Self(hex::encode(namespace.digest(id)))
     }
 
     pub fn parse(text: &str) -> Option<Self> {

@@ -172,6 +172,8 @@ struct Artifact {
     name: String,
     description: String,
     parts: Vec<Part>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    metadata: Option<Metadata>,
     extensions: Vec<String>,
 }
 
@@ -265,12 +267,14 @@ impl From<a2a::Part> for Part {
 impl From<StoredTask> for Task {
     fn from(task: StoredTask) -> Self {
         let Status { brief: BriefStatus { state, timestamp }, message } = task.status;
-        let artifact = |Artifact { artifact_id, name, description, parts, .. }| a2a::Artifact {
-            artifact_id,
-            name,
-            description,
-            parts: convert(parts),
-        };
+        let artifact =
+            |Artifact { artifact_id, name, description, parts, metadata, .. }| a2a::Artifact {
+                artifact_id,
+                name,
+                description,
+                parts: convert(parts),
+                metadata: metadata.unwrap_or_default(),
+            };
         Self {
             id: task.id,
             context_id: task.context_id,
@@ -294,8 +298,18 @@ impl From<Task> for StoredTask {
 }
 
 impl From<a2a::Artifact> for Artifact {
-    fn from(a2a::Artifact { artifact_id, name, description, parts }: a2a::Artifact) -> Self {
-        Self { artifact_id, name, description, parts: convert(parts), extensions: Vec::new() }
+    fn from(
+        a2a::Artifact { artifact_id, name, description, parts, metadata }: a2a::Artifact,
+    ) -> Self {
+        let metadata = Some(metadata).filter(|it| !it.is_empty());
+        Self {
+            artifact_id,
+            name,
+            description,
+            parts: convert(parts),
+            metadata,
+            extensions: Vec::new(),
+        }
     }
 }
 

@@ -126,6 +126,17 @@ fn table(task: &Value, presented_at: &Value) -> Vec<Row> {
         }
         let files = get(&format!("{base}/files/{{task}}/{{artifact}}/{{name}}"), Agent);
         rows.push(files.at(&format!("{base}/files/{file}")).shows(SECRET));
+        let context = |method, pattern: &str, path: &str| {
+            let row = row(method, &format!("{base}/contexts/{{context}}{pattern}"), Agent);
+            row.at(&format!("{base}/contexts/{path}"))
+        };
+        rows.extend([
+            context(Method::GET, "/files", &format!("{session}/files")).shows("a.txt"),
+            context(Method::GET, "/files/{path:.*}", &format!("{session}/files/a.txt"))
+                .shows(SECRET),
+            context(Method::PUT, "/bundle", "none/bundle"),
+            context(Method::DELETE, "", "none"),
+        ]);
         let rest = |method, operation: &str| {
             row(method, &format!("{base}/rest/{{operation:.*}}"), Agent)
                 .at(&format!("{base}/rest/{operation}"))

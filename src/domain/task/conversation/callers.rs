@@ -3,6 +3,7 @@
 use super::Conversation;
 use crate::a2a::{A2aError, Message, Part, Task, TaskState, Version};
 use crate::config::Style;
+use crate::domain::repo::RepoRequest;
 use crate::domain::task::effect::{Admission, Effect};
 use crate::domain::task::entry::{Entry, RunOutput};
 use crate::domain::task::outcome::Outcome;
@@ -29,6 +30,7 @@ pub struct NewTask {
     pub tenant: String,
     /// The context has had tasks, here or on another node.
     pub continues: bool,
+    pub repo: Option<Box<RepoRequest>>,
 }
 
 /// What the request that carried a message says besides.
@@ -57,7 +59,7 @@ impl Conversation {
 
     pub fn start_task(
         &mut self,
-        NewTask { context, task_id, tenant, continues }: NewTask,
+        NewTask { context, task_id, tenant, continues, repo }: NewTask,
         incoming: IncomingMessage,
     ) -> Result<Admission, A2aError> {
         let task = Task { id: task_id, context_id: context.id.clone(), ..Task::default() };
@@ -70,7 +72,7 @@ impl Conversation {
             tenant,
             run: None,
         };
-        self.enqueue(record, TaskState::Submitted, continues, incoming)
+        self.enqueue(record, TaskState::Submitted, (continues, repo), incoming)
     }
 
     /// Plugin style: a message to a task whose last turn has ended.
@@ -80,14 +82,14 @@ impl Conversation {
         incoming: IncomingMessage,
     ) -> Result<Admission, A2aError> {
         refuse_stray_reply(&incoming.message, None)?;
-        self.enqueue(record, TaskState::Working, true, incoming)
+        self.enqueue(record, TaskState::Working, (true, None), incoming)
     }
 
     fn enqueue(
         &mut self,
         record: TaskRecord,
         state: TaskState,
-        continues: bool,
+        (continues, repo): (bool, Option<Box<RepoRequest>>),
         incoming: IncomingMessage,
     ) -> Result<Admission, A2aError> {
         let limit = self.env.agent.queued_tasks;
@@ -103,7 +105,7 @@ impl Conversation {
             Entry::new(TaskRecord { traceparent: incoming.origin.traceparent, ..record });
         let notice = self.waiting_notice(&entry);
         entry.set_status(state, notice, &self.env);
-        entry.run.unattended = incoming.origin.unattended;
+        (entry.run.unattended, entry.run.repo) = (incoming.origin.unattended, repo);
         (entry.run.queued_at, entry.run.base_url) = (self.env.now, incoming.origin.base_url);
         (entry.run.continues, entry.run.is_fresh) =
             (continues, !continues && incoming.message.context_id.is_empty());
@@ -143,6 +145,11 @@ impl Conversation {
         let IncomingMessage { message, key, pieces, origin } = incoming;
         if entry.run.stop.is_some() {
             return Err(A2aError::Unsupported("the task is being canceled".to_owned()));
+        }
+        // In the plugin style the task goes on after a turn that has succeeded.
+        let is_final = |it: &&Outcome| self.env.agent.style == Style::Standard || !it.succeeded();
+        if let Some(outcome) = self.ending.as_ref().filter(|_| index == 0).filter(is_final) {
+            return Err(A2aError::finished(outcome.state));
         }
         if entry.stored().task.history.iter().any(|known| known.message_id == message.message_id) {
             return Err(A2aError::Busy("a message with this messageId is being stored".to_owned()));
@@ -202,8 +209,15 @@ impl Conversation {
     fn stop(&mut self, index: usize, cause: StopCause) {
         let entry = &mut self.entries[index];
         match self.runner.as_mut().filter(|_| index == 0) {
-            None => self.finish(index, &Outcome::stopped(cause)),
-            Some(_) if entry.run.stop.is_some() => {}
+            _ if entry.run.stop.is_some() => {}
+            None => {
+                // It ends only after its diff, and a restart meanwhile must not run it.
+                if entry.has_checkout {
+                    entry.run.stop = Some(cause);
+                    self.env.effects.push(Effect::Save(entry.revise()));
+                }
+                self.finish(index, &Outcome::stopped(cause));
+            }
             Some(runner) => {
                 runner.fail_reply("the task was canceled", &mut self.env);
                 entry.run.stop = Some(cause);

@@ -1,6 +1,7 @@
 //! The unfinished tasks of one dsh session. They run one at a time, in the order of their arrival.
 
 mod callers;
+mod repo;
 mod workspace;
 
 use std::collections::VecDeque;
@@ -36,6 +37,12 @@ pub struct Conversation {
     lost_since: Timestamp,
     /// The relay is stopping, so nothing new is started.
     halted: bool,
+    /// So each task looks for it.
+    may_have_checkout: bool,
+    /// A task has found it.
+    had_checkout: bool,
+    /// How the first task ends once its diff is made.
+    ending: Option<Outcome>,
 }
 
 impl Conversation {
@@ -50,7 +57,17 @@ impl Conversation {
             Some(Box::new(Runner::restored(first, first.run.baseline.clone()?, &env)))
         });
         let entries = entries.into();
-        Self { env, entries, runner, log: LogState::default(), lost_since: now, halted: false }
+        Self {
+            env,
+            entries,
+            runner,
+            log: LogState::default(),
+            lost_since: now,
+            halted: false,
+            may_have_checkout: false,
+            had_checkout: false,
+            ending: None,
+        }
     }
 
     /// Call before anything else, whenever time may have passed.
@@ -247,10 +264,13 @@ impl Conversation {
         if is_lost && self.env.now.since(self.lost_since) >= patience {
             let waited = humantime::format_duration(patience);
             let problem = format!("dsh was out of reach for {waited}: {}", self.env.outage_cause);
-            while self.wanted_context().is_some() {
+            while self.wanted_context().is_some() && self.ending.is_none() {
                 // "Canceled" would say that the turn has stopped, and nobody knows that.
                 self.entries[0].run.stop = None;
                 self.finish(0, &Outcome::interrupted(&problem));
+            }
+            while self.entries.get(1).is_some_and(Entry::is_admitted) && self.ending.is_some() {
+                self.finish(1, &Outcome::interrupted(&problem));
             }
         }
         self.advance();
@@ -268,6 +288,7 @@ impl Conversation {
     /// The context has gone to another node. Its tasks are dropped unsaved, and its turn is stopped.
     pub fn abandon(&mut self) {
         self.entries.clear();
+        self.ending = None;
         if self.runner.take().is_some() {
             self.env.effects.extend([Effect::StopAbandonedTurn, Effect::UnfollowChildren]);
         }
@@ -284,9 +305,9 @@ impl Conversation {
     }
 
     fn advance(&mut self) {
-        while !self.halted && self.wanted_context().is_some() {
+        while !self.halted && self.ending.is_none() && self.wanted_context().is_some() {
             if self.awaits_workspace() {
-                return self.restore_workspace();
+                return self.prepare_workspace();
             }
             let entry = &mut self.entries[0];
             let outcome = match &mut self.runner {
@@ -294,6 +315,7 @@ impl Conversation {
                 None if entry.run.inputs.first().is_none_or(|input| input.pieces.is_empty()) => {
                     Some(Outcome::failed("The message has no text, data or file."))
                 }
+                None if entry.run.stop.is_some() => entry.run.stop.map(Outcome::stopped),
                 None if !entry.is_leased => None,
                 // A cancel that is still on its way would hit the next task's turn.
                 None if !self.env.synced || self.env.has_calls_in_flight() => None,
@@ -329,8 +351,19 @@ impl Conversation {
 
     fn finish(&mut self, index: usize, outcome: &Outcome) {
         if index == 0 {
+            if self.ending.is_some() {
+                return;
+            }
             self.archive_workspace();
+            if self.entries[0].has_checkout {
+                return self.end_after_diff(outcome);
+            }
         }
+        self.end(index, outcome);
+    }
+
+    fn end(&mut self, index: usize, outcome: &Outcome) {
+        self.pass_repo_on(index);
         let entry = &mut self.entries[index];
         // A cancel wins over whatever else ends the task meanwhile.
         let outcome = &entry.run.stop.map_or_else(|| outcome.clone(), Outcome::stopped);

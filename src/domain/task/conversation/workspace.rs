@@ -1,8 +1,8 @@
-//! With archives, a task's workspace is restored before dsh gets the task, and archived at its end.
+//! Before dsh gets a task, its workspace is restored from an archive and checked out, where those apply.
 
 use super::Conversation;
 use crate::domain::task::effect::{Effect, Restored};
-use crate::domain::task::entry::Readiness;
+use crate::domain::task::entry::{Entry, Readiness};
 use crate::domain::task::outcome::Outcome;
 use crate::domain::task::record::{Context, TaskRecord};
 use crate::ids::TaskId;
@@ -10,23 +10,31 @@ use crate::ids::TaskId;
 impl Conversation {
     /// The context, once its dsh session may be opened. dsh would make a missing workspace, empty.
     pub fn context_to_follow(&self) -> Option<&Context> {
-        self.wanted_context().filter(|_| !self.awaits_workspace())
+        self.wanted_context().filter(|_| !self.awaits_workspace() && self.ending.is_none())
     }
 
     pub(super) fn awaits_workspace(&self) -> bool {
-        self.env.agent.archives_workspaces
-            && self.runner.is_none()
-            && self
-                .entries
-                .front()
-                .is_some_and(|first| !first.run.is_fresh && first.workspace != Readiness::Ready)
+        let has_steps =
+            |first: &Entry| self.may_have_archive(first) || self.may_need_checkout(first);
+        let awaits = |first: &Entry| first.workspace != Readiness::Ready && has_steps(first);
+        self.runner.is_none() && self.entries.front().is_some_and(awaits)
     }
 
-    pub(super) fn restore_workspace(&mut self) {
-        let first = &mut self.entries[0];
-        if std::mem::replace(&mut first.workspace, Readiness::Restoring) == Readiness::Unknown {
-            let (task_id, context) = (first.id.clone(), first.stored().context.clone());
-            self.env.effects.push(Effect::Restore { task_id, context });
+    fn may_have_archive(&self, entry: &Entry) -> bool {
+        self.env.agent.archives_workspaces && !entry.run.is_fresh
+    }
+
+    pub(super) fn prepare_workspace(&mut self) {
+        match self.entries[0].workspace {
+            Readiness::Unknown if self.may_have_archive(&self.entries[0]) => {
+                let first = &mut self.entries[0];
+                first.workspace = Readiness::Restoring;
+                let (task_id, context) = (first.id.clone(), first.stored().context.clone());
+                self.env.effects.push(Effect::Restore { task_id, context });
+            }
+            // After a restore also where none is known, since the archive may have brought one.
+            Readiness::Unknown | Readiness::Restored => self.check_out(),
+            Readiness::Restoring | Readiness::CheckingOut | Readiness::Ready => {}
         }
     }
 
@@ -34,7 +42,7 @@ impl Conversation {
         let Some(first) = self.entries.front_mut().filter(|first| first.id == *task_id) else {
             return;
         };
-        (first.workspace, self.lost_since) = (Readiness::Ready, self.env.now);
+        first.workspace = Readiness::Restored;
         match restored {
             Restored::Nothing => {}
             Restored::FromTask(source) => {

@@ -21,7 +21,7 @@ pub fn context(owner: &str, id: &str) -> Context {
 
 pub fn new_task(context: Context) -> NewTask {
     let task_id = uuid::Uuid::now_v7().to_string().into();
-    NewTask { context, task_id, tenant: String::new(), continues: false }
+    NewTask { context, task_id, tenant: String::new(), continues: false, repo: None }
 }
 
 pub fn incoming(message_id: &str) -> IncomingMessage {
