@@ -10,6 +10,7 @@ mod client;
 mod memory;
 mod pairs;
 mod real_dsh;
+mod repos;
 mod retention;
 mod sandbox;
 mod scale;
@@ -62,6 +63,9 @@ async fn main() {
     }
     if wants("bodies") {
         bodies::run().await;
+    }
+    if wants("repos") {
+        repos::run().await;
     }
     // It takes an hour, so it has to be named.
     if !picked.is_empty() && wants("retention") {
