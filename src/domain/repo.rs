@@ -114,6 +114,11 @@ pub fn is_ref_name(name: &str) -> bool {
         && !name.contains("@{")
 }
 
+/// A whole one, of SHA-1 or of SHA-256.
+pub fn is_commit_id(text: &str) -> bool {
+    [40, 64].contains(&text.len()) && hex::decode(text).is_ok()
+}
+
 /// What a context has checked out, as its tasks' metadata shows it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -15,7 +15,7 @@ use super::script::Script;
 use super::{CheckoutNews, RepoError, Shared, within};
 use crate::actors::pool::Home;
 use crate::archive::{CHECKOUT_MARKER, RESTORED_MARKER};
-use crate::domain::repo::{Checkout, RepoRequest, Source, is_ref_name};
+use crate::domain::repo::{Checkout, RepoRequest, Source, is_commit_id, is_ref_name};
 use crate::domain::task::{CheckedOut, CheckoutOrder};
 use crate::git;
 use crate::net::Guard;
@@ -262,7 +262,5 @@ fn marker(workspace: &Workspace) -> Option<CheckoutRecord> {
     let file = workspace.open_file(Path::new(CHECKOUT_MARKER)).ok()?;
     let record: CheckoutRecord =
         serde_json::from_reader(io::BufReader::new(file.take(MARKER_BYTES))).ok()?;
-    let commit = &record.checkout.commit;
-    let is_id = [40, 64].contains(&commit.len()) && hex::decode(commit).is_ok();
-    is_id.then_some(CheckoutRecord { store: None, ..record })
+    is_commit_id(&record.checkout.commit).then_some(CheckoutRecord { store: None, ..record })
 }

@@ -12,6 +12,7 @@ use walkdir::WalkDir;
 
 use super::RepoError;
 use super::remote::Remote;
+use crate::domain::repo::is_commit_id;
 use crate::git::{self, Git, GitError, Output};
 use crate::offload::blocking;
 use crate::stores::trash::{remove_tree, size_of};
@@ -47,8 +48,9 @@ impl Store<'_> {
             self.clone_remote().await?;
         }
         let Some(reference) = reference else { return self.default_branch(is_new).await };
-        let is_id = [40, 64].contains(&reference.len()) && hex::decode(reference).is_ok();
-        if is_id && let Some(id) = self.resolve(reference).await? {
+        if is_commit_id(reference)
+            && let Some(id) = self.resolve(reference).await?
+        {
             return Ok(Commit { id, branch: None });
         }
         if !is_new {

@@ -101,9 +101,9 @@ impl Place {
             if let Some((parking, projects)) = parking.as_ref().zip(projects.as_ref()) {
                 parking.discard(sessions, projects, &of_sessions)?;
             }
-            if self.repos.of_context(&context.session_id).0.parent() == Some(&self.repos.contexts())
-            {
-                of_repos.take_path(&self.repos.of_context(&context.session_id).0)?;
+            let checkout = self.repos.of_context(&context.session_id).0;
+            if checkout.parent() == Some(&self.repos.contexts()) {
+                of_repos.take_path(&checkout)?;
             }
             let mut paths = self.workspace_of(context).into_iter().zip([&of_links, &of_workspaces]);
             paths.try_for_each(|(path, trash)| trash.take_path(&path))

@@ -54,8 +54,9 @@ impl PushCursor {
         let is_finished = |artifact: &&Artifact| artifact.artifact_id != ANSWER_ID || run.is_none();
         let mut events = Vec::new();
         for artifact in task.artifacts.iter().filter(is_finished) {
-            if !self.artifacts.contains(&key_of(artifact)) {
-                self.artifacts.push(key_of(artifact));
+            let key = key_of(artifact);
+            if !self.artifacts.contains(&key) {
+                self.artifacts.push(key);
                 events.push(header.artifact(artifact.clone(), false, true));
             }
         }
