@@ -26,6 +26,8 @@ pub struct Identity<'a> {
     pub media_types: &'static [&'static str],
     pub endpoint: &'a str,
     pub rest_endpoint: &'a str,
+    /// The address, and the tenant that picks this agent there.
+    pub grpc: Option<(&'a str, &'a str)>,
     pub needs_token: bool,
     /// The URL of the OIDC issuer's discovery document.
     pub discovery_url: Option<&'a str>,
@@ -37,7 +39,7 @@ pub struct Card<'a> {
     name: &'a str,
     description: &'a str,
     version: &'a str,
-    supported_interfaces: [Interface<'a>; 3],
+    supported_interfaces: Vec<Interface<'a>>,
     capabilities: Capabilities,
     default_input_modes: &'static [&'static str],
     default_output_modes: &'static [&'static str],
@@ -56,6 +58,8 @@ struct Interface<'a> {
     url: &'a str,
     protocol_binding: &'static str,
     protocol_version: &'static str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    tenant: &'a str,
 }
 
 #[derive(Serialize)]
@@ -135,7 +139,15 @@ impl<'a> Card<'a> {
             url,
             protocol_binding,
             protocol_version,
+            tenant: "",
         };
+        let mut supported_interfaces = vec![
+            interface(agent.endpoint, "JSONRPC", "1.0"),
+            interface(agent.rest_endpoint, "HTTP+JSON", "1.0"),
+            interface(agent.endpoint, "JSONRPC", "0.3"),
+        ];
+        let grpc = |(url, tenant)| Interface { tenant, ..interface(url, "GRPC", "1.0") };
+        supported_interfaces.extend(agent.grpc.map(grpc));
         let mut schemes = ByScheme::new();
         if agent.needs_token {
             let (v1, v03) = (
@@ -162,11 +174,7 @@ impl<'a> Card<'a> {
             name: agent.name,
             description: agent.description,
             version: agent.version,
-            supported_interfaces: [
-                interface(agent.endpoint, "JSONRPC", "1.0"),
-                interface(agent.rest_endpoint, "HTTP+JSON", "1.0"),
-                interface(agent.endpoint, "JSONRPC", "0.3"),
-            ],
+            supported_interfaces,
             capabilities: Capabilities {
                 streaming: true,
                 push_notifications: true,

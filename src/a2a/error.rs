@@ -1,5 +1,7 @@
 //! Every error that an A2A caller can see, and how it goes on the wire.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -11,6 +13,8 @@ use crate::time::Timestamp;
 
 /// Ends the message of an error that time may mend.
 pub const TRY_AGAIN: &str = "; try again shortly";
+/// What such an error asks a client to wait.
+pub const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum A2aError {
@@ -106,8 +110,21 @@ pub enum About<'a> {
 
 #[derive(Debug, Serialize)]
 pub struct Violation<'a> {
-    field: &'a str,
-    description: &'a str,
+    pub field: &'a str,
+    pub description: &'a str,
+}
+
+impl Detail<'_> {
+    /// Which makes its status `FAILED_PRECONDITION`.
+    pub fn is_about_state(&self) -> bool {
+        matches!(
+            self,
+            Self::ErrorInfo {
+                reason: "TASK_NOT_CANCELABLE" | "UNSUPPORTED_OPERATION" | "VERSION_NOT_SUPPORTED",
+                ..
+            }
+        )
+    }
 }
 
 /// An error outside JSON-RPC, in the form of the HTTP+JSON binding.
@@ -127,13 +144,7 @@ struct Problem<'a> {
 
 impl<'a> HttpError<'a> {
     pub fn new(code: u16, message: &'a str, details: Vec<Detail<'a>>) -> Self {
-        let is_about_state = matches!(
-            details.first(),
-            Some(Detail::ErrorInfo {
-                reason: "TASK_NOT_CANCELABLE" | "UNSUPPORTED_OPERATION" | "VERSION_NOT_SUPPORTED",
-                ..
-            })
-        );
+        let is_about_state = details.first().is_some_and(Detail::is_about_state);
         let status = match code {
             401 => "UNAUTHENTICATED",
             403 => "PERMISSION_DENIED",
@@ -179,6 +190,21 @@ impl A2aError {
         }
     }
 
+    pub fn reason(&self) -> &str {
+        self.code_and_reason().1
+    }
+
+    /// How long it is of no use to send the same again. `None` if that is for ever.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Busy(_) | Self::Unavailable(_) => Some(RETRY_AFTER),
+            Self::BudgetSpent(spent) => {
+                Some(spent.resets_at?.since(Timestamp::now()) + Duration::from_secs(1))
+            }
+            _ => None,
+        }
+    }
+
     fn code_and_reason(&self) -> (i32, &str) {
         match self {
             Self::Parse(_) => (-32700, "PARSE_ERROR"),
@@ -204,7 +230,7 @@ impl A2aError {
             }
             _ => None,
         };
-        let reason = self.code_and_reason().1;
+        let reason = self.reason();
         let mut details = vec![Detail::ErrorInfo { reason, domain: "a2a-protocol.org", metadata }];
         if let Self::InvalidParams { field, problem } = self {
             let field_violations = [Violation { field, description: problem }];

@@ -33,6 +33,13 @@ const METHODS: [(Method, &str, Option<&str>); 11] = [
     (Method::ExtendedCard, "GetExtendedAgentCard", Some("agent/getAuthenticatedExtendedCard")),
 ];
 
+impl Method {
+    /// By its name in 1.0, which gRPC has too.
+    pub fn named(name: &str) -> Option<Self> {
+        METHODS.iter().find(|known| known.1 == name).map(|known| known.0)
+    }
+}
+
 #[derive(Deserialize)]
 pub struct Request<'a> {
     #[serde(default)]

@@ -8,6 +8,7 @@ mod operation;
 mod options;
 mod part;
 mod placeholders;
+pub mod protobuf;
 pub mod protojson;
 pub mod push;
 mod requests;
@@ -18,9 +19,9 @@ pub mod v03;
 
 use serde::{Deserialize, Serialize};
 
-pub use error::{A2aError, HttpError, TRY_AGAIN};
+pub use error::{A2aError, Detail, HttpError, RETRY_AFTER, TRY_AGAIN};
 pub use file::{FileContent, FileHash, StoredFile};
-pub use operation::{Method, Operation};
+pub use operation::{Method, Operation, named_if_wrong, read_body};
 pub use options::{Answers, MessageOptions, OPTIONS_KEY, RepoOption};
 pub use part::{Content, Part};
 pub use placeholders::{Document, Placeholders};

@@ -99,6 +99,14 @@ pub(super) fn check_shape(body: &str) -> Result<(), A2aError> {
     })
 }
 
+/// Reads a body of another API, with the same limits and errors.
+pub fn read_body<T: DeserializeOwned>(body: &str) -> Result<T, A2aError> {
+    // Chat clients in JavaScript cut text inside a character.
+    let body = json::mend_surrogates(body);
+    check_shape(&body)?;
+    named_if_wrong("body", &mut serde_json::Deserializer::from_str(&body))
+}
+
 /// A caller must not name a stored file, which may be someone else's.
 fn send_request<'de>(
     version: Version,
@@ -136,8 +144,16 @@ fn either<'de, New: DeserializeOwned, Old: DeserializeOwned + Into<New>>(
 fn typed<'de, T: DeserializeOwned>(
     params: impl serde::Deserializer<'de, Error = serde_json::Error>,
 ) -> Result<T, A2aError> {
-    serde_path_to_error::deserialize(params).map_err(|error| {
+    named_if_wrong("params", params)
+}
+
+/// An error names its field, or else `whole`.
+pub fn named_if_wrong<'de, T: DeserializeOwned>(
+    whole: &str,
+    json: impl serde::Deserializer<'de, Error = serde_json::Error>,
+) -> Result<T, A2aError> {
+    serde_path_to_error::deserialize(json).map_err(|error| {
         let (path, problem) = json::describe(&error);
-        A2aError::params(path.as_deref().unwrap_or("params"), problem)
+        A2aError::params(path.as_deref().unwrap_or(whole), problem)
     })
 }

@@ -21,6 +21,12 @@ pub trait Operations: 'static {
 /// The handle on the actor.
 pub struct A2aRpc<O: Operations>(Addr<RpcActor<O>>);
 
+impl<O: Operations> Clone for A2aRpc<O> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
 impl<O: Operations> A2aRpc<O> {
     /// Starts it on the current thread, which should be the one that writes the responses.
     pub fn start(operations: O) -> Self {

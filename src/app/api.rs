@@ -16,6 +16,7 @@ use crate::services::a2a::{
 use crate::services::access::{Access, Rates};
 use crate::services::admin::Admin;
 use crate::services::body_memory::BodyMemory;
+use crate::services::chats::Chats;
 use crate::services::console::{Console, Conversations, SessionLists, TaskPages};
 use crate::services::contexts::{BundleUploads, Contexts, WorkspaceFiles};
 use crate::services::downloads::Downloads;
@@ -117,12 +118,14 @@ pub fn assemble(actors: &Actors, capture_token: Secret, is_demo: bool) -> reqwes
             journal: journal.clone(),
             mirror: actors.mirror.clone(),
             cluster: cluster.clone(),
-            peers,
+            peers: peers.clone(),
             audit: audit.clone(),
             settings: settings.clone(),
         },
         health: console.health.clone(),
+        chats: Chats { store: actors.storage.chats.clone(), settings: settings.clone() },
         a2a,
+        peers,
         gateway,
         console,
         config: config.clone(),

@@ -17,8 +17,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::dev::Server;
+use futures_util::future::OptionFuture;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::services::a2a::Endpoint;
@@ -40,8 +42,8 @@ pub async fn run(file: Option<&Path>, is_demo: bool) -> Result<(), StartError> {
     }
     startup::shared_shell_warning(&config).inspect(|warning| warn!("{warning}"));
     startup::allow_many_connections();
-    let listener = startup::listen(&config)?;
-    let (address, (config, reloadable)) = (listener.local_addr()?, config.split());
+    let listeners = startup::listen(&mut config)?;
+    let (address, (config, reloadable)) = (listeners.http.local_addr()?, config.split());
     let _lock = startup::lock_data_dir(&config.data_dir)?;
     let mut hangup = signal(SignalKind::hangup())?;
     let (reloaded, settings) = watch::channel(Arc::new(reloadable));
@@ -54,7 +56,9 @@ pub async fn run(file: Option<&Path>, is_demo: bool) -> Result<(), StartError> {
     let actors = Actors::start(Arc::new(config), settings, sources).await?;
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let server = http::serve(listener, api::assemble(&actors, capture_token, is_demo)?)?;
+    let (api, stopping) =
+        (api::assemble(&actors, capture_token, is_demo)?, CancellationToken::new());
+    let servers = http::serve(listeners, api, &stopping)?;
     announce_agents(&actors, address);
     info!(data_dir = %actors.config.data_dir.display(), "ready");
     let _ = writeln!(std::io::stdout(), "listening on http://{address}");
@@ -71,7 +75,7 @@ pub async fn run(file: Option<&Path>, is_demo: bool) -> Result<(), StartError> {
             }
         }
     };
-    serve_until(signalled, server, &actors).await
+    serve_until(signalled, servers, stopping, &actors).await
 }
 
 fn announce_agents(Actors { config, pool, .. }: &Actors, address: SocketAddr) {
@@ -81,12 +85,16 @@ fn announce_agents(Actors { config, pool, .. }: &Actors, address: SocketAddr) {
         let Endpoint { agent, path, .. } = &*Endpoint::of(homes.agent.clone());
         info!("agent {}: give frameworks and A2A clients {url}{path}", agent.id);
     }
+    if let Some(port) = config.grpc.port {
+        info!("gRPC is on {}", SocketAddr::new(address.ip(), port));
+    }
 }
 
 /// Also stops, with an error, if the server or an actor that the relay needs has ended.
 async fn serve_until(
     stop: impl Future<Output = ()>,
-    server: Server,
+    (server, grpc): (Server, Option<http::grpc::Server>),
+    stopping: CancellationToken,
     actors: &Actors,
 ) -> Result<(), StartError> {
     let handle = server.handle();
@@ -101,7 +109,8 @@ async fn serve_until(
     let _ = tokio::time::timeout(HALT_TIMEOUT, actors.registry.halt()).await;
     // dsh first, so that its plugin can still deliver what it holds.
     actors.pool.stop_processes().await;
-    handle.stop(true).await;
+    stopping.cancel();
+    tokio::join!(handle.stop(true), OptionFuture::from(grpc.map(http::grpc::Server::stopped)));
     actors.storage.flush().await;
     actors.pool.stop_actors().await;
     actors.background.stop().await;

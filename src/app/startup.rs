@@ -15,6 +15,7 @@ use crate::actors::pool::PoolError;
 use crate::config::{Config, ConfigError, Role};
 use crate::domain::caller::Caller;
 use crate::dsh::install::InstallError;
+use crate::http::Listeners;
 use crate::ids::AgentId;
 use crate::sandbox::SandboxError;
 use crate::stores::{JournalError, StoreError, Target};
@@ -36,8 +37,8 @@ pub enum StartError {
          [[auth.tokens]] or [auth.oidc], or set auth.proxy_authenticates if a proxy checks every caller"
     )]
     Exposed(String),
-    #[error("cannot listen on {host}:{port} (server.host, server.port): {source}")]
-    Listen { host: String, port: u16, source: io::Error },
+    #[error("cannot listen on {host}:{port} (server.host, {key}): {source}")]
+    Listen { host: String, port: u16, key: &'static str, source: io::Error },
     #[error("cannot use data_dir {}: {source}", path.display())]
     DataDir { path: PathBuf, source: io::Error },
     #[error("another dsh-relay is using data_dir {}", .0.display())]
@@ -66,9 +67,19 @@ pub enum StartError {
     Io(#[from] io::Error),
 }
 
-pub fn listen(config: &Config) -> Result<TcpListener, StartError> {
-    let (host, port) = (&config.server.host, config.server.port);
-    let failed = |source| StartError::Listen { host: host.clone(), port, source };
+/// Sets `grpc.port` to the one that was bound, which the cards name.
+pub fn listen(config: &mut Config) -> Result<Listeners, StartError> {
+    let http = listen_on(config, config.server.port, "server.port")?;
+    let grpc = config.grpc.port.map(|port| listen_on(config, port, "grpc.port")).transpose()?;
+    if let Some(listener) = &grpc {
+        config.grpc.port = Some(listener.local_addr()?.port());
+    }
+    Ok(Listeners { http, grpc })
+}
+
+fn listen_on(config: &Config, port: u16, key: &'static str) -> Result<TcpListener, StartError> {
+    let host = &config.server.host;
+    let failed = |source| StartError::Listen { host: host.clone(), port, key, source };
     let addresses = (host.trim_matches(['[', ']']), port).to_socket_addrs().map_err(failed)?;
     let address = addresses.min_by_key(SocketAddr::is_ipv6);
     let address = address.ok_or_else(|| failed(io::ErrorKind::AddrNotAvailable.into()))?;

@@ -19,11 +19,11 @@ use crate::config::{Frozen, LiveSettings, StoreKind};
 use crate::metrics::Metrics;
 use crate::stores::files::FileStore;
 use crate::stores::gcs::{Bucket, GcsTasks};
-use crate::stores::redis::{Redis, RedisTasks, SharedSpending};
+use crate::stores::redis::{Redis, RedisTasks, SharedChats, SharedSpending};
 use crate::stores::remote::{RemoteTasks, TaskOutbox};
 use crate::stores::{
-    AuditStore, JournalStore, KeptArchives, MemoryTasks, NodeStore, RelayDb, SessionStore,
-    SqliteTasks, TaskStore, UsageStore,
+    AuditStore, ChatStore, JournalStore, KeptArchives, MemoryTasks, NodeStore, RelayDb,
+    SessionStore, SqliteTasks, TaskStore, UsageStore,
 };
 
 const LAST_WRITE: Duration = Duration::from_secs(2);
@@ -40,6 +40,7 @@ pub struct Storage {
     pub audit: Audit,
     pub ledger: Ledger,
     pub events: EventCounter,
+    pub chats: ChatStore,
     outbox: TaskOutbox,
 }
 
@@ -93,7 +94,14 @@ impl Storage {
                 node,
             })
         });
-        let stores = (UsageStore(db.clone()), shared.transpose()?);
+        let shared = shared.transpose()?;
+        let chats = match shared.clone() {
+            Some(SharedSpending { redis, key_prefix, .. }) => {
+                ChatStore::Shared(SharedChats { redis, key_prefix })
+            }
+            None => ChatStore::Local(db.clone()),
+        };
+        let stores = (UsageStore(db.clone()), shared);
         let ledger =
             Ledger::start(group, stores, settings.clone(), audit.clone(), metrics.clone()).await?;
         let proxied =
@@ -117,6 +125,7 @@ impl Storage {
                 audit,
                 ledger,
                 events,
+                chats,
                 outbox,
             },
             saved,

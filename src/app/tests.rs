@@ -20,9 +20,11 @@ async fn serve_with(fault: Fault) -> Result<(), StartError> {
     let actors =
         Actors::start(Arc::new(config), settings, vec![DshSource::Disabled]).await.unwrap();
     let api = api::assemble(&actors, Secret::new("token"), false).unwrap();
-    let server = http::serve(TcpListener::bind("127.0.0.1:0").unwrap(), api).unwrap();
+    let listeners = http::Listeners { http: TcpListener::bind("127.0.0.1:0").unwrap(), grpc: None };
+    let stopping = CancellationToken::new();
+    let servers = http::serve(listeners, api, &stopping).unwrap();
     fault(&actors);
-    soon(serve_until(std::future::pending(), server, &actors)).await
+    soon(serve_until(std::future::pending(), servers, stopping, &actors)).await
 }
 
 #[actix::test]

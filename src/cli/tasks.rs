@@ -6,8 +6,9 @@ use std::process::ExitCode;
 use super::client;
 use super::console::{Console, Output, print_json, print_line, printable};
 use super::remote::{AgentLocation, Remote, RemoteError};
-use super::watch::{exit_code, waiting_request, watch};
+use super::watch::{exit_code, watch};
 use crate::a2a::{ListRequest, StreamEvent, Task, TaskState};
+use crate::domain::task::reply;
 use crate::ids::TaskId;
 use crate::text::excerpt;
 
@@ -80,7 +81,7 @@ pub async fn run(
                 task = client::get(&remote, &id).await?;
             }
             console.finish(&task);
-            if waiting_request(&task).is_some() {
+            if reply::waiting(&task).is_some() {
                 console.note("the input has ended, and the task still waits for a reply");
             }
             return Ok(exit_code(&task));

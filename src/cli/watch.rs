@@ -13,7 +13,7 @@ use crate::a2a::{
     Answers, Message, MessageOptions, Metadata, OPTIONS_KEY, Part, Role, StreamEvent, Task,
     TaskState,
 };
-use crate::dsh::request::Request;
+use crate::domain::task::reply;
 
 /// Keeps `task` up to date and shows it. It ends early, with the task waiting, if there is no more input.
 pub async fn watch(
@@ -31,11 +31,11 @@ pub async fn watch(
             events = client::rejoin(remote, &task.id).await?;
             continue;
         }
-        let Some(request) = waiting_request(task) else { return Ok(()) };
-        let Some(reply) = console.ask(&request).await else { return Ok(()) };
+        let Some(request) = reply::waiting(task) else { return Ok(()) };
+        let Some(part) = console.ask(&request).await else { return Ok(()) };
         let message = Message {
             task_id: task.id.clone(),
-            ..user_message(vec![reply], MessageOptions::default())
+            ..user_message(vec![part], MessageOptions::default())
         };
         events = match client::send(remote, &message).await {
             Ok(events) => events,
@@ -76,17 +76,11 @@ async fn follow(
     Err(RemoteError::Refused("the stream ended before the task did".to_owned()))
 }
 
-pub fn waiting_request(task: &Task) -> Option<Request> {
-    let message =
-        task.status.message.as_ref().filter(|_| task.status.state == TaskState::InputRequired)?;
-    message.parts.iter().find_map(|part| serde_json::from_value(part.as_data()?.clone()).ok())
-}
-
 pub fn exit_code(task: &Task) -> ExitCode {
     match task.status.state {
         TaskState::Completed => ExitCode::SUCCESS,
         // In the plugin style a turn that succeeds leaves its task waiting for the next message.
-        TaskState::InputRequired if waiting_request(task).is_none() => ExitCode::SUCCESS,
+        TaskState::InputRequired if reply::waiting(task).is_none() => ExitCode::SUCCESS,
         _ => ExitCode::FAILURE,
     }
 }

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use hyper::http::uri::Authority;
 use reqwest::header::{HeaderName, HeaderValue};
 use url::Url;
 
-use super::{Cluster, Config, ConfigError, Gcs, StoreKind, Tasks, Traces, Workers};
+use super::{Cluster, Config, ConfigError, Gcs, Grpc, StoreKind, Tasks, Traces, Workers};
 use crate::secret::Secret;
 
 impl Config {
@@ -79,6 +80,7 @@ impl Config {
             "retention",
             "must have no time of 0; \"\" keeps for ever",
         )?;
+        self.check_grpc()?;
         self.check_workers()?;
         self.check_repos()?;
         self.check_agents()?;
@@ -86,6 +88,19 @@ impl Config {
         self.check_stores()?;
         self.check_cluster()?;
         self.check_auth()
+    }
+
+    fn check_grpc(&self) -> Result<(), ConfigError> {
+        let Grpc { port, public_url } = &self.grpc;
+        let is_free = port.is_none_or(|port| port == 0 || port != self.server.port);
+        require(is_free, "grpc.port", "must differ from server.port")?;
+        if public_url.is_empty() {
+            return Ok(());
+        }
+        require(port.is_some(), "grpc.port", "must be set, as grpc.public_url is")?;
+        let has_port = public_url.parse::<Authority>().is_ok_and(|it| it.port().is_some());
+        let is_fit = has_port || web_url("", public_url).is_ok();
+        require(is_fit, "grpc.public_url", "must be like agent.example:443")
     }
 
     fn check_workers(&self) -> Result<(), ConfigError> {

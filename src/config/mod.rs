@@ -39,6 +39,7 @@ pub struct Config {
     pub file: PathBuf,
     pub data_dir: PathBuf,
     pub server: Server,
+    pub grpc: Grpc,
     pub dsh: Dsh,
     pub workers: Workers,
     pub agent: Agent,
@@ -79,6 +80,14 @@ impl Default for Server {
             allow_private_urls: false,
         }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Grpc {
+    /// `None` is off.
+    pub port: Option<u16>,
+    pub public_url: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::{
-    A2a, Agent, Auth, Cluster, Config, ConfigError, Dsh, Journal, Langfuse, Limits, Log, Mirror,
-    Otlp, Providers, Repo, Retention, Rule, Server, Tasks, Traces, Workers,
+    A2a, Agent, Auth, Cluster, Config, ConfigError, Dsh, Grpc, Journal, Langfuse, Limits, Log,
+    Mirror, Otlp, Providers, Repo, Retention, Rule, Server, Tasks, Traces, Workers,
 };
 use crate::ids::AgentId;
 
@@ -18,6 +18,7 @@ pub struct Frozen {
     pub file: PathBuf,
     pub data_dir: PathBuf,
     pub server: Server,
+    pub grpc: Grpc,
     pub dsh: Dsh,
     pub workers: Workers,
     pub agent: Agent,
@@ -56,6 +57,7 @@ impl Config {
             file,
             data_dir,
             server,
+            grpc,
             dsh,
             workers,
             mut agent,
@@ -83,6 +85,7 @@ impl Config {
                 file,
                 data_dir,
                 server,
+                grpc,
                 dsh,
                 workers,
                 agent,

@@ -4,6 +4,7 @@ pub mod agent;
 pub mod audit;
 pub mod budget;
 pub mod caller;
+pub mod chat;
 pub mod claims;
 pub mod context;
 pub mod journal;

@@ -2,7 +2,6 @@
 
 use std::future::{Ready, ready};
 use std::io;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use actix_web::dev::Payload;
@@ -12,33 +11,27 @@ use actix_web::http::header::RETRY_AFTER;
 use actix_web::web::Data;
 use actix_web::{FromRequest, HttpRequest, HttpResponse};
 use bytes::Bytes;
-use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
+use futures_util::{Stream, StreamExt};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::body::BodyError;
-use super::encoder::Encoder;
-use super::{card, header, sse, with_retry_hint};
-use crate::a2a::{
-    A2aError, Binding, Method, Operation, Placeholders, Responder, StreamEvent, Task, Version,
-};
-use crate::actors::rpc::A2aRpc;
+use super::card::Cards;
+use super::encoder::{Encoded, Encoder};
+use super::{header, request_head, sse};
+use crate::a2a::{A2aError, Binding, Document, Operation, Responder, Version};
 use crate::actors::stream::KEEP_ALIVE;
-use crate::domain::task::Origin;
-use crate::domain::trace::parse_traceparent;
-use crate::services::a2a::{A2aServices, BY_REFERENCE, Call, Client, Endpoint, Performed};
-use crate::services::access::{Access, Requester};
+use crate::services::a2a::{BY_REFERENCE, Endpoint};
+use crate::services::access::Requester;
+use crate::services::agents::Agents;
 use crate::services::body_memory::Reservation;
-use crate::services::downloads::Downloads;
-use crate::time::Timestamp;
 
 /// The extractor with which a handler performs an operation.
 pub struct A2aBinding {
     pub request: HttpRequest,
     pub endpoint: Arc<Endpoint>,
-    rpc: Data<A2aRpc<A2aServices>>,
-    access: Data<Access>,
-    downloads: Data<Downloads>,
+    agents: Data<Agents>,
+    cards: Data<Cards>,
 }
 
 impl FromRequest for A2aBinding {
@@ -48,9 +41,8 @@ impl FromRequest for A2aBinding {
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
         let binding = || {
             let endpoint = request.app_data::<Data<Endpoint>>()?.clone().into_inner();
-            let (rpc, access) = (request.app_data().cloned()?, request.app_data().cloned()?);
-            let downloads = request.app_data().cloned()?;
-            Some(Self { request: request.clone(), endpoint, rpc, access, downloads })
+            let (agents, cards) = (request.app_data().cloned()?, request.app_data().cloned()?);
+            Some(Self { request: request.clone(), endpoint, agents, cards })
         };
         ready(binding().ok_or_else(|| ErrorInternalServerError("A2A is not set up")))
     }
@@ -60,60 +52,30 @@ impl A2aBinding {
     pub async fn perform(
         &self,
         requester: Requester,
-        (operation, memory): (Operation, Reservation),
+        operation: (Operation, Reservation),
         responder: &Responder,
     ) -> Result<HttpResponse, A2aError> {
-        let traceparent =
-            header(&self.request, "traceparent").filter(|value| parse_traceparent(value).is_some());
-        let origin = Origin {
-            base_url: format!("{}{}", requester.url, self.endpoint.path),
-            traceparent: traceparent.map(str::to_owned),
-            version: requester.original_version.unwrap_or(responder.version),
-            unattended: false,
-        };
-        let user_agent = header(&self.request, "user-agent").unwrap_or_default().to_owned();
-        let client = Client { endpoint: self.endpoint.clone(), user_agent };
-        let (method, silent_since) = (operation.method(), Instant::now());
-        let encoder = Rc::new(Encoder {
+        let encoder = Arc::new(Encoder {
             keeps_references: requester.is_forwarded
                 && header(&self.request, BY_REFERENCE).is_some(),
             responder: responder.clone(),
-            requester: requester.clone(),
-            endpoint: self.endpoint.clone(),
-            downloads: self.downloads.clone(),
+            client: self.agents.client(request_head(&self.request, requester), &self.endpoint),
         });
-        let mut response = HttpResponse::Ok();
+        let (mut response, silent_since) = (HttpResponse::Ok(), Instant::now());
         response.content_type(responder.media_type());
-        let body = match self
-            .rpc
-            .perform(Call { requester, operation, origin, client, memory })
-            .await??
-        {
-            Performed::Task(task) => {
-                return task_response(task, encoder, method == Method::Send, silent_since).await;
+        Ok(match encoder.perform(operation, &self.cards).await? {
+            Encoded::Ready(document) => encoder.respond(response, document),
+            Encoded::Stream(first, rest) => sse::respond(*first, rest, encoder),
+            Encoded::Pending(mut result) => {
+                match timeout_at(silent_since + KEEP_ALIVE, &mut result).await {
+                    Ok(document) => encoder.respond(response, document?),
+                    Err(_) => {
+                        response.insert_header(sse::NO_PROXY_BUFFER);
+                        response.streaming(after_spaces(result, encoder))
+                    }
+                }
             }
-            Performed::Stream(first, rest) => return Ok(sse::respond(*first, rest, encoder)),
-            Performed::List(mut list) => {
-                let mut placeholders = Placeholders::default();
-                list.tasks
-                    .iter_mut()
-                    .for_each(|task| encoder.prepare_task(task, &mut placeholders));
-                return Ok(encoder.respond(response, placeholders.document(responder.result(list))));
-            }
-            Performed::PushConfig(config) => responder.push_config(config),
-            Performed::PushConfigs(list) => responder.push_configs(list),
-            Performed::ExtendedCard => {
-                card::encode(&self.endpoint, &encoder.requester.url, true, &self.access, responder)
-            }
-            // Not 204, on which the official Python client fails.
-            Performed::Nothing
-                if method == Method::DeletePush && responder.binding == Binding::Rest =>
-            {
-                b"{}".to_vec()
-            }
-            Performed::Nothing => responder.result(()),
-        };
-        Ok(response.body(body))
+        })
     }
 }
 
@@ -131,14 +93,8 @@ pub fn error_response(error: &A2aError, responder: &Responder) -> HttpResponse {
     let status = StatusCode::from_u16(error.http_status()).unwrap_or(StatusCode::BAD_REQUEST);
     let mut response = HttpResponse::build(status);
     response.content_type("application/json");
-    match error {
-        A2aError::BudgetSpent(spent) => {
-            let wait = spent.resets_at.map(|time| time.since(Timestamp::now()).as_secs() + 1);
-            wait.map(|seconds| response.insert_header((RETRY_AFTER, seconds)));
-            response.body(responder.error(error))
-        }
-        _ => with_retry_hint(response.body(responder.error(error))),
-    }
+    error.retry_after().map(|wait| response.insert_header((RETRY_AFTER, wait.as_secs())));
+    response.body(responder.error(error))
 }
 
 impl From<BodyError> for A2aError {
@@ -154,35 +110,20 @@ impl From<BodyError> for A2aError {
 
 /// A result that takes long is preceded by spaces, which JSON allows, so that clients and proxies
 /// with a read timeout keep waiting.
-async fn task_response(
-    mut task: BoxFuture<'static, Result<Task, A2aError>>,
-    encoder: Rc<Encoder>,
-    is_send: bool,
-    silent_since: Instant,
-) -> Result<HttpResponse, A2aError> {
-    let mut response = HttpResponse::Ok();
-    response.content_type(encoder.responder.media_type());
-    let encode = move |encoder: &Encoder, mut task| {
-        let mut placeholders = Placeholders::default();
-        encoder.prepare_task(&mut task, &mut placeholders);
-        placeholders.document(match is_send {
-            true => encoder.responder.event(StreamEvent::Task(task), false),
-            false => encoder.responder.task(task),
-        })
-    };
-    if let Ok(result) = timeout_at(silent_since + KEEP_ALIVE, &mut task).await {
-        return Ok(encoder.respond(response, encode(&encoder, result?)));
-    }
-    let body = async_stream::stream! {
+fn after_spaces(
+    mut result: BoxFuture<'static, Result<Document, A2aError>>,
+    encoder: Arc<Encoder>,
+) -> impl Stream<Item = io::Result<Bytes>> {
+    async_stream::stream! {
         let result = loop {
             yield Ok(Bytes::from_static(b" "));
-            if let Ok(result) = timeout(KEEP_ALIVE, &mut task).await {
+            if let Ok(result) = timeout(KEEP_ALIVE, &mut result).await {
                 break result;
             }
         };
         match result {
-            Ok(task) => {
-                let mut chunks = encoder.stream(encode(&encoder, task));
+            Ok(document) => {
+                let mut chunks = encoder.stream(document);
                 while let Some(chunk) = chunks.next().await {
                     yield chunk;
                 }
@@ -191,6 +132,5 @@ async fn task_response(
             Err(error) if encoder.responder.binding == Binding::Rest => yield Err(io::Error::other(error)),
             Err(error) => yield Ok(encoder.responder.error(&error).into()),
         }
-    };
-    Ok(response.insert_header(sse::NO_PROXY_BUFFER).streaming(body))
+    }
 }

@@ -10,13 +10,11 @@ use super::auth::{Auth, ClientRoute, ForAgent};
 use super::{Api, card, contexts, files, gateway, jsonrpc, resource, rest};
 use crate::ids::AgentId;
 use crate::services::a2a::{AGENTS_PATH, Endpoint};
+use crate::services::agents::Agents;
 use crate::services::contexts::CONTEXTS_PATH;
 use crate::services::gateway::Gateway;
 
 const CARD_PATHS: [&str; 2] = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
-
-/// `/agents/ID` of every agent.
-pub struct Endpoints(pub Vec<Arc<Endpoint>>);
 
 /// Those of `a2a.base_path`, which come first and also answer at the root.
 pub fn add_base_routes(routes: &mut web::ServiceConfig, api: &Api) {
@@ -94,10 +92,8 @@ struct Listed<'a> {
     card_url: String,
 }
 
-async fn list(auth: Auth<ClientRoute>, endpoints: Data<Endpoints>) -> HttpResponse {
-    let offered =
-        endpoints.0.iter().filter(|endpoint| auth.requester.caller.may_use(&endpoint.agent.id));
-    let agents = offered.map(|endpoint| {
+async fn list(auth: Auth<ClientRoute>, agents: Data<Agents>) -> HttpResponse {
+    let agents = agents.offered_to(&auth.requester.caller).map(|endpoint| {
         let (agent, url) = (&endpoint.agent, format!("{}{}", auth.requester.url, endpoint.path));
         let card_url = format!("{url}{}", CARD_PATHS[0]);
         Listed { id: &agent.id, name: &agent.name, description: &agent.description, url, card_url }

@@ -129,7 +129,11 @@ pub fn subprotocols(request: &HttpRequest) -> impl Iterator<Item = &str> {
 }
 
 fn bearer(request: &HttpRequest) -> Option<&str> {
-    let (scheme, token) = header(request, "authorization")?.split_once(' ')?;
+    bearer_in(header(request, "authorization")?)
+}
+
+pub fn bearer_in(authorization: &str) -> Option<&str> {
+    let (scheme, token) = authorization.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use actix_web::{HttpRequest, web};
 use bytes::Bytes;
-use futures_util::TryStreamExt;
+use futures_util::stream::{LocalBoxStream, Stream, StreamExt, TryStreamExt};
 use tokio::time::{Instant, timeout_at};
 
 use super::header;
@@ -33,6 +33,8 @@ const DISK_FACTOR: usize = 10;
 const VALUE_BYTES: usize = 100;
 /// The most that gzip can expand by.
 const GZIP_FACTOR: usize = 1032;
+/// A file in a gRPC request is also held as base64, and once more decoded.
+const PROTOBUF_FACTOR: usize = 3;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BodyError {
@@ -59,6 +61,7 @@ pub enum Format {
     Json,
     Gzip,
     Binary,
+    Protobuf,
 }
 
 pub struct Bodies {
@@ -71,7 +74,7 @@ pub struct Bodies {
 
 /// A body on its way in.
 struct Incoming {
-    payload: web::Payload,
+    chunks: LocalBoxStream<'static, Result<Bytes, BodyError>>,
     format: Format,
     limit: usize,
     declared: usize,
@@ -81,10 +84,7 @@ struct Incoming {
 
 impl Incoming {
     async fn next(&mut self) -> Result<Option<Bytes>, BodyError> {
-        let chunk = self.payload.try_next().await;
-        let Some(chunk) = chunk.map_err(|error| BodyError::Broken(error.to_string()))? else {
-            return Ok(None);
-        };
+        let Some(chunk) = self.chunks.try_next().await? else { return Ok(None) };
         self.bytes += chunk.len();
         if self.format == Format::Json {
             self.values.add(&chunk);
@@ -96,6 +96,7 @@ impl Incoming {
         let bytes = self.bytes.max(self.declared);
         match self.format {
             Format::Gzip => bytes + bytes.saturating_mul(GZIP_FACTOR).min(self.limit),
+            Format::Protobuf => bytes * PROTOBUF_FACTOR,
             _ => bytes + self.values.count.min(MAX_VALUES) * VALUE_BYTES,
         }
     }
@@ -125,12 +126,32 @@ impl Bodies {
         limit: usize,
     ) -> Result<(Bytes, Reservation), BodyError> {
         let declared = header(request, "content-length").and_then(|length| length.parse().ok());
-        let declared = declared.unwrap_or(0);
+        self.read_chunks(payload, declared.unwrap_or(0), format, limit).await
+    }
+
+    /// Grows the reservation of a gRPC request, once its values have been counted.
+    pub fn cover_values(
+        &self,
+        held: &mut Reservation,
+        bytes: usize,
+        values: usize,
+    ) -> Result<(), BodyError> {
+        let cost = bytes * PROTOBUF_FACTOR + values * VALUE_BYTES;
+        self.memory.try_cover(held, cost).then_some(()).ok_or(BodyError::NoRoom)
+    }
+
+    pub async fn read_chunks<E: ToString>(
+        &self,
+        chunks: impl Stream<Item = Result<Bytes, E>> + 'static,
+        declared: usize,
+        format: Format,
+        limit: usize,
+    ) -> Result<(Bytes, Reservation), BodyError> {
         if declared > limit {
             return Err(BodyError::TooLarge(limit));
         }
         let mut incoming = Incoming {
-            payload,
+            chunks: chunks.map_err(|error| BodyError::Broken(error.to_string())).boxed_local(),
             format,
             limit,
             declared,

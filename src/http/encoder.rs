@@ -1,64 +1,112 @@
-//! Encodes tasks and events for one caller. Each stored file becomes a URL, or is streamed inline.
+//! Encodes results and events for one caller. Each stored file becomes a URL, or is streamed inline.
 
 use std::io;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use actix_web::body::SizedStream;
-use actix_web::web::Data;
 use actix_web::{HttpResponse, HttpResponseBuilder};
 use bytes::Bytes;
-use futures_util::stream::{LocalBoxStream, StreamExt, TryStreamExt};
+use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
+use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 use tracing::warn;
 
-use crate::a2a::{Content, Document, Part, Placeholders, Responder, StreamEvent, Task};
+use super::card::Cards;
+use crate::a2a::{
+    A2aError, Binding, Content, Document, Method, Operation, Part, Placeholders, Responder,
+    StreamEvent, Task,
+};
 use crate::ids::TaskId;
-use crate::services::a2a::Endpoint;
-use crate::services::access::Requester;
-use crate::services::downloads::Downloads;
-use crate::stores::files::url_path;
-use crate::text::file_name;
+use crate::services::a2a::{OpenStream, Performed};
+use crate::services::agents::AgentClient;
+use crate::services::body_memory::Reservation;
 
 pub struct Encoder {
     pub responder: Responder,
-    pub requester: Requester,
-    pub endpoint: Arc<Endpoint>,
-    pub downloads: Data<Downloads>,
+    pub client: AgentClient,
     /// For a node that fetches the files itself.
     pub keeps_references: bool,
 }
 
+pub enum Encoded {
+    Ready(Document),
+    /// The operation is accepted, and its result may take long.
+    Pending(BoxFuture<'static, Result<Document, A2aError>>),
+    Stream(Box<Task>, OpenStream),
+}
+
 impl Encoder {
-    /// Call these two on all that goes into one piece of JSON.
-    pub fn prepare_task(&self, task: &mut Task, placeholders: &mut Placeholders) {
-        let task_id = task.id.clone();
-        task.file_parts_mut().for_each(|part| self.prepare_part(&task_id, part, placeholders));
+    pub async fn perform(
+        self: &Arc<Self>,
+        (operation, memory): (Operation, Reservation),
+        cards: &Cards,
+    ) -> Result<Encoded, A2aError> {
+        let (Self { responder, client, .. }, method) = (&**self, operation.method());
+        let mut placeholders = Placeholders::default();
+        let json = match client.perform(operation, responder.version, memory).await? {
+            Performed::Task(task) => {
+                let encoder = self.clone();
+                let encode = move |task| encoder.task(task, method == Method::Send);
+                return Ok(Encoded::Pending(task.map_ok(encode).boxed()));
+            }
+            Performed::Stream(first, rest) => return Ok(Encoded::Stream(first, rest)),
+            Performed::List(mut list) => {
+                list.tasks.iter_mut().for_each(|task| self.prepare_task(task, &mut placeholders));
+                responder.result(list)
+            }
+            Performed::PushConfig(config) => responder.push_config(config),
+            Performed::PushConfigs(list) => responder.push_configs(list),
+            Performed::ExtendedCard => {
+                cards.encode(&client.endpoint, &client.head.requester.url, true, responder)
+            }
+            // Not 204, on which the official Python client fails.
+            Performed::Nothing
+                if method == Method::DeletePush && responder.binding == Binding::Rest =>
+            {
+                b"{}".to_vec()
+            }
+            Performed::Nothing => responder.result(()),
+        };
+        Ok(Encoded::Ready(placeholders.document(json)))
     }
 
-    pub fn prepare_event(&self, event: &mut StreamEvent, placeholders: &mut Placeholders) {
+    fn task(&self, mut task: Task, is_send: bool) -> Document {
+        let mut placeholders = Placeholders::default();
+        self.prepare_task(&mut task, &mut placeholders);
+        placeholders.document(match is_send {
+            true => self.responder.event(StreamEvent::Task(task), false),
+            false => self.responder.task(task),
+        })
+    }
+
+    /// Give the same `placeholders` for all events that go into one document.
+    pub fn event(
+        &self,
+        mut event: StreamEvent,
+        ends: bool,
+        placeholders: &mut Placeholders,
+    ) -> Vec<u8> {
         let (task_id, parts) = event.file_parts_mut();
         parts.into_iter().for_each(|part| self.prepare_part(&task_id, part, placeholders));
+        self.responder.event(event, ends)
+    }
+
+    fn prepare_task(&self, task: &mut Task, placeholders: &mut Placeholders) {
+        let task_id = task.id.clone();
+        task.file_parts_mut().for_each(|part| self.prepare_part(&task_id, part, placeholders));
     }
 
     fn prepare_part(&self, task_id: &TaskId, part: &mut Part, placeholders: &mut Placeholders) {
         let Content::Raw(content) = &mut part.content else { return };
         let Some(file) = content.as_stored() else { return };
-        // A file that is lost must not take its task, and every page with that task, with it.
-        let is_inline = file.is_inline_up_to(self.endpoint.inline_bytes)
-            && self.downloads.may_have(&self.requester, file);
-        if !is_inline {
-            let url = file.url.clone().unwrap_or_else(|| {
-                let path = url_path(task_id, &file.sha256.to_string(), &file_name(&part.filename));
-                format!("{}{}{path}", self.requester.url, self.endpoint.path)
-            });
-            part.content = Content::Url(url);
+        if !self.client.is_inline(file) {
+            part.content = Content::Url(self.client.url_of(task_id, file, &part.filename));
         } else if !self.keeps_references {
             placeholders.replace(task_id, content);
         }
     }
 
     pub fn respond(
-        self: &Rc<Self>,
+        self: &Arc<Self>,
         mut response: HttpResponseBuilder,
         document: Document,
     ) -> HttpResponse {
@@ -68,20 +116,14 @@ impl Encoder {
         }
     }
 
-    pub fn stream(
-        self: &Rc<Self>,
-        document: Document,
-    ) -> LocalBoxStream<'static, io::Result<Bytes>> {
+    pub fn stream(self: &Arc<Self>, document: Document) -> BoxStream<'static, io::Result<Bytes>> {
         let encoder = self.clone();
         let chunks = document.stream(move |task_id, file| {
             let encoder = encoder.clone();
-            async move {
-                let Self { downloads, requester, endpoint, .. } = &*encoder;
-                downloads.content(requester, endpoint, task_id, &file).await
-            }
+            async move { encoder.client.open(task_id, &file).await }
         });
         chunks
             .inspect_err(|error| warn!(%error, "a response ends at a file that cannot be read"))
-            .boxed_local()
+            .boxed()
     }
 }

@@ -7,14 +7,17 @@ mod assets;
 mod auth;
 mod body;
 mod card;
+mod chat;
 mod cluster;
 mod console;
 mod contexts;
 mod encoder;
 mod files;
 mod gateway;
+pub mod grpc;
 mod health;
 mod jsonrpc;
+mod mcp;
 mod oidc;
 mod origin;
 mod removal;
@@ -37,6 +40,7 @@ use actix_web::http::header::RETRY_AFTER;
 use actix_web::middleware::from_fn;
 use actix_web::web::Data;
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, Resource, web};
+use tokio_util::sync::CancellationToken;
 use tracing_actix_web::TracingLogger;
 
 use crate::a2a::HttpError;
@@ -46,14 +50,17 @@ use crate::config::{Frozen, LiveSettings};
 use crate::metrics::Metrics;
 use crate::services;
 use crate::services::a2a::{A2aServices, AGENTS_PATH, Endpoint};
-use crate::services::access::{Access, METADATA_PATH};
+use crate::services::access::{Access, METADATA_PATH, Requester};
 use crate::services::admin::Admin;
+use crate::services::agents::{Agents, RequestHead};
+use crate::services::chats::Chats;
 use crate::services::console::Console;
 use crate::services::contexts::Contexts;
 use crate::services::downloads::Downloads;
 use crate::services::gateway::Gateway;
 use crate::services::health::Health;
 use crate::services::oidc::SignIn;
+use crate::services::peers::Peers;
 use crate::services::removal::{ERASE_PATH, PRUNE_PATH, Removal};
 use crate::services::reports::{ALL_USAGE_PATH, AUDIT_PATH, Reports, USAGE_PATH};
 use crate::services::webhooks::Webhooks;
@@ -63,8 +70,6 @@ const SHUTDOWN_SECONDS: u64 = 5;
 /// Longer than clients and proxies commonly keep an idle connection. If the relay closed it first, a
 /// request already on its way would be lost.
 const KEEP_ALIVE: Duration = Duration::from_mins(2);
-/// After a 429 or a 503.
-const RETRY_SECONDS: u64 = 2;
 
 /// The arguments of [`serve`]. No handler sees this: each part is registered by itself.
 pub struct Api {
@@ -76,6 +81,7 @@ pub struct Api {
     pub agents: Vec<(Arc<Endpoint>, Gateway)>,
     pub access: Access,
     pub a2a: A2aServices,
+    pub chats: Chats,
     pub gateway: Gateway,
     pub console: Console,
     pub contexts: Contexts,
@@ -87,27 +93,57 @@ pub struct Api {
     pub removal: Removal,
     pub sign_in: SignIn,
     pub cluster: Option<Cluster>,
+    pub peers: Peers,
     pub metrics: Arc<Metrics>,
     pub is_demo: bool,
 }
 
-pub fn serve(listener: TcpListener, api: Api) -> std::io::Result<Server> {
+impl Api {
+    /// For the current thread.
+    fn start_agents(&self) -> Agents {
+        let offered = self.agents.iter().filter(|_| self.config.dsh.enabled);
+        Agents {
+            endpoints: offered.map(|(endpoint, _)| endpoint.clone()).collect(),
+            rpc: A2aRpc::start(self.a2a.clone()),
+            downloads: Arc::new(self.downloads.clone()),
+            access: self.access.clone(),
+        }
+    }
+}
+
+pub struct Listeners {
+    pub http: TcpListener,
+    pub grpc: Option<TcpListener>,
+}
+
+/// `stopping` ends the streams that are about no task, and the gRPC server.
+pub fn serve(
+    listeners: Listeners,
+    api: Api,
+    stopping: &CancellationToken,
+) -> std::io::Result<(Server, Option<grpc::Server>)> {
     let limits = &api.config.limits;
     let sockets = Data::new(streams::Sockets::new(limits, api.metrics.clone()));
     let intake = Data::new(webhooks::Intake::new(limits, api.settings.clone()));
     let (memory, files) = (api.health.body_memory.clone(), api.downloads.files.clone());
     let bodies = Data::new(body::Bodies::new(limits, memory, files, api.metrics.clone()));
-    let offered = api.agents.iter().filter(|_| api.config.dsh.enabled);
-    let endpoints =
-        Data::new(agents::Endpoints(offered.map(|(endpoint, _)| endpoint.clone()).collect()));
+    let cards =
+        Data::new(card::Cards { access: api.access.clone(), grpc: api.config.grpc.clone() });
+    let mcp_sessions = Data::new(mcp::Sessions::new(&api, stopping.clone()));
     let on_connect = origin::mark_agents(&api.config, api.access.clone());
     let api = Arc::new(api);
+    let http_port = listeners.http.local_addr()?.port();
+    let grpc = listeners.grpc.map(|listener| {
+        let shared = (bodies.clone().into_inner(), cards.clone().into_inner());
+        grpc::Server::start(listener, api.clone(), shared, http_port, stopping.clone())
+    });
     let app = move || {
         App::new()
             .app_data(Data::from(api.config.clone()))
             .app_data(Data::from(api.base.clone()))
             .app_data(Data::new(api.access.clone()))
-            .app_data(Data::new(A2aRpc::start(api.a2a.clone())))
+            .app_data(Data::new(api.start_agents()))
+            .app_data(Data::new(api.chats.clone()))
             .app_data(Data::new(api.console.clone()))
             .app_data(Data::new(api.contexts.clone()))
             .app_data(Data::new(api.downloads.clone()))
@@ -119,7 +155,8 @@ pub fn serve(listener: TcpListener, api: Api) -> std::io::Result<Server> {
             .app_data(Data::new(api.sign_in.clone()))
             .app_data(Data::new(api.cluster.clone()))
             .app_data(Data::new(console::IsDemo(api.is_demo)))
-            .app_data(endpoints.clone())
+            .app_data(cards.clone())
+            .app_data(mcp_sessions.clone())
             .app_data(sockets.clone())
             .app_data(intake.clone())
             .app_data(bodies.clone())
@@ -137,12 +174,17 @@ pub fn serve(listener: TcpListener, api: Api) -> std::io::Result<Server> {
         .h1_allow_half_closed(false)
         .tcp_nodelay(true)
         .keep_alive(KEEP_ALIVE);
-    Ok(server.disable_signals().shutdown_timeout(SHUTDOWN_SECONDS).listen(listener)?.run())
+    let server = server.disable_signals().shutdown_timeout(SHUTDOWN_SECONDS);
+    Ok((server.listen(listeners.http)?.run(), grpc))
 }
 
 fn add_routes(routes: &mut web::ServiceConfig) {
     routes
         .service(resource(services::webhooks::PATH).post(webhooks::post))
+        .service(resource(mcp::PATH).post(mcp::any).get(mcp::any).delete(mcp::any))
+        .service(resource(chat::COMPLETIONS_PATH).post(chat::complete))
+        .service(resource("/v1/models").get(chat::models))
+        .service(resource("/v1/models/{id}").get(chat::model))
         .service(resource("/admin/backfill").post(admin::backfill))
         .service(resource("/admin/sessions/{id}/archive").post(admin::archive))
         .service(resource("/admin/set-aside").get(admin::set_aside))
@@ -194,9 +236,18 @@ fn refusal(status: StatusCode, message: &str) -> HttpResponse {
 fn with_retry_hint(mut response: HttpResponse) -> HttpResponse {
     if matches!(response.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
     {
-        response.headers_mut().insert(RETRY_AFTER, RETRY_SECONDS.into());
+        response.headers_mut().insert(RETRY_AFTER, crate::a2a::RETRY_AFTER.as_secs().into());
     }
     response
+}
+
+fn request_head(request: &HttpRequest, requester: Requester) -> RequestHead {
+    RequestHead {
+        requester,
+        user_agent: header(request, "user-agent").unwrap_or_default().to_owned(),
+        traceparent: header(request, "traceparent").map(str::to_owned),
+        address: request.peer_addr().map(|address| address.ip()),
+    }
 }
 
 fn header<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a str> {

@@ -11,6 +11,7 @@ use actix_web::http::uri::Authority;
 use actix_web::http::{Method, StatusCode};
 use actix_web::middleware::Next;
 use actix_web::{Error, HttpRequest, HttpResponse, ResponseError, web};
+use tokio::net::TcpStream;
 use url::Url;
 
 use super::{auth, header, refusal};
@@ -19,18 +20,24 @@ use crate::sandbox::loopback::AgentProcesses;
 use crate::services::access::Access;
 
 const PREFLIGHT_SECONDS: u32 = 600;
+const EXPOSED_HEADERS: &str = "Retry-After, WWW-Authenticate, Mcp-Session-Id";
+
+pub const AGENT_REFUSAL: &str = "this relay has no tokens, so its agents' commands may not call it; auth.allow_agents = true lets them";
 
 /// On a connection that comes from a launched dsh, while there are no tokens.
 struct FromAgent;
 
-pub fn mark_agents(config: &Frozen, access: Access) -> impl Fn(&dyn Any, &mut Extensions) + use<> {
+/// Tells such a connection.
+pub fn agent_detector(config: &Frozen, access: Access) -> impl Fn(&TcpStream) -> bool + use<> {
     let launches = config.dsh.enabled && (config.dsh.url.is_empty() || !config.agents.is_empty());
     let agents = (launches && !config.allow_agents).then(AgentProcesses::default);
+    move |stream| agents.as_ref().is_some_and(|it| access.is_open() && it.hold_other_end(stream))
+}
+
+pub fn mark_agents(config: &Frozen, access: Access) -> impl Fn(&dyn Any, &mut Extensions) + use<> {
+    let is_agents = agent_detector(config, access);
     move |connection, data| {
-        if let Some((agents, stream)) = agents.as_ref().zip(connection.downcast_ref())
-            && access.is_open()
-            && agents.hold_other_end(stream)
-        {
+        if connection.downcast_ref().is_some_and(&is_agents) {
             data.insert(FromAgent);
         }
     }
@@ -70,7 +77,7 @@ pub async fn guard(
     };
     let headers = response.headers_mut();
     headers.insert(names::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-    headers.insert(names::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("Retry-After"));
+    headers.insert(names::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static(EXPOSED_HEADERS));
     headers.append(names::VARY, HeaderValue::from_static("Origin"));
     Ok(response)
 }
@@ -98,9 +105,7 @@ pub fn own_url(request: &HttpRequest, config: &Frozen) -> String {
 
 fn check(request: &HttpRequest, config: &Frozen, access: &Access) -> Result<(), &'static str> {
     if request.conn_data::<FromAgent>().is_some() && !auth::is_own_dsh(request, access) {
-        return Err(
-            "this relay has no tokens, so its agents' commands may not call it; auth.allow_agents = true lets them",
-        );
+        return Err(AGENT_REFUSAL);
     }
     let public = Url::parse(&config.server.public_url).ok();
     let host = host(request);

@@ -1,7 +1,7 @@
 //! A task's stream as server-sent events.
 
 use std::io;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use actix_web::http::header::CACHE_CONTROL;
 use actix_web::{HttpResponse, HttpResponseBuilder};
@@ -15,7 +15,7 @@ pub const COMMENT: &[u8] = b": keep-alive\n\n";
 pub const ERROR_EVENT: &str = "event: error\n";
 pub const NO_PROXY_BUFFER: (&str, &str) = ("X-Accel-Buffering", "no");
 
-pub fn respond(first: Task, mut rest: OpenStream, encoder: Rc<Encoder>) -> HttpResponse {
+pub fn respond(first: Task, mut rest: OpenStream, encoder: Arc<Encoder>) -> HttpResponse {
     // 0.3 clients wait for a final status, even when the task was at its end from the start.
     let mut closing = (encoder.responder.version == Version::V03).then(|| {
         let Task { id, context_id, status, .. } = &first;
@@ -63,9 +63,8 @@ fn push_batch(
     if count == 0 {
         chunk.extend_from_slice(COMMENT);
     }
-    for (index, mut event) in events.into_iter().enumerate() {
-        encoder.prepare_event(&mut event, placeholders);
-        push_sse(chunk, &encoder.responder.event(event, ends && index + 1 == count));
+    for (index, event) in events.into_iter().enumerate() {
+        push_sse(chunk, &encoder.event(event, ends && index + 1 == count, placeholders));
     }
 }
 

@@ -196,12 +196,17 @@ impl Access {
                 Requester { caller, url, is_forwarded: false, original_version: None }
             }
         };
-        let denied = match purpose.agent.filter(|agent| !requester.caller.may_use(agent)) {
-            _ if !requester.caller.has(purpose.role) => Denied::Role(purpose.role),
+        self.authorize(&requester.caller, &purpose).map(|()| requester)
+    }
+
+    /// Called by itself where only the body names the agent.
+    pub fn authorize(&self, caller: &Caller, purpose: &Purpose) -> Result<(), Denied> {
+        let denied = match purpose.agent.filter(|agent| !caller.may_use(agent)) {
+            _ if !caller.has(purpose.role) => Denied::Role(purpose.role),
             Some(agent) => Denied::Agent(agent.clone()),
-            None => return Ok(requester),
+            None => return Ok(()),
         };
-        Err(self.refuse(&requester.caller.id, denied, &purpose))
+        Err(self.refuse(&caller.id, denied, purpose))
     }
 
     /// `cause` must not repeat what was presented.

@@ -81,7 +81,7 @@ impl Downloads {
         endpoint: &Endpoint,
         task_id: TaskId,
         file: &StoredFile,
-    ) -> io::Result<Box<dyn AsyncRead + Unpin>> {
+    ) -> io::Result<Box<dyn AsyncRead + Send + Unpin>> {
         if let Ok(local) = self.files.read(file).await {
             return Ok(Box::new(local));
         }

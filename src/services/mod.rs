@@ -3,7 +3,9 @@
 pub mod a2a;
 pub mod access;
 pub mod admin;
+pub mod agents;
 pub mod body_memory;
+pub mod chats;
 pub mod console;
 pub mod contexts;
 pub mod downloads;

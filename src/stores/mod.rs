@@ -2,6 +2,7 @@
 
 mod audit;
 pub mod bundles;
+mod chats;
 pub mod disk;
 pub mod dsh_home;
 pub mod files;
@@ -41,6 +42,7 @@ use crate::dsh::DshError;
 use crate::ids::{AgentId, CallerId, ContextId, SessionId, TaskId};
 use crate::time::Timestamp;
 pub use audit::AuditStore;
+pub use chats::{ChatStore, LastTurn};
 pub use journal::{
     JournalBatch, JournalError, JournalStore, LoggedSession, SessionQuery, TraceCommit, TraceState,
     WaitingSpan,

@@ -17,9 +17,10 @@ use uuid::Uuid;
 use super::client;
 use super::console::{Console, Output, print_json, print_line, printable};
 use super::remote::{AgentLocation, Remote, RemoteError};
-use super::watch::{exit_code, user_message, waiting_request, watch};
+use super::watch::{exit_code, user_message, watch};
 use crate::a2a::{Content, Message, MessageOptions, Part, RepoOption, Task};
 use crate::domain::repo::{DIFF_ID, DiffSummary, REPO_KEY};
+use crate::domain::task::reply;
 use crate::git::GitError;
 use crate::text;
 use repo::Repo;
@@ -156,7 +157,7 @@ pub async fn run(arguments: Arguments, config_file: Option<&Path>) -> Result<Exi
         talked = timeout(time_limit.saturating_sub(began.elapsed()), talking) => talked.map_err(|_| TIMED_OUT),
         code = signals.next() => Err(code),
     };
-    let lacks_input = matches!(talked, Ok(Ok(()))) && waiting_request(&task).is_some();
+    let lacks_input = matches!(talked, Ok(Ok(()))) && reply::waiting(&task).is_some();
     if talked.is_err() || lacks_input {
         let is_late = matches!(talked, Err(TIMED_OUT));
         console.note(if is_late {

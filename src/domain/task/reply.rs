@@ -2,9 +2,9 @@
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::a2a::{A2aError, Message, Part};
+use crate::a2a::{A2aError, Message, Part, Task, TaskState};
 use crate::config::Style;
 use crate::dsh::request::{Answer, Approval, Ask, Decision, Question, Request, Verdict};
 use crate::ids::TaskId;
@@ -14,30 +14,69 @@ pub fn present(request: &Request, style: Style) -> (Vec<Part>, &'static str) {
     let data = Part::data(request);
     match &request.ask {
         Ask::Approval(_) if style == Style::Plugin => (vec![data], "approval"),
+        Ask::Approval(_) => (vec![data, Part::text(in_words(request))], "approval"),
+        Ask::Questions { questions } => {
+            let text = match (questions.len(), style) {
+                (1, Style::Standard) => in_words(request),
+                _ => format!("{}\nReply with one data part: {}", subject(request), shape(request)),
+            };
+            (vec![data, Part::text(text)], "question")
+        }
+    }
+}
+
+/// The request that [`present`] has put in the task's status.
+pub fn waiting(task: &Task) -> Option<Request> {
+    let message =
+        task.status.message.as_ref().filter(|_| task.status.state == TaskState::InputRequired)?;
+    message.parts.iter().find_map(|part| Request::deserialize(part.as_data()?).ok())
+}
+
+/// What is asked.
+pub fn subject(request: &Request) -> String {
+    match &request.ask {
         Ask::Approval(approval @ Approval { tool_name, reason, .. }) => {
             let reason = reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
             // Indented, so that no line of it passes for the relay's own words.
             let subject = approval.subject().unwrap_or_default();
-            let subject: String = subject.lines().map(|line| format!("    {line}\n")).collect();
-            let text = format!(
-                "The agent asks to run {tool_name}{reason}.\n{subject}Reply \"allow\" or \"reject\"."
-            );
-            (vec![data, Part::text(text)], "approval")
+            let subject: String = subject.lines().map(|line| format!("\n    {line}")).collect();
+            format!("The agent asks to run {tool_name}{reason}.{subject}")
         }
-        Ask::Questions { questions } => {
-            let mut lines: Vec<_> = questions.iter().map(describe).collect();
-            lines.push(match (questions.as_slice(), style) {
-                ([only], Style::Standard) if only.options.is_empty() => {
-                    "Reply with your answer.".into()
-                }
-                ([_], Style::Standard) => {
-                    "Reply with an option's label, or in your own words.".into()
-                }
-                _ => format!("Reply with one data part: {}", shape(request)),
-            });
-            (vec![data, Part::text(lines.join("\n"))], "question")
-        }
+        Ask::Questions { questions } => Vec::from_iter(questions.iter().map(describe)).join("\n"),
     }
+}
+
+/// What is asked, and how to reply so that [`from_words`] can read it.
+pub fn in_words(request: &Request) -> String {
+    let advice = match &request.ask {
+        Ask::Approval(_) => r#"Reply "allow" or "reject"."#,
+        Ask::Questions { questions } => match questions.as_slice() {
+            [only] if only.options.is_empty() => "Reply with your answer.",
+            [_] => "Reply with an option's label, or in your own words.",
+            _ => "Reply with one line for each question, in order.",
+        },
+    };
+    format!("{}\n{advice}", subject(request))
+}
+
+/// For a caller who has only text. `None` if it is unclear.
+pub fn from_words(request: &Request, text: &str) -> Option<Verdict> {
+    let Ask::Questions { questions } = &request.ask else {
+        return decision_in(text).map(Verdict::Approval);
+    };
+    let mut lines: Vec<_> = if questions.len() == 1 { vec![text] } else { text.lines().collect() };
+    lines.retain(|line| !line.trim().is_empty());
+    let answers = questions.iter().zip(&lines).map(|(it, line)| answer_from_text(it, line.trim()));
+    (lines.len() == questions.len()).then(|| Verdict::Answers { answers: answers.collect() })
+}
+
+/// A reply that names its request, so that it can answer no later one.
+pub fn message(task_id: &TaskId, request_id: &str, verdict: &Verdict) -> Message {
+    let data = match verdict {
+        Verdict::Approval(outcome) => json!({ "requestId": request_id, "outcome": outcome }),
+        Verdict::Answers { answers } => json!({ "requestId": request_id, "answers": answers }),
+    };
+    Message { task_id: task_id.clone(), parts: vec![Part::data(data)], ..Message::default() }
 }
 
 pub fn describe(question: &Question) -> String {
@@ -222,8 +261,6 @@ fn check_answer(question: &Question, answers: &[Answer]) -> Result<(), String> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn reply(request: &Value, part: Part) -> Result<Value, String> {
@@ -255,6 +292,18 @@ mod tests {
             answer("red, mostly"),
             json!({"id": "q", "selected": [], "custom": "red, mostly"})
         );
+    }
+
+    #[test]
+    fn several_questions_take_a_line_each() {
+        let questions = json!([{"id": "a", "question": "?", "options": [{"label": "Red"}]}, {"id": "b", "question": "?"}]);
+        let request =
+            Request::deserialize(json!({"requestId": "r", "questions": questions})).unwrap();
+        assert_eq!(
+            json!(from_words(&request, "red\r\n\r\n soon \n"))["answers"],
+            json!([{"id": "a", "selected": ["Red"]}, {"id": "b", "selected": [], "custom": "soon"}])
+        );
+        assert_eq!(from_words(&request, "red"), None);
     }
 
     #[test]

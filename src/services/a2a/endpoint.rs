@@ -39,6 +39,7 @@ impl Endpoint {
 }
 
 /// The calling program, and where it has called.
+#[derive(Clone)]
 pub struct Client {
     pub endpoint: Arc<Endpoint>,
     pub user_agent: String,

@@ -29,7 +29,7 @@ pub use endpoint::{AGENTS_PATH, Client, Endpoint, agent_path};
 pub use forward::{BY_REFERENCE, Forwarder};
 pub use intake::Intake;
 pub use live::LiveTasks;
-pub use performed::{Batch, OpenStream, Performed};
+pub use performed::{Batch, OpenStream, Performed, cut_off};
 pub use placement::Placement;
 use placement::{Claimed, Place};
 pub use push::PushConfigs;

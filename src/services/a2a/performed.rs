@@ -74,7 +74,7 @@ impl OpenStream {
 }
 
 /// For a stream or a blocking call that the relay ends before its task does.
-pub(super) fn cut_off(task_id: &TaskId) -> A2aError {
+pub fn cut_off(task_id: &TaskId) -> A2aError {
     A2aError::Unavailable(format!(
         "the relay is stopping or handing over, so ask for the task {task_id} again"
     ))

@@ -1,5 +1,6 @@
-//! Redis, as a task store and as a cluster's record of claims and spending. What must be atomic is a script.
+//! Redis, as a task store and as a cluster's record of claims, spending and chats. What must be atomic is a script.
 
+mod chats;
 mod claims;
 mod spending;
 mod tasks;
@@ -10,6 +11,7 @@ use bb8_redis::RedisConnectionManager;
 use bb8_redis::bb8::{Pool, PooledConnection};
 
 use super::StoreError;
+pub use chats::SharedChats;
 pub use claims::{Answer, Claim, ClaimRequest, Claims, Node, Nodes, Refusal, View};
 pub use spending::SharedSpending;
 pub use tasks::RedisTasks;
