@@ -10,7 +10,8 @@ use crate::config::{Log, LogFormat};
 
 pub fn init(settings: &Log) -> Result<(), ParseError> {
     let wanted = std::env::var("RUST_LOG").unwrap_or_else(|_| settings.level.clone());
-    let filter = EnvFilter::builder().parse(format!("actix_server=warn,{wanted}"))?;
+    // MCP's SDK logs three lines for each request, and warns of each mistake that a client makes.
+    let filter = EnvFilter::builder().parse(format!("actix_server=warn,rmcp=error,{wanted}"))?;
     let output = tracing_subscriber::fmt::layer().with_writer(stderr);
     let output = match settings.format {
         LogFormat::Text => output.with_ansi(stderr().is_terminal()).with_target(false).boxed(),

@@ -44,6 +44,11 @@ fn rest_requests() {
 }
 
 #[test]
+fn grpc_requests() {
+    fuzz(requests::grpc);
+}
+
+#[test]
 fn gateway_calls() {
     fuzz(requests::gateway);
 }

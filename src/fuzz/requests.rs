@@ -1,11 +1,14 @@
-//! Cases for what callers send: A2A in its three forms, and gateway calls.
+//! Cases for what callers send: A2A in its four forms, and gateway calls.
 
 use fastrand::Rng;
+use prost::Message;
+use prost_reflect::{DescriptorPool, DynamicMessage};
 use serde_json::{Value, json};
 
 use super::conversation::{Session, incoming};
 use super::mutate::{pick, spoil, spoil_text};
 use crate::a2a::jsonrpc::Request;
+use crate::a2a::protobuf::{DESCRIPTORS, Rpc};
 use crate::a2a::rest::Route;
 use crate::a2a::{A2aError, Binding, Cursor, Operation, Responder, Version};
 use crate::config::Style;
@@ -90,6 +93,22 @@ pub fn rest(rng: &mut Rng) -> bool {
     let body = if body.is_null() { String::new() } else { spoil(rng, body, &calls[0].3) };
     let decoded =
         Route::find(verb, &path).and_then(|it| it.operation(&spoil_text(rng, query), &body));
+    perform(rng, decoded, Responder { binding: Binding::Rest, version: Version::V1 })
+}
+
+pub fn grpc(rng: &mut Rng) -> bool {
+    let mut params = send(rng, Version::V1);
+    params["configuration"] = json!({"historyLength": 3, "returnImmediately": true});
+    let pool = DescriptorPool::decode(DESCRIPTORS).unwrap();
+    let request = pool.get_message_by_name("lf.a2a.v1.SendMessageRequest").unwrap();
+    let mut bytes = DynamicMessage::deserialize(request, params).unwrap().encode_to_vec();
+    for _ in 0..rng.u8(..3) {
+        let index = rng.usize(..bytes.len());
+        bytes[index] = rng.u8(..);
+    }
+    let rpc = Rpc::named("SendMessage").unwrap();
+    let params = rpc.count_values(&bytes).and_then(|_| rpc.params(bytes.into()));
+    let decoded = params.and_then(|params| Operation::decode(rpc.method, Version::V1, params));
     perform(rng, decoded, Responder { binding: Binding::Rest, version: Version::V1 })
 }
 

@@ -4,6 +4,7 @@ import asyncio
 import sys
 import uuid
 
+import grpc
 from a2a.client import ClientConfig, create_client
 from a2a.types import (
     CancelTaskRequest,
@@ -30,9 +31,10 @@ def request(text):
 
 
 async def main(url, push_url, binding):
-    client = await create_client(url, ClientConfig(supported_protocol_bindings=[binding]))
+    settings = {"supported_protocol_bindings": [binding], "grpc_channel_factory": grpc.aio.insecure_channel}
+    client = await create_client(url, ClientConfig(**settings))
     assert (await client.get_extended_agent_card(GetExtendedAgentCardRequest())).name == "dsh"
-    blocking = await create_client(url, ClientConfig(supported_protocol_bindings=[binding], streaming=False))
+    blocking = await create_client(url, ClientConfig(**settings, streaming=False))
     assert (await anext(blocking.send_message(request("hi")))).task.artifacts[0].parts[0].text == "echo: hi"
 
     # The pause is longer than the client's read timeout.

@@ -6,8 +6,8 @@ use std::process::Command;
 use crate::support::*;
 
 fn assert_passes(interpreter: &Path, script: &str, binding: &str) {
-    let (relay, inbox) =
-        (Setup::attached().set("server.allow_private_urls", "true").start(), Inbox::start());
+    let setup = Setup::attached().set("server.allow_private_urls", "true").set("grpc.port", "0");
+    let (relay, inbox) = (setup.start(), Inbox::start());
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/clients").join(script);
     let output = Command::new(interpreter)
         .arg(script)
@@ -33,6 +33,12 @@ fn python_1() {
 #[ignore = "needs PyPI a2a-sdk 1.3; scripts/test-all runs it"]
 fn python_1_over_rest() {
     assert_passes(&python("a2a-1"), "python_1.py", "HTTP+JSON");
+}
+
+#[test]
+#[ignore = "needs PyPI a2a-sdk 1.3; scripts/test-all runs it"]
+fn python_1_over_grpc() {
+    assert_passes(&python("a2a-1"), "python_1.py", "GRPC");
 }
 
 #[test]

@@ -6,11 +6,11 @@ use rustix::process::Signal;
 use crate::support::*;
 use crate::task_stores::USUAL;
 
-struct Pair {
-    a: Relay,
-    b: Relay,
+pub struct Pair {
+    pub a: Relay,
+    pub b: Relay,
     redis: Redis,
-    dsh: Vec<Dsh>,
+    pub dsh: Vec<Dsh>,
 }
 
 pub fn node(redis: &Redis, setup: Setup) -> Relay {
@@ -22,7 +22,7 @@ pub fn node(redis: &Redis, setup: Setup) -> Relay {
 }
 
 impl Pair {
-    fn start(adjust: impl Fn(Setup) -> Setup) -> Self {
+    pub fn start(adjust: impl Fn(Setup) -> Setup) -> Self {
         let (redis, dsh) = (Redis::start(), vec![Dsh::start(), Dsh::start()]);
         let [a, b] =
             [&dsh[0], &dsh[1]].map(|dsh| node(&redis, adjust(Setup::attached_to(&dsh.url()))));

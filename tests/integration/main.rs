@@ -10,6 +10,7 @@ mod answers;
 mod archives;
 mod attachments;
 mod background;
+mod bindings;
 mod bodies;
 mod callers;
 mod cli;

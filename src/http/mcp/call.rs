@@ -129,8 +129,12 @@ impl<'a> Call<'a> {
         let (context_id, parts) =
             (ask.context_id.unwrap_or_default(), vec![Part::text(ask.prompt)]);
         let message = Message { context_id, parts, ..Message::default() };
-        let following = client.send(message, repo, Reservation::default()).await?;
-        Ok((client, following))
+        match client.send(message, repo, Reservation::default()).await {
+            Err(A2aError::InvalidParams { field, problem }) if field.ends_with(".repo") => {
+                Err(A2aError::params("repo", problem).into())
+            }
+            sent => Ok((client, sent?)),
+        }
     }
 
     async fn reply(&self, given: Reply) -> Result<(AgentClient, Following), CallError> {

@@ -2,6 +2,8 @@
 //!
 //! Some clients give their model only the content, and others only the structured content, so each has all that it needs to go on.
 
+use std::string::FromUtf8Error;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use rmcp::model::{CallToolResult, ContentBlock, Resource, ResourceContents};
@@ -32,11 +34,20 @@ struct Summary<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     usage: Option<Usage>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    files: Vec<TaskFile<'a>>,
+    files: Vec<Listed<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     not_delivered: Vec<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     conversation_restarted: bool,
+}
+
+#[derive(Serialize)]
+struct Listed<'a> {
+    #[serde(flatten)]
+    file: TaskFile<'a>,
+    /// What the content has as an embedded resource.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    text: Option<String>,
 }
 
 pub async fn of(client: &AgentClient, following: &Following) -> CallToolResult {
@@ -62,7 +73,7 @@ pub async fn paused(client: &AgentClient, following: &Following) -> CallToolResu
 
 async fn with_text(client: &AgentClient, following: &Following, text: String) -> CallToolResult {
     let (task, standing) = (&following.task, following.standing());
-    let mut summary = Summary {
+    let summary = Summary {
         answer: None,
         state: if let Standing::Completed = standing {
             "completed"
@@ -75,42 +86,49 @@ async fn with_text(client: &AgentClient, following: &Following, text: String) ->
         reason: if let Standing::Working = standing { "" } else { following.reason() },
         request: reply::waiting(task),
         usage: following.usage(),
-        files: following.files(client),
+        files: following
+            .files(client)
+            .into_iter()
+            .map(|file| Listed { file, text: None })
+            .collect(),
         not_delivered: following.not_delivered(),
         conversation_restarted: task.metadata.contains_key(RESTARTED),
     };
     let mut content =
         vec![ContentBlock::text(&text), ContentBlock::text(json!(summary).to_string())];
     // All of it goes into a model's context, so the limit is on the files together.
-    let mut room = client.endpoint.inline_bytes;
-    for file in &summary.files {
+    let (mut room, mut files) = (client.endpoint.inline_bytes, Vec::new());
+    for Listed { file, .. } in summary.files {
         let fits = client.is_inline(file.stored) && file.bytes <= room;
-        let embedded = if fits { embed(client, &task.id, file).await } else { None };
-        room -= embedded.as_ref().map_or(0, |_| file.bytes);
-        content.push(embedded.unwrap_or_else(|| {
-            let link = Resource::new(&file.url, file.name).with_mime_type(file.media_type);
-            ContentBlock::resource_link(link.with_size(file.bytes))
-        }));
+        let bytes = if fits { read(client, &task.id, &file).await } else { None };
+        room -= bytes.as_ref().map_or(0, |_| file.bytes);
+        let text = bytes.map(String::from_utf8);
+        content.push(as_resource(&file, text.as_ref()));
+        files.push(Listed { file, text: text.and_then(Result::ok) });
     }
     let mut result = match standing {
         Standing::Stopped(_) => CallToolResult::error(content),
         _ => CallToolResult::success(content),
     };
-    summary.answer = Some(&text);
-    result.structured_content = Some(json!(summary));
+    result.structured_content = Some(json!(Summary { answer: Some(&text), files, ..summary }));
     result
 }
 
-async fn embed(
-    client: &AgentClient,
-    task_id: &TaskId,
-    file: &TaskFile<'_>,
-) -> Option<ContentBlock> {
+async fn read(client: &AgentClient, task_id: &TaskId, file: &TaskFile<'_>) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     client.open(task_id.clone(), file.stored).await.ok()?.read_to_end(&mut bytes).await.ok()?;
-    let contents = match String::from_utf8(bytes) {
-        Ok(text) => ResourceContents::text(text, &file.url),
-        Err(binary) => ResourceContents::blob(STANDARD.encode(binary.as_bytes()), &file.url),
+    Some(bytes)
+}
+
+/// A link, if it has not been read.
+fn as_resource(file: &TaskFile, read: Option<&Result<String, FromUtf8Error>>) -> ContentBlock {
+    let contents = match read {
+        Some(Ok(text)) => ResourceContents::text(text, &file.url),
+        Some(Err(binary)) => ResourceContents::blob(STANDARD.encode(binary.as_bytes()), &file.url),
+        None => {
+            let link = Resource::new(&file.url, file.name).with_mime_type(file.media_type);
+            return ContentBlock::resource_link(link.with_size(file.bytes));
+        }
     };
-    Some(ContentBlock::resource(contents.with_mime_type(file.media_type)))
+    ContentBlock::resource(contents.with_mime_type(file.media_type))
 }

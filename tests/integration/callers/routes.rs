@@ -31,6 +31,7 @@ struct Row {
     pattern: String,
     method: Method,
     path: String,
+    headers: Vec<(&'static str, String)>,
     body: Value,
     needs: Needs,
     /// For a request about something of ann's: what her answer has, and another client's must not.
@@ -42,6 +43,7 @@ fn row(method: Method, pattern: &str, needs: Needs) -> Row {
         pattern: pattern.into(),
         method,
         path: pattern.into(),
+        headers: Vec::new(),
         body: json!({}),
         needs,
         hers: None,
@@ -62,6 +64,7 @@ impl Row {
     }
 }
 
+const ACCEPTED: &str = "application/json, text/event-stream";
 const SECRET: &str = "what only ann may read";
 
 /// `task` is ann's, and has presented a file.
@@ -110,6 +113,29 @@ fn table(task: &Value, presented_at: &Value) -> Vec<Row> {
             .at(&format!("/console/api/cancel?id={id}&owner=ann"))
             .shows("cannot be canceled"),
     ];
+    let call = |name: &str, arguments: Value| {
+        let meta = json!({"io.modelcontextprotocol/protocolVersion": MCP_CURRENT, "io.modelcontextprotocol/clientCapabilities": {}});
+        let params = json!({"name": name, "arguments": arguments, "_meta": meta});
+        let headers = [
+            ("mcp-protocol-version", MCP_CURRENT),
+            ("mcp-method", "tools/call"),
+            ("mcp-name", name),
+        ];
+        let headers = headers.map(|(name, value)| (name, value.to_owned())).into();
+        let body = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
+        Row { headers, ..post("/mcp", Client).with(body) }
+    };
+    let chat = json!({"model": "default", "messages": []});
+    rows.extend([
+        call("wait", json!({"taskId": id})).shows("a.txt"),
+        call("reply", json!({"taskId": id, "answer": "allow"})).shows("is not waiting"),
+        call("cancel", json!({"taskId": id})).shows("cannot be canceled"),
+        get("/mcp", Client),
+        row(Method::DELETE, "/mcp", Client),
+        get("/v1/models", Client),
+        get("/v1/models/{id}", Agent).at("/v1/models/default"),
+        post("/v1/chat/completions", Agent).with(chat),
+    ]);
     let file = text(&items(&task["artifacts"]).last().unwrap()["parts"][0]["url"])
         .split_once("/files/")
         .unwrap()
@@ -181,6 +207,63 @@ fn table(task: &Value, presented_at: &Value) -> Vec<Row> {
     rows
 }
 
+/// The methods of gRPC, each with its params and what only ann's answer has.
+fn grpc_table(task: &Value) -> Vec<(&'static str, Value, Option<&str>)> {
+    let (id, more) = (json!({"id": task["id"]}), json!({"message": to(task, "more")}));
+    let config = json!({"taskId": task["id"], "id": "c"});
+    let created = json!({"taskId": task["id"], "id": "c", "url": "http://127.0.0.1:9/hers"});
+    vec![
+        ("SendMessage", more.clone(), Some("the task is completed")),
+        ("SendStreamingMessage", more, Some("the task is completed")),
+        ("ListTasks", json!({}), task["id"].as_str()),
+        ("GetTask", id.clone(), Some(SECRET)),
+        ("CancelTask", id.clone(), Some("cannot be canceled")),
+        ("SubscribeToTask", id, Some("the task is completed")),
+        ("CreateTaskPushNotificationConfig", created, Some("/hers")),
+        ("ListTaskPushNotificationConfigs", json!({"taskId": task["id"]}), Some("/hers")),
+        ("GetTaskPushNotificationConfig", config.clone(), Some("/hers")),
+        ("DeleteTaskPushNotificationConfig", config, Some("Ok(")),
+        ("GetExtendedAgentCard", json!({}), None),
+    ]
+}
+
+async fn check_grpc(relay: &Relay, task: &Value) {
+    let (table, schema) = (grpc_table(task), include_str!("../../../proto/a2a.proto"));
+    assert_eq!(table.len(), schema.matches("  rpc ").count());
+    let anonymous = relay.over("GRPC").await;
+    for (method, params, hers) in table {
+        for (name, lets_in) in CALLERS {
+            let client = name.map_or(anonymous.clone(), |name| anonymous.caller(name));
+            let outcome = client.outcome(method, params.clone()).await;
+            let status = match outcome.as_ref().err().map(|error| text(&error["status"])) {
+                Some("Unauthenticated") => 401,
+                Some("PermissionDenied") => 403,
+                _ => 200,
+            };
+            let said = format!("{outcome:?}");
+            let case = format!("{method} by {name:?}: {said}");
+            check((Needs::Agent, hers), (name, lets_in), (status, &said), &case);
+        }
+    }
+}
+
+fn check(
+    (needs, hers): (Needs, Option<&str>),
+    (name, lets_in): (Option<&str>, &[Needs]),
+    (status, said): (u16, &str),
+    case: &str,
+) {
+    let refusal = match name {
+        _ if needs == Needs::Nothing || lets_in.contains(&needs) => None,
+        None | Some("wrong") => Some(401),
+        _ => Some(403),
+    };
+    assert_eq!(Some(status).filter(|status| [401, 403].contains(status)), refusal, "{case}");
+    if let Some(hers) = hers.filter(|_| name != Some("admin")) {
+        assert_eq!(said.contains(hers), name == Some("ann"), "{case}");
+    }
+}
+
 #[tokio::test]
 async fn each_route_lets_in_only_those_whom_it_should_and_none_is_left_out() {
     let tokens = [
@@ -196,6 +279,7 @@ async fn each_route_lets_in_only_those_whom_it_should_and_none_is_left_out() {
         .set("limits.inline_file_bytes", "1");
     let relay = setup
         .set("server.allow_private_urls", "true")
+        .set("grpc.port", "0")
         .set("log.level", "info,dsh_relay::http=trace")
         .start();
     let ann = relay.caller("ann");
@@ -212,31 +296,23 @@ async fn each_route_lets_in_only_those_whom_it_should_and_none_is_left_out() {
     eventually("her usage is counted", async || used(&ann, "calls").await == 4).await;
     let table = table(&task, &presented["seq"]);
 
+    check_grpc(&relay, &task).await;
+
     // Every agent has the same routes.
     let log = relay.log().replace("/agents/second", "/agents/default");
     let served: BTreeSet<_> =
         log.lines().filter_map(|line| Some(line.split_once("TRACE route ")?.1)).collect();
     assert_eq!(table.iter().map(|row| row.pattern.as_str()).collect::<BTreeSet<_>>(), served);
 
-    for Row { pattern, method, path, body, needs, hers } in &table {
+    for Row { pattern, method, path, headers, body, needs, hers } in &table {
         for (name, lets_in) in CALLERS {
             let client = name.map_or(A2a::clone(&relay), |name| relay.caller(name));
-            let response = client.request(method.clone(), path).json(body).send().await.unwrap();
+            let request = client.request(method.clone(), path).header("accept", ACCEPTED);
+            let request = headers.iter().fold(request, |it, (name, value)| it.header(*name, value));
+            let response = request.json(body).send().await.unwrap();
             let (status, said) = (response.status().as_u16(), response.text().await.unwrap());
-            let refusal = match name {
-                _ if *needs == Needs::Nothing || lets_in.contains(needs) => None,
-                None | Some("wrong") => Some(401),
-                _ => Some(403),
-            };
             let case = format!("{method} {path} by {name:?}: {status} {said}");
-            assert_eq!(
-                Some(status).filter(|status| [401, 403].contains(status)),
-                refusal,
-                "{case}"
-            );
-            if let Some(hers) = hers.as_ref().filter(|_| name != Some("admin")) {
-                assert_eq!(said.contains(hers), name == Some("ann"), "{case}");
-            }
+            check((*needs, hers.as_deref()), (name, lets_in), (status, &said), &case);
         }
         for other in [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE] {
             if !table.iter().any(|row| row.pattern == *pattern && row.method == other) {

@@ -14,6 +14,7 @@ pub struct A2a {
     version: Option<&'static str>,
     /// Of JSON-RPC.
     pub(super) path: String,
+    pub(super) binding: Binding,
 }
 
 impl A2a {
@@ -24,6 +25,7 @@ impl A2a {
             token: None,
             version: Some("1.0"),
             path: "/a2a".into(),
+            binding: Binding::JsonRpc,
         }
     }
 
@@ -113,16 +115,30 @@ impl A2a {
         self.request(Method::POST, &self.path).json(&body).send().await.unwrap()
     }
 
+    /// The result, or else the error as JSON-RPC has it.
+    pub async fn outcome(&self, method: &str, params: Value) -> Result<Value, Value> {
+        match &self.binding {
+            Binding::JsonRpc => {
+                let mut response: Value = self.post(method, params).await.json().await.unwrap();
+                if response["error"].is_object() {
+                    return Err(response["error"].take());
+                }
+                assert!(response["id"] == 7 && response.get("result").is_some(), "{response}");
+                Ok(response["result"].take())
+            }
+            _ => {
+                let mut first = self.results(method, params).await.next().await.unwrap();
+                if first["error"].is_object() { Err(first["error"].take()) } else { Ok(first) }
+            }
+        }
+    }
+
     pub async fn result(&self, method: &str, params: Value) -> Value {
-        let mut response: Value = self.post(method, params).await.json().await.unwrap();
-        assert!(response["id"] == 7 && response.get("result").is_some(), "{method}: {response}");
-        response["result"].take()
+        self.outcome(method, params).await.unwrap_or_else(|error| panic!("{method}: {error}"))
     }
 
     pub async fn error(&self, method: &str, params: Value) -> Value {
-        let mut response: Value = self.post(method, params).await.json().await.unwrap();
-        assert!(response["error"].is_object(), "{method} succeeded: {response}");
-        response["error"].take()
+        self.outcome(method, params).await.expect_err(method)
     }
 
     /// Sends and blocks, and returns the task.
@@ -179,17 +195,37 @@ impl A2a {
     }
 
     pub async fn open(&self, method: &str, params: Value) -> Events {
+        Events { source: self.results(method, params).await, seen: Vec::new() }
+    }
+
+    async fn results(&self, method: &str, params: Value) -> BoxStream<'static, Value> {
+        match &self.binding {
+            Binding::JsonRpc => self.json_rpc_stream(method, params).await,
+            Binding::Rest => self.over_rest(method, params).await,
+            Binding::Grpc(grpc) => self.over_grpc(grpc, method, params).await,
+        }
+    }
+
+    async fn json_rpc_stream(&self, method: &str, params: Value) -> BoxStream<'static, Value> {
         let response = self.post(method, params).await;
         if response.headers()["content-type"] != "text/event-stream" {
             panic!("{method} opened no stream: {}", response.text().await.unwrap());
         }
-        let events = response.bytes_stream().eventsource().map(|event| {
-            let mut response: Value = serde_json::from_str(&event.unwrap().data).unwrap();
+        let events = json_events(response).map(|mut response| {
             assert_eq!(response["id"], 7);
             if response.get("result").is_some() { response["result"].take() } else { response }
         });
-        Events { source: events.boxed(), seen: Vec::new() }
+        events.boxed()
     }
+}
+
+/// The data of each server-sent event that has any. What is not JSON comes as a string.
+pub fn json_events(response: Response) -> BoxStream<'static, Value> {
+    let events = response.bytes_stream().eventsource().filter_map(async |event| {
+        let data = Some(event.unwrap().data).filter(|data| !data.is_empty())?;
+        Some(serde_json::from_str(&data).unwrap_or(data.into()))
+    });
+    events.boxed()
 }
 
 pub struct Events {
