@@ -31,7 +31,8 @@ def turn(complete, stream, messages, prompt):
     chunks = list(complete(messages=messages, stream=True, stream_options={"include_usage": True}))
     deltas = [chunk.choices[0].delta for chunk in chunks if chunk.choices]
     answer, reasoning = (
-        "".join(getattr(delta, key, None) or "" for delta in deltas) for key in ("content", "reasoning_content")
+        "".join(getattr(delta, key, None) or "" for delta in deltas)
+        for key in ("content", "reasoning_content")
     )
     messages.append({"role": "assistant", "content": answer})
     return answer, reasoning, chunks[-1].usage

@@ -35,6 +35,7 @@ assert health.Check.future(HealthCheckRequest(service="other")).code() == grpc.S
 
 reflection = ProtoReflectionDescriptorDatabase(channel)
 assert {SERVICE, "grpc.health.v1.Health"} <= set(reflection.get_services())
+assert DescriptorPool(reflection).FindMessageTypeByName("google.rpc.ErrorInfo").fields
 ours, official = DescriptorPool(reflection).FindServiceByName(SERVICE).file, a2a_pb2.DESCRIPTOR
 assert of_methods(ours.services_by_name["A2AService"]) == of_methods(official.services_by_name["A2AService"])
 assert len(ours.message_types_by_name) > 20
