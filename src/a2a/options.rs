@@ -27,6 +27,9 @@ pub struct MessageOptions {
     pub unattended: Option<bool>,
     #[serde(default, deserialize_with = "text_or_object", skip_serializing_if = "Option::is_none")]
     pub repo: Option<RepoOption>,
+    /// Without a `taskId` it is refused where it would be taken for a reply.
+    #[serde(rename = "newTask", skip_serializing_if = "Option::is_none")]
+    pub new_task: Option<bool>,
 }
 
 /// The repository that a context starts from. An unknown key is refused, or a misspelt `ref` would give the
@@ -71,6 +74,7 @@ impl SendRequest {
             answers: own.answers.or(outer.answers),
             unattended: own.unattended.or(outer.unattended),
             repo: own.repo.or(outer.repo),
+            new_task: own.new_task.or(outer.new_task),
         })
     }
 }

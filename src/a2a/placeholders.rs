@@ -44,6 +44,11 @@ impl Placeholders {
         self.files.is_empty()
     }
 
+    /// Of the files so far.
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|(_, file)| file.bytes).sum()
+    }
+
     pub fn replace(&mut self, task_id: &TaskId, content: &mut FileContent) {
         let FileContent::Stored(file) = content else { return };
         if self.is_empty() {

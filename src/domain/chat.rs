@@ -51,10 +51,15 @@ pub struct Resumption {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum After {
     Answer,
-    /// A turn that failed or was stopped, whose messages are sent again.
+    /// A turn whose answer the client has not got, and whose messages are sent again.
     Attempt,
     /// Such a turn, followed by what the client has kept of its answer, if any, and by new messages.
     PartialAnswer,
+}
+
+/// Clients trim an answer, change its line ends, and add some where reasoning has interrupted it.
+pub fn without_spaces(answer: &str) -> String {
+    answer.split_whitespace().collect()
 }
 
 impl Speaker {
@@ -69,10 +74,12 @@ impl Speaker {
 }
 
 impl ChatMessage {
-    /// Clients trim what they keep, and some change its line ends.
     fn key_after(&self, before: &ChatKey) -> ChatKey {
         let mut hash = Sha256::new_with_prefix(before.0).chain_update(self.speaker.tag());
-        hash.update(Sha256::digest(self.text.trim().replace("\r\n", "\n")));
+        hash.update(Sha256::digest(match self.speaker {
+            Speaker::Assistant => without_spaces(&self.text),
+            _ => self.text.trim().replace("\r\n", "\n"),
+        }));
         for file in &self.files {
             hash.update(match &file.content {
                 Content::Raw(FileContent::Inline(bytes)) => Sha256::digest(&bytes.0),
@@ -106,8 +113,8 @@ impl Chat {
         answer.map_or(0, |index| index + 1)
     }
 
-    /// Of all its messages. A turn that is cut short is kept under this.
-    pub fn into_key(self) -> ChatKey {
+    /// Of all its messages. A turn is kept under this until it has its answer.
+    pub fn key(&self) -> ChatKey {
         self.keys.last().copied().unwrap_or_default()
     }
 
@@ -182,18 +189,18 @@ mod tests {
 
     #[test]
     fn a_chat_is_found_where_its_last_turn_has_left_it() {
-        let cut = chat(&["a", ">b", "c"]).unwrap().into_key();
+        let cut = chat(&["a", ">b", "c"]).unwrap().key();
         let found = |key, next: &[&str]| {
             let point = chat(next).unwrap().resumptions().into_iter().find(|it| it.key == key);
             point.map(|point| (point.after, point.first_new))
         };
         let answered = cut.with_answer("d\ne\n");
-        assert_eq!(found(answered, &["a", ">b", "c", "> d\r\ne", "f"]), Some((After::Answer, 4)));
+        assert_eq!(found(answered, &["a", ">b", "c", "> d\r\n\ne", "f"]), Some((After::Answer, 4)));
         assert_eq!(found(answered, &["a", ">B", "c", ">d\ne", "f"]), None);
         assert_eq!(found(cut, &["a", ">b", "c"]), Some((After::Attempt, 2)));
         assert_eq!(found(cut, &["a", ">b", "c", "f"]), Some((After::PartialAnswer, 3)));
         assert_eq!(found(cut, &["a", ">b", "c", ">d", "f"]), Some((After::PartialAnswer, 4)));
-        assert_eq!(found(chat(&["a"]).unwrap().into_key(), &["a"]), None);
+        assert_eq!(found(chat(&["a"]).unwrap().key(), &["a"]), None);
         assert!(chat(&[]).is_none() && chat(&["a", ">b"]).is_none());
     }
 }

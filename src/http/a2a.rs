@@ -58,6 +58,7 @@ impl A2aBinding {
         let encoder = Arc::new(Encoder {
             keeps_references: requester.is_forwarded
                 && header(&self.request, BY_REFERENCE).is_some(),
+            max_inline_bytes: None,
             responder: responder.clone(),
             client: self.agents.client(request_head(&self.request, requester), &self.endpoint),
         });

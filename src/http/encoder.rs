@@ -25,6 +25,8 @@ pub struct Encoder {
     pub client: AgentClient,
     /// For a node that fetches the files itself.
     pub keeps_references: bool,
+    /// Of the inline files of one document together.
+    pub max_inline_bytes: Option<u64>,
 }
 
 pub enum Encoded {
@@ -98,7 +100,8 @@ impl Encoder {
     fn prepare_part(&self, task_id: &TaskId, part: &mut Part, placeholders: &mut Placeholders) {
         let Content::Raw(content) = &mut part.content else { return };
         let Some(file) = content.as_stored() else { return };
-        if !self.client.is_inline(file) {
+        let fits = self.max_inline_bytes.is_none_or(|max| placeholders.bytes() + file.bytes <= max);
+        if !fits || !self.client.is_inline(file) {
             part.content = Content::Url(self.client.url_of(task_id, file, &part.filename));
         } else if !self.keeps_references {
             placeholders.replace(task_id, content);

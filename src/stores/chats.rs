@@ -53,6 +53,18 @@ impl ChatStore {
         Ok(transaction.commit().await?)
     }
 
+    /// Returns whether it was there.
+    pub async fn remove(&self, digest: &[u8], turn: &LastTurn) -> Result<bool, StoreError> {
+        let json = serde_json::to_string(turn)?;
+        match self {
+            Self::Shared(shared) => shared.remove(digest, json).await,
+            Self::Local(db) => {
+                let query = sqlx::query("DELETE FROM chats WHERE digest = ? AND last_turn = ?");
+                Ok(query.bind(digest).bind(json).execute(&db.writer).await?.rows_affected() > 0)
+            }
+        }
+    }
+
     /// The newest, since an older chat that is alike has more likely been left.
     pub async fn take(&self, digest: &[u8]) -> Result<Option<LastTurn>, StoreError> {
         let json: Option<String> = match self {

@@ -246,8 +246,11 @@ fn compose(arguments: &Arguments) -> Result<(Message, Option<PathBuf>), SendErro
     };
     let new_id = || folder.is_some().then(|| Uuid::new_v4().to_string());
     let context_id = arguments.context.clone().or_else(new_id).unwrap_or_default().into();
-    let options =
-        MessageOptions { unattended: arguments.unattended.then_some(true), repo, answers: None };
+    let options = MessageOptions {
+        unattended: arguments.unattended.then_some(true),
+        repo,
+        ..Default::default()
+    };
     Ok((Message { context_id, ..user_message(parts, options) }, folder))
 }
 

@@ -36,11 +36,14 @@ pub fn waiting(task: &Task) -> Option<Request> {
 pub fn subject(request: &Request) -> String {
     match &request.ask {
         Ask::Approval(approval @ Approval { tool_name, reason, .. }) => {
-            let reason = reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
-            // Indented, so that no line of it passes for the relay's own words.
+            let reason = reason.as_ref().map(|it| format!(" ({})", it.replace(['\n', '\r'], " ")));
+            let opening =
+                format!("The agent asks to run {tool_name}{}.", reason.unwrap_or_default());
+            // As a code block, so that Markdown shows it as it is, and no line passes for the relay's own words.
             let subject = approval.subject().unwrap_or_default();
-            let subject: String = subject.lines().map(|line| format!("\n    {line}")).collect();
-            format!("The agent asks to run {tool_name}{reason}.{subject}")
+            let lines = subject.lines().flat_map(|line| line.split('\r'));
+            let block: String = lines.map(|line| format!("\n    {line}")).collect();
+            if block.is_empty() { opening } else { format!("{opening}\n{block}\n") }
         }
         Ask::Questions { questions } => Vec::from_iter(questions.iter().map(describe)).join("\n"),
     }
@@ -77,6 +80,11 @@ pub fn message(task_id: &TaskId, request_id: &str, verdict: &Verdict) -> Message
         Verdict::Answers { answers } => json!({ "requestId": request_id, "answers": answers }),
     };
     Message { task_id: task_id.clone(), parts: vec![Part::data(data)], ..Message::default() }
+}
+
+pub fn comes_first(waiting: &TaskId) -> A2aError {
+    let problem = format!("its task {waiting} waits for a reply; reply to that or cancel it first");
+    A2aError::params("message.contextId", problem)
 }
 
 pub fn describe(question: &Question) -> String {
@@ -291,6 +299,16 @@ mod tests {
         assert_eq!(
             answer("red, mostly"),
             json!({"id": "q", "selected": [], "custom": "red, mostly"})
+        );
+    }
+
+    #[test]
+    fn markdown_shows_a_command_as_code() {
+        let arguments = json!({"command": "rm */*.o\rls"});
+        let asked = json!({"requestId": "r", "toolName": "bash", "reason": "a\n\n<!--", "arguments": arguments});
+        assert_eq!(
+            in_words(&Request::deserialize(asked).unwrap()),
+            "The agent asks to run bash (a  <!--).\n\n    rm */*.o\n    ls\n\nReply \"allow\" or \"reject\"."
         );
     }
 

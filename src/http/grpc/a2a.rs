@@ -34,6 +34,8 @@ use crate::text::excerpt;
 
 /// The metadata that picks the agent, and leaves `tenant` to pick a scope in the task store.
 const AGENT_KEY: &str = "dsh-agent";
+/// Of the files in one message, which is built in memory. Clients take 4 MB by default.
+const INLINE_BYTES: u64 = 1 << 20;
 
 pub struct A2aOverGrpc {
     agents: Agents,
@@ -47,11 +49,15 @@ pub struct A2aOverGrpc {
 
 impl A2aOverGrpc {
     pub fn new(api: &Api, bodies: Arc<Bodies>, cards: Arc<Cards>, http_port: u16) -> Self {
-        let (agent, path) = (api.base.agent.clone(), api.base.path.clone());
-        // A message cannot be streamed, and clients take 4 MB by default.
-        let base = Endpoint { inline_bytes: agent.inline_file_bytes, agent, path, is_base: true };
         let public_url = api.config.server.public_url.clone();
-        Self { agents: api.start_agents(), base: base.into(), bodies, cards, public_url, http_port }
+        Self {
+            agents: api.start_agents(),
+            base: api.base.clone(),
+            bodies,
+            cards,
+            public_url,
+            http_port,
+        }
     }
 
     pub async fn call(
@@ -81,6 +87,7 @@ impl A2aOverGrpc {
             responder: Responder { binding: Binding::Rest, version: Version::V1 },
             client: self.agents.admit(head, endpoint, &route)?,
             keeps_references: false,
+            max_inline_bytes: Some(INLINE_BYTES),
         });
         let operation = if_large(size, move || Operation::decode(rpc.method, Version::V1, params));
         let documents = match encoder.perform((operation.await?, memory), &self.cards).await? {

@@ -2,9 +2,11 @@
 
 mod a2a;
 mod health;
+mod standard;
 mod status;
 
 use std::convert::Infallible;
+use std::io::Cursor;
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -16,31 +18,28 @@ use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 use tonic::body::Body;
-use tonic::codegen::Service;
-use tonic_health::pb::health_server::HealthServer;
-use tonic_reflection::server::Builder;
 use tracing::{debug, error, warn};
 
 use super::body::Bodies;
 use super::card::Cards;
 use super::{Api, SHUTDOWN_SECONDS, origin};
-use crate::a2a::protobuf::{DESCRIPTORS, SERVICE};
+use crate::a2a::protobuf::SERVICE;
 use a2a::A2aOverGrpc;
 use health::Readiness;
 
 /// As long as the HTTP server waits for a first request.
-const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(5);
+const PREFACE_TIMEOUT: Duration = Duration::from_secs(5);
+const PREFACE_BYTES: usize = 24;
 /// Finds a client that is gone, and keeps a silent stream's connection open through a NAT.
 const PING_EVERY: Duration = Duration::from_secs(30);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(500);
-/// For the services that need no token.
-const SMALL_MESSAGE_BYTES: usize = 16 << 10;
 /// Beyond `limits.open_streams`, so that a cancel does not queue in its client behind the streams.
 const SPARE_CALLS: usize = 128;
 
@@ -51,7 +50,7 @@ pub struct Server {
 
 struct Services {
     a2a: A2aOverGrpc,
-    readiness: Readiness,
+    standard: standard::Services,
     max_calls: u32,
     stopping: CancellationToken,
 }
@@ -76,7 +75,10 @@ impl Server {
         thread.spawn_fn(move || {
             let services = Rc::new(Services {
                 a2a: A2aOverGrpc::new(&api, bodies, cards, http_port),
-                readiness: Readiness { health: api.health.clone(), stopping: stopping.clone() },
+                standard: standard::services(Readiness {
+                    health: api.health.clone(),
+                    stopping: stopping.clone(),
+                }),
                 max_calls: (api.config.limits.open_streams + SPARE_CALLS) as u32,
                 stopping: stopping.clone(),
             });
@@ -122,9 +124,12 @@ async fn accept(
 impl Services {
     async fn serve(self: Rc<Self>, stream: TcpStream, remote: Remote) {
         let _ = stream.set_nodelay(true);
-        if timeout(FIRST_BYTE_TIMEOUT, stream.peek(&mut [0])).await.is_err() {
+        // hyper waits for HTTP/2's preface for ever, and pings only after it.
+        let ((mut reader, writer), mut preface) = (stream.into_split(), [0; PREFACE_BYTES]);
+        let Ok(Ok(_)) = timeout(PREFACE_TIMEOUT, reader.read_exact(&mut preface)).await else {
             return;
-        }
+        };
+        let stream = tokio::io::join(Cursor::new(preface).chain(reader), writer);
         let services = self.clone();
         let service = service_fn(move |request| {
             let services = services.clone();
@@ -145,45 +150,20 @@ impl Services {
     async fn route(&self, request: Request<Incoming>, remote: Remote) -> Response<Body> {
         let path = request.uri().path().to_owned();
         debug!(path, "gRPC call");
-        let reflection = || {
-            Builder::configure()
-                .register_encoded_file_descriptor_set(DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-                // So that a client can show the details of an error.
-                .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
+        let (service, method) = path.trim_start_matches('/').split_once('/').unwrap_or_default();
+        let refusal = match self.standard.get(service) {
+            _ if remote.is_agent => Status::permission_denied(origin::AGENT_REFUSAL),
+            Some(call) => return call(request).await,
+            None if service == SERVICE => {
+                match self.a2a.call(method, request, remote.address).await {
+                    Ok(response) => return response,
+                    Err(status) => status,
+                }
+            }
+            None => Status::unimplemented(format!("A2A is the service {SERVICE}")),
         };
-        let broken = |error: tonic_reflection::server::Error| Status::internal(error.to_string());
-        let routing = async {
-            Ok(match path.trim_start_matches('/').split_once('/').unwrap_or_default() {
-                _ if remote.is_agent => {
-                    return Err(Status::permission_denied(origin::AGENT_REFUSAL));
-                }
-                (SERVICE, method) => self.a2a.call(method, request, remote.address).await?,
-                ("grpc.health.v1.Health", _) => {
-                    let server = HealthServer::new(self.readiness.clone());
-                    call(server.max_decoding_message_size(SMALL_MESSAGE_BYTES), request).await
-                }
-                ("grpc.reflection.v1.ServerReflection", _) => {
-                    let server = reflection().build_v1().map_err(broken)?;
-                    call(server.max_decoding_message_size(SMALL_MESSAGE_BYTES), request).await
-                }
-                ("grpc.reflection.v1alpha.ServerReflection", _) => {
-                    let server = reflection().build_v1alpha().map_err(broken)?;
-                    call(server.max_decoding_message_size(SMALL_MESSAGE_BYTES), request).await
-                }
-                _ => return Err(Status::unimplemented(format!("A2A is the service {SERVICE}"))),
-            })
-        };
-        routing.await.unwrap_or_else(Status::into_http)
+        refusal.into_http()
     }
-}
-
-async fn call(
-    mut service: impl Service<Request<Incoming>, Response = Response<Body>, Error = Infallible>,
-    request: Request<Incoming>,
-) -> Response<Body> {
-    let Ok(response) = service.call(request).await;
-    response
 }
 
 #[derive(Clone)]

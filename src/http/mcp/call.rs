@@ -61,11 +61,11 @@ impl<'a> Call<'a> {
 
     pub async fn run(
         mut self,
-        tool: Tool,
+        (tool, memory): (Tool, Reservation),
         state: Option<String>,
         inputs: InputResponses,
     ) -> Result<CallToolResponse, CallError> {
-        let (wait, mut rounds) = (tool.wait(), 0);
+        let (wait, mut rounds, mut memory) = (tool.wait(), 0, Some(memory));
         let (client, following) = match (state, tool) {
             (Some(state), _) => {
                 let not_ours = |_| A2aError::params("requestState", "is not one of this server's");
@@ -87,7 +87,7 @@ impl<'a> Call<'a> {
                 rounds = state.rounds;
                 (client, following)
             }
-            (None, Tool::Ask(ask)) => self.ask(ask).await?,
+            (None, Tool::Ask(ask)) => self.ask(ask, memory.take().unwrap_or_default()).await?,
             (None, Tool::Reply(reply)) => self.reply(reply).await?,
             (None, Tool::Wait(wait)) => {
                 let (client, known) = self.find(&wait.task_id).await?;
@@ -101,6 +101,7 @@ impl<'a> Call<'a> {
                 return Ok(result.into());
             }
         };
+        drop(memory);
         let (task_id, context) = (following.task.id.clone(), self.context);
         let finishing = self.finish(&client, following, Instant::now() + wait, rounds);
         match context.ct.run_until_cancelled(finishing).await {
@@ -115,7 +116,11 @@ impl<'a> Call<'a> {
         }
     }
 
-    async fn ask(&self, ask: Ask) -> Result<(AgentClient, Following), CallError> {
+    async fn ask(
+        &self,
+        ask: Ask,
+        memory: Reservation,
+    ) -> Result<(AgentClient, Following), CallError> {
         let (agents, caller) = (&self.server.agents, &self.head.requester.caller);
         let endpoint = match ask.agent.as_deref().unwrap_or_default() {
             "" if let Some(first) = agents.offered_to(caller).next() => first,
@@ -129,9 +134,10 @@ impl<'a> Call<'a> {
         let (context_id, parts) =
             (ask.context_id.unwrap_or_default(), vec![Part::text(ask.prompt)]);
         let message = Message { context_id, parts, ..Message::default() };
-        match client.send(message, repo, Reservation::default()).await {
-            Err(A2aError::InvalidParams { field, problem }) if field.ends_with(".repo") => {
-                Err(A2aError::params("repo", problem).into())
+        match client.send(message, repo, memory).await {
+            // `repo` and `contextId` have the same names here, at the top.
+            Err(A2aError::InvalidParams { field, problem }) => {
+                Err(A2aError::params(field.rsplit('.').next().unwrap_or_default(), problem).into())
             }
             sent => Ok((client, sent?)),
         }

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::call::{Call, CallError};
 use super::tools::{self, Tool};
 use crate::services::agents::{Agents, RequestHead};
+use crate::services::body_memory::Reservation;
 
 #[derive(Clone)]
 pub struct McpServer {
@@ -40,15 +41,19 @@ impl ServerHandler for McpServer {
     async fn call_tool(
         &self,
         request: CallToolRequestParams,
-        context: RequestContext<RoleServer>,
+        mut context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let CallToolRequestParams { name, arguments, input_responses, request_state, .. } = request;
         let unknown =
             || ErrorData::invalid_params("the tools are ask, reply, wait and cancel", None);
         let tool = Tool::read(&name, arguments.unwrap_or_default()).ok_or_else(unknown)?;
+        let parts = context.extensions.get_mut::<Parts>();
+        let memory = parts
+            .and_then(|it| it.extensions.remove::<Arc<Reservation>>())
+            .and_then(Arc::into_inner);
         let call = Call::new(self, head_of(&context)?, &context);
-        let calling =
-            async { call.run(tool?, request_state, input_responses.unwrap_or_default()).await };
+        let (tool, inputs) = (tool.map(|it| (it, memory.unwrap_or_default())), input_responses);
+        let calling = async { call.run(tool?, request_state, inputs.unwrap_or_default()).await };
         // A model reads the error of a tool, and not that of the protocol.
         let failure =
             |error: CallError| CallToolResult::error(vec![ContentBlock::text(error.to_string())]);

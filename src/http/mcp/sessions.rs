@@ -5,9 +5,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use bytes::Bytes;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
-use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
 use crate::a2a::A2aError;
@@ -40,22 +38,17 @@ impl Sessions {
         }
     }
 
-    /// `opening` is the body of a request that names no session, and so may begin one.
-    pub async fn of(
-        &self,
-        caller: &CallerId,
-        opening: Option<&Bytes>,
-    ) -> Result<Arc<LocalSessionManager>, A2aError> {
+    /// For one more session.
+    pub async fn check_room(&self, caller: &CallerId) -> Result<(), A2aError> {
         let (manager, limit) = (self.manager_of(caller), self.limit);
-        if manager.sessions.read().await.len() >= limit && opening.is_some_and(|it| initializes(it))
-        {
+        if manager.sessions.read().await.len() >= limit {
             let problem = format!("this caller has {limit} MCP sessions (limits.open_sockets)");
             return Err(A2aError::Busy(problem));
         }
-        Ok(manager)
+        Ok(())
     }
 
-    fn manager_of(&self, caller: &CallerId) -> Arc<LocalSessionManager> {
+    pub fn manager_of(&self, caller: &CallerId) -> Arc<LocalSessionManager> {
         let mut managers = self.managers.lock().unwrap_or_else(PoisonError::into_inner);
         managers.get(caller).and_then(Weak::upgrade).unwrap_or_else(|| {
             let mut manager = LocalSessionManager::default();
@@ -81,12 +74,4 @@ impl Sessions {
     pub fn node_of(&self, public_id: &str) -> Option<Peer> {
         self.cluster.as_ref()?.peer(public_id.split_once('.')?.0)
     }
-}
-
-fn initializes(body: &[u8]) -> bool {
-    #[derive(Deserialize)]
-    struct Request {
-        method: String,
-    }
-    serde_json::from_slice::<Request>(body).is_ok_and(|request| request.method == "initialize")
 }

@@ -14,7 +14,7 @@ use super::push::PushConfigs;
 use super::reader::{FoundContext, TaskReader};
 use super::repo::RepoIntake;
 use crate::a2a::push::PushConfig;
-use crate::a2a::{A2aError, Message, RepoOption, SendRequest};
+use crate::a2a::{A2aError, Message, MessageOptions, SendRequest};
 use crate::actors::audit::Audit;
 use crate::actors::cluster::{Cluster, Subject};
 use crate::actors::directory::Directory;
@@ -78,7 +78,7 @@ impl Sender {
         };
         let push = configuration.task_push_notification_config;
         let submitted = self
-            .submit(caller, (message, &key, push, options.repo), mode, (origin, client), claimed)
+            .submit(caller, (message, &key, push, options), mode, (origin, client), claimed)
             .await;
         self.placement
             .settle_claim(caller, key, submitted.as_ref().map(|(record, _)| &record.task.id))
@@ -90,7 +90,7 @@ impl Sender {
     async fn submit(
         &self,
         caller: &Caller,
-        (message, key, push, repo): (Message, &MessageKey, Option<PushConfig>, Option<RepoOption>),
+        (message, key, push, options): (Message, &MessageKey, Option<PushConfig>, MessageOptions),
         mode: Mode,
         (origin, client): (Origin, &Client),
         claimed: Claimed,
@@ -120,7 +120,12 @@ impl Sender {
             }
             let mut locks = Vec::new();
             let target = match message.task_id.is_empty() {
-                true => self.replied_to(namespace, &message, client).await?,
+                true => match self.replied_to(namespace, &message, client).await? {
+                    Some(waiting) if options.new_task == Some(true) => {
+                        return Err(reply::comes_first(&waiting.task.id));
+                    }
+                    found => found,
+                },
                 false => Some(self.named_task(caller, &message, &mut locks).await?),
             };
             if target.is_none() && self.is_stray_reply(&message, client) {
@@ -151,8 +156,10 @@ impl Sender {
                         .new_task(caller, &message.context_id, claimed.moved, &mut locks)
                         .await?;
                     let pieces = &mut incoming.pieces;
-                    new_task.repo =
-                        self.repo_intake.request(repo.clone(), pieces, (&new_task, client)).await?;
+                    new_task.repo = self
+                        .repo_intake
+                        .request(options.repo.clone(), pieces, (&new_task, client))
+                        .await?;
                     (new_task.task_id.clone(), Ask::Start(new_task, incoming))
                 }
             };

@@ -48,14 +48,15 @@ impl AgentClient {
         self.rpc.perform(Call { requester, operation, origin, client, memory }).await?
     }
 
-    /// Sends it as a new message of the user's.
+    /// Sends it as a new message of the user's. Only one that names its task can be a reply.
     pub async fn send(
         &self,
         message: Message,
         repo: Option<RepoOption>,
         memory: Reservation,
     ) -> Result<Following, A2aError> {
-        let options = MessageOptions { answers: Some(Answers::Deltas), unattended: None, repo };
+        let (answers, new_task) = (Some(Answers::Deltas), Some(true));
+        let options = MessageOptions { answers, unattended: None, repo, new_task };
         let request = SendRequest {
             message: Message {
                 message_id: Uuid::new_v4().to_string(),

@@ -84,7 +84,15 @@ impl Chats {
         actix::spawn(async move {
             let answering = async {
                 let opened = chats.open(&client, &chat, memory).await?;
-                chats.run_turn(&client, (chat.into_key(), opened), is_live, &output).await
+                let (key, can_resume) = (chat.key(), !chat.resumptions().is_empty());
+                drop(chat);
+                match chats.run_turn(&client, (key, opened), is_live, &output).await {
+                    Err(ChatError::Refused(error)) if !can_resume => Err(ChatError::Stopped {
+                        reason: "cut-off".into(),
+                        text: error.to_string(),
+                    }),
+                    ended => ended,
+                }
             };
             let last = answering.await.map(ChatEvent::End);
             let _ = output.send(last).await;
@@ -100,6 +108,8 @@ impl Chats {
         output: &Output,
     ) -> Result<Ending, ChatError> {
         let Opened { mut following, turn, notice } = opened;
+        // At once, so that the chat keeps its context however this turn ends.
+        self.remember(&key, &turn).await;
         let mut text = AssistantText::new(turn.shown_bytes, notice);
         let followed = tokio::select! {
             followed = follow(&mut following, is_live.then_some(&mut text), output) => followed,
@@ -109,7 +119,6 @@ impl Chats {
             (Ok(()), Standing::Completed) if !output.is_closed() => None,
             (Ok(()), Standing::Waiting(request)) if !output.is_closed() => Some(request),
             (followed, standing) => {
-                self.remember(&key, &turn).await;
                 if output.is_closed() {
                     let canceled = client.cancel(&turn.task_id).await.map(drop);
                     debug!(task = %turn.task_id, ?canceled, "a chat's client has hung up");
@@ -122,10 +131,14 @@ impl Chats {
         let mut content = text.catch_up(&following.answer, true);
         content
             .extend(request.as_ref().map(|request| text.add_paragraph(&reply::in_words(request))));
+        // If another request has taken the turn over, the context is now that chat's.
+        let is_own = self.store.remove(&key.0, &turn).await.unwrap_or(true);
         let shown_bytes = turn.shown_bytes.max(following.answer.len());
         let turn = LastTurn { request_id: request.map(|it| it.request_id), shown_bytes, ..turn };
-        // Before the client has the whole answer, so that its next request finds this.
-        self.remember(&key.with_answer(text.whole()), &turn).await;
+        if is_own {
+            // Before the client has the whole answer, so that its next request finds this.
+            self.remember(&key.with_answer(text.whole()), &turn).await;
+        }
         let _ = output.send(Ok(ChatEvent::Delta(Delta { content, ..Delta::default() }))).await;
         Ok(Ending {
             files: serde_json::json!(following.files(client)),

@@ -1,15 +1,13 @@
 //! Finds the context of a chat, and sends it the new messages as a prompt or as a reply.
 
 use super::Chats;
+use super::text::{TOO_LATE, UNCLEAR, is_start_of};
 use crate::a2a::{A2aError, Message};
 use crate::domain::chat::{After, Chat, Resumption};
 use crate::domain::task::reply;
 use crate::services::agents::{AgentClient, Following, Standing};
 use crate::services::body_memory::Reservation;
 use crate::stores::LastTurn;
-
-const UNCLEAR: &str = "That does not answer the agent's request, which is still waiting.";
-const TOO_LATE: &str = "That request was no longer waiting, so your reply was not used.";
 
 pub struct Opened {
     pub following: Following,
@@ -59,8 +57,8 @@ async fn resume(
 ) -> Result<Option<Opened>, A2aError> {
     let last = client.get(&turn.task_id).await?;
     if point.after == After::PartialAnswer {
-        let answer = last.answer.get(turn.shown_bytes..).unwrap_or_default().trim_start();
-        if !answer.starts_with(chat.answer_before(point.first_new)) {
+        let answer = last.answer.get(turn.shown_bytes..).unwrap_or_default();
+        if !is_start_of(chat.answer_before(point.first_new), answer) {
             return Ok(None);
         }
         turn.request_id = None;
@@ -75,6 +73,12 @@ async fn resume(
                 }
                 None => (last, Some(UNCLEAR)),
             }
+        }
+        // The client tries again, and the prompt must not run twice.
+        (Standing::Working | Standing::Waiting(_) | Standing::Completed, _)
+            if point.after == After::Attempt =>
+        {
+            (client.follow(last).await?, None)
         }
         // The user has not seen this one, so their words must not answer it.
         (Standing::Waiting(_), asked) => {

@@ -1,6 +1,17 @@
 //! The assistant's message, which can only grow, made from a task's answer, which can be replaced.
 
+use crate::domain::chat::without_spaces;
+
+pub const UNCLEAR: &str = "That does not answer the agent's request, which is still waiting.";
+pub const TOO_LATE: &str = "That request was no longer waiting, so your reply was not used.";
 const WITHDRAWN: &str = "[The model's reply broke off. Here is the answer again.]";
+
+/// Whether what a client has kept of an unfinished message can be of that answer.
+pub fn is_start_of(kept: &str, answer: &str) -> bool {
+    let last_try = kept.rsplit(WITHDRAWN).next().unwrap_or_default();
+    let own = last_try.trim_start_matches(UNCLEAR).trim_start_matches(TOO_LATE);
+    without_spaces(answer).starts_with(&without_spaces(own))
+}
 
 #[derive(Default)]
 pub struct AssistantText {
@@ -70,5 +81,6 @@ mod tests {
         let added = steps.map(|(answer, is_replaced)| text.catch_up(answer, is_replaced));
         assert_eq!(added, ["Notice.", "\n\nlo", "st", &format!("\n\n{WITHDRAWN}"), "\n\nnew"]);
         assert_eq!(text.whole(), added.concat());
+        assert!(is_start_of(text.whole(), "newer") && !is_start_of(text.whole(), "lost"));
     }
 }

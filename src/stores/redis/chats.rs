@@ -30,6 +30,10 @@ impl SharedChats {
         Ok(self.redis.connection().await?.lpop(self.key(digest), None).await?)
     }
 
+    pub async fn remove(&self, digest: &[u8], json: String) -> Result<bool, StoreError> {
+        Ok(self.redis.connection().await?.lrem(self.key(digest), 1, json).await?)
+    }
+
     fn key(&self, digest: &[u8]) -> String {
         format!("{}:chat:{}", self.key_prefix, hex::encode(digest))
     }

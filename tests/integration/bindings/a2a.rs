@@ -108,7 +108,7 @@ async fn requests(relay: &Relay, ann: A2a) {
 }
 
 async fn files(relay: &Relay, ann: A2a) {
-    for bytes in [noise(900), noise(300_000)] {
+    for bytes in [noise(900), noise(5_000_000)] {
         let task = ann.send(attach(message("hi"), &bytes)).await;
         assert_eq!(ann.content(&task["history"][0]["parts"][0]).await, bytes);
     }
@@ -125,9 +125,10 @@ async fn files(relay: &Relay, ann: A2a) {
     let streamed = events.seen.iter().map(|event| &event["artifactUpdate"]["artifact"]);
     let streamed: Vec<_> = streamed.filter(|it| it["parts"][0]["filename"].is_string()).collect();
     assert_eq!(streamed, Vec::from_iter(&items(&presented["artifacts"])[1..]));
-    for ((artifact, bytes), form) in streamed.iter().zip(contents).zip(["raw", "url"]) {
-        assert!(artifact["parts"][0][form].is_string(), "{artifact}");
-        assert_eq!(ann.content(&artifact["parts"][0]).await, bytes);
+    for ((name, form), bytes) in [("small", "raw"), ("large", "url")].into_iter().zip(contents) {
+        let part = &streamed.iter().find(|it| it["name"] == name).unwrap()["parts"][0];
+        assert!(part[form].is_string(), "{part}");
+        assert_eq!(ann.content(part).await, bytes);
     }
 }
 

@@ -131,6 +131,33 @@ async fn a_hang_up_cancels_the_task_and_the_chat_keeps_its_context() {
 }
 
 #[tokio::test]
+async fn a_request_that_is_repeated_after_a_crash_gets_the_answer_of_its_first_try() {
+    let mut relay = Setup::attached().start();
+    let mut chat = Chat::new(&relay, true);
+    chat.say("hi").await;
+    let context = chat.context();
+    let mut chunks = json_events(chat.add("user", "@stream 60 20").post().await);
+    chunks.next().await;
+    relay.kill();
+    relay.start_again();
+    chat.client = A2a::clone(&relay);
+    assert_eq!((chat.complete().await, chat.context()), (numbered(60), context.clone()));
+    assert_eq!(relay.listed(json!({})).await.1, 2);
+
+    // A copy of the chat that joins a turn under way does not come to share its context.
+    let mut copy = chat.add("user", "@stream 60 20").clone();
+    let working = json!({"status": "TASK_STATE_WORKING"});
+    let late = async {
+        eventually("it runs", async || relay.listed(working.clone()).await.1 == 1).await;
+        copy.complete().await
+    };
+    tokio::join!(chat.complete(), late);
+    tokio::join!(chat.say("one"), copy.say("two"));
+    assert_ne!(chat.context(), copy.context());
+    assert!([chat.context(), copy.context()].contains(&context));
+}
+
+#[tokio::test]
 async fn a_task_that_fails_is_an_error_that_no_client_retries_unasked() {
     let relay = Setup::attached().start();
     let mut chat = Chat::new(&relay, false);

@@ -43,6 +43,8 @@ async fn a_client_without_elicitation_is_told_what_waits_and_replies_with_a_tool
         "\"allow\" or \"reject\"",
     );
     assert_contains(mcp.failure("reply", reply("allow", &json!("old"))).await, "not waiting");
+    let prompt = json!({"prompt": "yes", "contextId": asking["contextId"]});
+    assert_contains(mcp.failure("ask", prompt).await, "waits for a reply");
     assert!(!path.exists());
     assert_eq!(mcp.done("reply", reply("allow", request)).await["state"], "completed");
     assert!(path.exists());
@@ -138,7 +140,10 @@ async fn a_model_can_read_what_is_wrong() {
     }
     let unknown = mcp.respond("tools/call", json!({"name": "run"})).await;
     assert_contains(&unknown["error"]["message"], "ask, reply, wait and cancel");
-    for (body, cause) in [("{".to_owned(), "EOF"), ("[".repeat(1000), "nested")] {
+    let large = json!({"method": "ping", "params": {"_meta": {"a": "a".repeat(70_000)}}});
+    for (body, cause) in
+        [("{".to_owned(), "EOF"), (large.to_string(), "65536 bytes"), ("[".repeat(1000), "nested")]
+    {
         let request = mcp.request(Method::POST).header("content-type", "application/json");
         let response = request.body(body).send().await.unwrap();
         assert_eq!(response.status(), 400);

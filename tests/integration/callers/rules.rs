@@ -55,7 +55,7 @@ async fn rules_deny_ask_and_allow_in_a_task() {
         let asking = run(&bash("touch asked\nls")).await;
         assert_contains(
             status_text(&asking),
-            "rule on command \"touch asked\").\n    touch asked\n    ls\nReply",
+            "rule on command \"touch asked\").\n\n    touch asked\n    ls\n\nReply",
         );
         assert_eq!(
             status_data(&asking)["rule"],

@@ -135,6 +135,7 @@ impl A2a {
                     Err(last) => trailers = last.into_trailers().unwrap(),
                 }
                 while let Some(message) = take_message(&mut buffer) {
+                    assert!(message.len() <= 4 << 20, "gRPC's clients would refuse it");
                     yield as_json_rpc(json!(DynamicMessage::decode(rpc.output(), message).unwrap()));
                 }
             }
