@@ -83,7 +83,7 @@ impl Chats {
         let is_live = is_live && client.endpoint.agent.answers != Some(Answers::Whole);
         actix::spawn(async move {
             let answering = async {
-                let opened = chats.open(&client, &chat, memory).await?;
+                let opened = chats.open(&client, &chat, memory).await.map_err(about_messages)?;
                 let (key, can_resume) = (chat.key(), !chat.resumptions().is_empty());
                 drop(chat);
                 match chats.run_turn(&client, (key, opened), is_live, &output).await {
@@ -156,6 +156,14 @@ impl Chats {
         if let Err(error) = self.store.put(&key.0, turn, keep).await {
             warn!(task = %turn.task_id, "a chat will go on in a new context: {error}");
         }
+    }
+}
+
+/// A chat's client knows nothing of the A2A message that was made of them.
+fn about_messages(error: A2aError) -> A2aError {
+    match error {
+        A2aError::InvalidParams { problem, .. } => A2aError::params("messages", problem),
+        other => other,
     }
 }
 
