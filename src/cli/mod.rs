@@ -79,10 +79,21 @@ pub fn run() -> ExitCode {
     let arguments = Arguments::parse();
     // An embedding program may have chosen one already, which is as good.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    actix::System::new().block_on(dispatch(arguments)).unwrap_or_else(|error| {
+    block_on(dispatch(arguments)).unwrap_or_else(|error| {
         eprintln!("error: {error}");
         ExitCode::FAILURE
     })
+}
+
+/// Drops the tasks that `main` leaves, as a failed start does, inside the runtime. Outside it, one
+/// that holds a database connection would panic.
+fn block_on<T>(main: impl Future<Output = T>) -> T {
+    let system = actix::System::new();
+    let result = system.block_on(main);
+    let runtime = system.runtime().tokio_runtime().handle().clone();
+    let _entered = runtime.enter();
+    drop(system);
+    result
 }
 
 async fn dispatch(arguments: Arguments) -> Result<ExitCode, Box<dyn Error>> {
@@ -133,4 +144,24 @@ fn hook(relay: &Url, data_dir: &Path) -> Result<PathBuf, startup::StartError> {
         events: true,
     };
     Ok(plugin::write(plugin::Place::at(&data_dir.join("plugin")), &settings)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The runtime catches one panic in a task's drop. A second aborts the process.
+    #[test]
+    fn a_task_that_is_left_with_database_connections_is_dropped_without_a_panic() {
+        let (sender, dropped) = std::sync::mpsc::channel::<()>();
+        block_on(async {
+            let pool = sqlx::SqlitePool::connect("sqlite::memory:").await.unwrap();
+            let connections = [pool.acquire().await.unwrap(), pool.acquire().await.unwrap()];
+            actix::spawn(async move {
+                let _held = (connections, sender);
+                std::future::pending::<()>().await;
+            });
+        });
+        assert_eq!(dropped.try_recv(), Err(std::sync::mpsc::TryRecvError::Disconnected));
+    }
 }
