@@ -50,7 +50,9 @@ async fn all_of_an_idle_context_goes_and_it_then_says_that_it_starts_afresh() {
         async || relay.fetch("/admin/usage").await.json::<Value>().await.unwrap()["rows"].take();
     let spent = usage().await;
     relay.reload("[retention]\ntasks = '1s'\nworkspaces = '1s'").await;
-    eventually("the tasks are gone", async || relay.listed(json!({})).await.1 == 2).await;
+    // Without the files, since a response is cut off at one that has just been removed.
+    let count = async || relay.listed(json!({"historyLength": 0})).await.1;
+    eventually("the tasks are gone", async || count().await == 2).await;
     eventually("no file has it", async || plain_files_with(&relay, &old).is_empty()).await;
     let mut db = Database::journal_of(&relay).await;
     eventually("relay.db has one session", async || {
