@@ -153,5 +153,47 @@ async fn a_key_file_is_traded_for_a_token_at_its_own_token_uri() {
     relay.published().await;
     assert_eq!(stored(&gcs, &task)["status"]["state"], 3);
     assert_eq!(gcs.state().assertions.len(), 1);
+
+    gcs.state().revocations += 1;
+    let task = relay.send(message("hi")).await;
+    relay.published().await;
+    assert_eq!(stored(&gcs, &task)["status"]["state"], 3);
     assert!(!relay.log().contains(ACCESS_TOKEN));
+
+    let default =
+        || setup(&gcs).set("dsh.enabled", "false").set("tasks.gcs.application_default", "true");
+    let by_variable = || default().env("GOOGLE_APPLICATION_CREDENTIALS", path.to_str().unwrap());
+    assert_contains(by_variable().run(&["doctor"]).1, "ok    bucket");
+    let mut unreachable = key.clone();
+    unreachable["token_uri"] = format!("http://127.0.0.1:{}", free_port()).into();
+    std::fs::write(&path, unreachable.to_string()).unwrap();
+    let behind_a_proxy = by_variable().env("HTTPS_PROXY", "http://127.0.0.1:9");
+    assert_contains(behind_a_proxy.run(&["doctor"]).1, "do not use HTTPS_PROXY");
+}
+
+/// Each case has a file or the variable, so the search ends before any metadata server.
+#[test]
+fn default_credentials_that_cannot_be_used_are_refused_by_name() {
+    let (gcs, folder) = (MockGcs::start(), scratch());
+    let (gcloud, name) =
+        (folder.path().join(".config/gcloud"), "application_default_credentials.json");
+    let doctor = |variable: &str, value: &str| {
+        let setup = gcs.serve(Setup::without_dsh()).set("tasks.store", "gcs");
+        let setup = setup.set("tasks.gcs.application_default", "true");
+        let setup = setup.env("GOOGLE_APPLICATION_CREDENTIALS", "").env("CLOUDSDK_CONFIG", "");
+        let (code, output) = setup.env(variable, value).run(&["doctor"]);
+        assert!(code == 1 && !output.contains("hush"), "{output}");
+        output
+    };
+    for (kind, variable, place) in [
+        ("external_account", "GOOGLE_APPLICATION_CREDENTIALS", gcloud.join(name)),
+        ("impersonated_service_account", "HOME", folder.path().to_owned()),
+        ("external_account_authorized_user", "CLOUDSDK_CONFIG", gcloud.clone()),
+    ] {
+        write_file(&gcloud, name, json!({"type": kind, "refresh_token": "hush"}).to_string());
+        assert_contains(doctor(variable, place.to_str().unwrap()), &format!("the type {kind},"));
+    }
+    let pasted = doctor("GOOGLE_APPLICATION_CREDENTIALS", r#"{"private_key": "hush"}"#);
+    assert_contains(pasted, "GOOGLE_APPLICATION_CREDENTIALS: its file cannot be read");
+    assert_eq!(gcs.state().requests, 0);
 }

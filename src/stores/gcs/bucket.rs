@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
@@ -71,6 +73,20 @@ pub(super) struct NewObject<'a> {
     pub content_type: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metadata: Option<CustomMetadata>,
+}
+
+/// With the checksum of its content, so that GCS refuses what has changed on the way.
+#[derive(Serialize)]
+pub(super) struct Checked<'a> {
+    #[serde(flatten)]
+    object: &'a NewObject<'a>,
+    crc32c: String,
+}
+
+impl NewObject<'_> {
+    pub fn checked(&self, crc32c: u32) -> Checked<'_> {
+        Checked { object: self, crc32c: STANDARD.encode(crc32c.to_be_bytes()) }
+    }
 }
 
 #[derive(Deserialize)]
@@ -172,8 +188,9 @@ impl Bucket {
     ) -> Result<Object, GcsError> {
         let boundary = uuid::Uuid::new_v4().simple();
         let part = |content_type| format!("--{boundary}\r\nContent-Type: {content_type}\r\n\r\n");
-        let description = serde_json::to_string(object).map_err(std::io::Error::from)?;
-        let head = format!("{}{description}\r\n{}", part(JSON), part(object.content_type));
+        let object = object.checked(crc32c::crc32c(content));
+        let description = serde_json::to_string(&object).map_err(std::io::Error::from)?;
+        let head = format!("{}{description}\r\n{}", part(JSON), part(object.object.content_type));
         let body = [head.as_bytes(), content, format!("\r\n--{boundary}--").as_bytes()].concat();
         let request = self.upload_request("multipart").query(&[("ifGenerationMatch", expected)]);
         let request =
@@ -203,6 +220,11 @@ impl Bucket {
             request = request.bearer_auth(credentials.token().await?.as_str());
         }
         let response = send_in_time(request, body_bytes).await?;
+        if let (StatusCode::UNAUTHORIZED, Some(credentials)) =
+            (response.status(), &self.credentials)
+        {
+            credentials.drop_token().await;
+        }
         match response.status() {
             status if status.is_success() => Ok(response),
             StatusCode::PRECONDITION_FAILED => Err(GcsError::Changed),

@@ -9,6 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt};
 
 use super::bucket::{GZIP, NewObject, send_in_time};
 use super::{Bucket, GcsError};
+use crate::offload::blocking;
 use crate::secret::Secret;
 
 /// GCS wants a multiple of 256 KiB.
@@ -19,10 +20,10 @@ pub struct Upload {
     bucket: Bucket,
     pub(super) name: String,
     file: PathBuf,
-    stage: LiveTranscript,
+    stage: Stage,
 }
 
-enum LiveTranscript {
+enum Stage {
     New,
     /// `stored` is unknown after a failure, since any part of that chunk may have arrived.
     Open {
@@ -34,23 +35,23 @@ enum LiveTranscript {
 
 impl Upload {
     pub(super) fn new(bucket: Bucket, name: String, file: &Path) -> Self {
-        Self { bucket, name, file: file.to_owned(), stage: LiveTranscript::New }
+        Self { bucket, name, file: file.to_owned(), stage: Stage::New }
     }
 
     pub fn has_begun(&self) -> bool {
-        !matches!(self.stage, LiveTranscript::New)
+        !matches!(self.stage, Stage::New)
     }
 
     pub fn is_done(&self) -> bool {
-        matches!(self.stage, LiveTranscript::Done)
+        matches!(self.stage, Stage::Done)
     }
 
     pub(super) async fn step(&mut self) -> Result<(), GcsError> {
         let size = tokio::fs::metadata(&self.file).await?.len();
         let stepped = match &mut self.stage {
-            LiveTranscript::Done => return Ok(()),
-            LiveTranscript::New => self.open(size).await,
-            LiveTranscript::Open { session, stored } => {
+            Stage::Done => return Ok(()),
+            Stage::New => self.open(size).await,
+            Stage::Open { session, stored } => {
                 let (session, stored) = (session.clone(), stored.take());
                 self.send_from(session, stored, size).await
             }
@@ -59,20 +60,26 @@ impl Upload {
             Ok(stage) => self.stage = stage,
             Err(error) if error.is_passing() => return Err(error),
             Err(error) => {
-                self.stage = LiveTranscript::New;
+                self.stage = Stage::New;
                 return Err(error);
             }
         }
         Ok(())
     }
 
-    async fn open(&self, size: u64) -> Result<LiveTranscript, GcsError> {
+    async fn open(&self, size: u64) -> Result<Stage, GcsError> {
         let object = NewObject { name: &self.name, content_type: GZIP, metadata: None };
-        let request = self.bucket.upload_request("resumable").json(&object);
+        let path = self.file.clone();
+        let checksum = blocking(move || {
+            let mut counting = crc32c::Crc32cWriter::new(std::io::sink());
+            std::io::copy(&mut std::fs::File::open(path)?, &mut counting).map(|_| counting.crc32c())
+        });
+        let request =
+            self.bucket.upload_request("resumable").json(&object.checked(checksum.await?));
         let response = self.bucket.send(request.header("x-upload-content-length", size), 0).await?;
         let session = response.headers().get(LOCATION).and_then(|url| url.to_str().ok());
         let session = session.ok_or(GcsError::Unexpected("no URL to upload to"))?;
-        Ok(LiveTranscript::Open { session: Secret::new(session), stored: Some(0) })
+        Ok(Stage::Open { session: Secret::new(session), stored: Some(0) })
     }
 
     /// Without an offset, it only asks how far the upload is.
@@ -81,7 +88,7 @@ impl Upload {
         session: Secret,
         offset: Option<u64>,
         size: u64,
-    ) -> Result<LiveTranscript, GcsError> {
+    ) -> Result<Stage, GcsError> {
         let (range, chunk) = match offset.filter(|offset| *offset < size) {
             Some(offset) => {
                 let length = CHUNK_BYTES.min(size - offset);
@@ -95,10 +102,10 @@ impl Upload {
         let request = request.header(CONTENT_RANGE, format!("bytes {range}/{size}")).body(chunk);
         let response = send_in_time(request, length).await?;
         match response.status() {
-            status if status.is_success() => Ok(LiveTranscript::Done),
+            status if status.is_success() => Ok(Stage::Done),
             StatusCode::PERMANENT_REDIRECT => match stored_bytes(&response) {
                 Some(stored) if stored <= size && Some(stored) > offset => {
-                    Ok(LiveTranscript::Open { session, stored: Some(stored) })
+                    Ok(Stage::Open { session, stored: Some(stored) })
                 }
                 _ => Err(GcsError::Unexpected("word that an upload made no progress")),
             },

@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 use actix_web::http::StatusCode;
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 pub const BUCKET: &str = "the-bucket";
@@ -35,6 +37,8 @@ pub struct MockState {
     /// A second write to an object within a second gets 429.
     pub limits_writes: bool,
     pub needs_token: bool,
+    /// Raising it voids the tokens that were given out.
+    pub revocations: usize,
     /// The status to answer every request with.
     pub fault: Option<u16>,
     /// A write to an object with this in its name gets 403.
@@ -123,6 +127,7 @@ async fn handle(
 impl MockState {
     fn answer(&mut self, request: &HttpRequest, query: &Parameters, body: &[u8]) -> HttpResponse {
         let header = |name| request.headers().get(name).map_or("", |value| value.to_str().unwrap());
+        let token = format!("{ACCESS_TOKEN}-{}", self.revocations);
         self.requests += 1;
         if let Some(status) = self.fault {
             self.faulted += 1;
@@ -131,13 +136,12 @@ impl MockState {
         if request.path() == "/token" {
             let mut form: Parameters = url::form_urlencoded::parse(body).into_owned().collect();
             self.assertions.push(form.remove("assertion").unwrap());
-            return HttpResponse::Ok()
-                .json(json!({"access_token": ACCESS_TOKEN, "expires_in": 3600}));
+            return HttpResponse::Ok().json(json!({"access_token": token, "expires_in": 3600}));
         }
         if let Some(id) = query.get("upload_id") {
             return self.take_chunk(id, header("content-range"), body);
         }
-        if self.needs_token && header("authorization") != format!("Bearer {ACCESS_TOKEN}") {
+        if self.needs_token && header("authorization") != format!("Bearer {token}") {
             return refusal(401);
         }
         let objects = format!("/storage/v1/b/{BUCKET}/o");
@@ -208,6 +212,10 @@ impl MockState {
         if self.refuses.is_some_and(|part| name.contains(part)) {
             self.faulted += 1;
             return refusal(403);
+        }
+        let checksum = STANDARD.encode(crc32c::crc32c(&content).to_be_bytes());
+        if description["crc32c"] != checksum {
+            return refusal(400);
         }
         if !self.meets_precondition(&name, query) {
             return refusal(412);
