@@ -291,6 +291,7 @@ impl Copier {
         let target = Target::parse(self.config.mirror.url.expose(), &self.data_dir);
         let mut db = MirrorDb::connect(&target.map_err(MirrorError::Failed)?).await?;
         db.prepare().await?;
+        db.warning().inspect(|warning| warn!("the mirror: {warning}"));
         let mut cursor = db.cursor(&self.journal.id).await?;
         if cursor > self.journal.head().await? {
             warn!(

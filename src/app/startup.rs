@@ -107,9 +107,11 @@ pub fn allow_many_connections() {
 
 /// A sink whose service is down is no reason not to start, but one that can never work is.
 pub fn check_sinks(config: &Config) -> Result<(), StartError> {
-    Target::parse(config.mirror.url.expose(), &config.data_dir)
-        .map(drop)
-        .map_err(StartError::MirrorUrl)
+    let target = Target::parse(config.mirror.url.expose(), &config.data_dir);
+    for warning in target.map_err(StartError::MirrorUrl)?.warnings {
+        tracing::warn!("mirror.url: {warning}");
+    }
+    Ok(())
 }
 
 /// What to say if callers who are told apart could read each other's files and tokens.

@@ -47,7 +47,6 @@ impl MirrorDb {
         let times =
             self.sql(&format!("SELECT {} FROM ai_messages", self.dialect.as_text("created_at")));
         let rows = self
-            .driver
             .query(times.then(" WHERE deleted_at IS NULL AND history_id = ").key(&history.id))
             .await?;
         let times: Vec<_> = rows.into_iter().map(|row| Cells::new(row).time()).collect();

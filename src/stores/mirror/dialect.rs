@@ -66,13 +66,14 @@ pub enum Param {
 #[derive(Clone, Debug)]
 pub struct Sql {
     dialect: Dialect,
+    has_varchar: bool,
     pub text: String,
     pub params: Vec<Param>,
 }
 
 impl Sql {
-    pub fn new(dialect: Dialect, text: &str) -> Self {
-        Self { dialect, text: text.to_owned(), params: Vec::new() }
+    pub fn new(dialect: Dialect, has_varchar: bool, text: &str) -> Self {
+        Self { dialect, has_varchar, text: text.to_owned(), params: Vec::new() }
     }
 
     pub fn then(mut self, text: &str) -> Self {
@@ -98,17 +99,19 @@ impl Sql {
 
     /// A value for a `CHAR(36)` column. Compared as text, it could not use the column's index.
     pub fn key(self, value: &str) -> Self {
-        self.indexed(value, "bpchar")
+        match self.dialect {
+            Dialect::SqlServer => self.as_varchar(value),
+            _ => self.param(Param::Text(Some(value.to_owned())), "bpchar"),
+        }
     }
 
-    fn indexed(self, value: &str, postgres_type: &str) -> Self {
-        let param = Param::Text(Some(value.to_owned()));
-        match self.dialect {
-            Dialect::SqlServer => {
-                self.then("CAST(").param(param, postgres_type).then(" AS VARCHAR(100))")
-            }
-            _ => self.param(param, postgres_type),
-        }
+    /// To compare with the column, whose index needs a value of its own type.
+    fn session_id(self, id: &str) -> Self {
+        if self.has_varchar { self.as_varchar(id) } else { self.text(id) }
+    }
+
+    fn as_varchar(self, value: &str) -> Self {
+        self.then("CAST(").text(value).then(" AS VARCHAR(100))")
     }
 
     pub fn integer(self, value: i64) -> Self {
@@ -138,13 +141,15 @@ impl Sql {
 
     /// The condition on `session_id`. MySQL and SQL Server usually compare text without case.
     pub fn of_session(self, id: &str) -> Self {
-        let sql = self.then(" session_id = ").indexed(id, "text");
+        let sql = self.then(" session_id = ").session_id(id);
         match sql.dialect {
             Dialect::MySql => {
                 sql.then(" AND CAST(session_id AS BINARY) = CAST(").text(id).then(" AS BINARY)")
             }
             Dialect::SqlServer => {
-                sql.then(" AND session_id COLLATE Latin1_General_BIN2 = ").indexed(id, "")
+                // It ignores spaces at the end in any collation.
+                let sql = sql.then(" AND (session_id + N'.') COLLATE Latin1_General_BIN2 = ");
+                sql.session_id(id).then(" + N'.'")
             }
             _ => sql,
         }

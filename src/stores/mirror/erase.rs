@@ -29,7 +29,7 @@ impl MirrorDb {
             "SELECT 'yes' FROM pragma_page_count, pragma_page_size
             WHERE page_count * page_size <= {QUICK_REWRITE_BYTES}"
         ));
-        if !self.driver.query(is_small).await?.is_empty() {
+        if !self.query(is_small).await?.is_empty() {
             self.driver.script("VACUUM").await?;
         }
         self.driver.script("PRAGMA wal_checkpoint(TRUNCATE)").await
@@ -56,7 +56,7 @@ impl MirrorDb {
             "SELECT {columns} FROM ai_chat_histories WHERE {metadata} LIKE '%{CALLER}%' AND id > "
         );
         let query = self.sql(&select).key(after).then(" ORDER BY ai_chat_histories.id");
-        let rows = self.driver.query(query.then(&self.dialect.first(ROLLUPS_PER_PAGE))).await?;
+        let rows = self.query(query.then(&self.dialect.first(ROLLUPS_PER_PAGE))).await?;
         let rollup = |row| {
             let mut cells = super::tables::Cells::new(row);
             OwnedRollup {

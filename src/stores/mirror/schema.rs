@@ -52,15 +52,38 @@ impl MirrorDb {
 
     pub async fn prepare(&mut self) -> Result<(), MirrorError> {
         let missing = self.missing_tables().await?;
+        if missing.is_empty() {
+            return Ok(());
+        }
+        self.begin().await?;
         for table in TABLES.iter().filter(|table| missing.contains(&table.name)) {
-            self.begin().await?;
             let created = self.driver.script(table.definitions[self.dialect as usize]).await;
             created.map_err(|error| {
                 MirrorError::Schema(format!("cannot create {}: {error}", table.name))
             })?;
-            self.end(Ok(())).await?;
         }
-        Ok(())
+        // Tables that are there are never changed.
+        let are_new = TABLES[..2].iter().all(|table| missing.contains(&table.name));
+        if self.dialect == Dialect::SqlServer && are_new {
+            self.driver.script(include_str!("../../../migrations/sqlserver/unicode.sql")).await?;
+        }
+        self.has_varchar = self.finds_varchar().await?;
+        self.end(Ok(())).await
+    }
+
+    pub(super) async fn finds_varchar(&mut self) -> Result<bool, MirrorError> {
+        let query = self.sql(
+            "SELECT name FROM sys.columns WHERE name = 'session_id' AND TYPE_NAME(system_type_id) = 'varchar'
+             AND object_id IN (OBJECT_ID('ai_messages'), OBJECT_ID('ai_chat_histories'))",
+        );
+        Ok(self.dialect == Dialect::SqlServer && !self.query(query).await?.is_empty())
+    }
+
+    pub fn warning(&self) -> Option<&'static str> {
+        self.has_varchar.then_some(
+            "its tables store text outside their code page as ?, in titles and session ids; \
+             stop the relay and run migrations/sqlserver/unicode.sql",
+        )
     }
 
     /// Each column's name, and whether an insert must give it a value.
@@ -94,7 +117,7 @@ impl MirrorDb {
             [Some(name), required] => Some((name.to_lowercase(), required.as_deref() == Some("1"))),
             _ => None,
         };
-        Ok(self.driver.query(query).await?.into_iter().filter_map(column).collect())
+        Ok(self.query(query).await?.into_iter().filter_map(column).collect())
     }
 }
 

@@ -46,7 +46,7 @@ impl MirrorDb {
                 deleted: cells.text().is_some(),
             }
         };
-        Ok(self.driver.query(condition(select)).await?.into_iter().map(message).collect())
+        Ok(self.query(condition(select)).await?.into_iter().map(message).collect())
     }
 
     /// What was said in the session and is not deleted, oldest first.
@@ -118,7 +118,7 @@ impl MirrorDb {
                 metadata: cells.metadata(),
             }
         };
-        let mut rollups: Vec<_> = self.driver.query(query).await?.into_iter().map(rollup).collect();
+        let mut rollups: Vec<_> = self.query(query).await?.into_iter().map(rollup).collect();
         rollups.sort_by(|a, b| (b.last_message_at, &b.id).cmp(&(a.last_message_at, &a.id)));
         Ok(rollups)
     }

@@ -1,6 +1,5 @@
 //! `mirror.url`, in the forms that dsh-storage took.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
@@ -8,14 +7,19 @@ use sqlx::mysql::MySqlConnectOptions;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode};
 use sqlx::{ConnectOptions, Executor};
-use tiberius::{AuthMethod, EncryptionLevel};
-use url::Url;
 
-use super::{Dialect, Driver, MirrorError, sqlserver};
+use super::{Dialect, Driver, MirrorError, sqlserver, url_options};
 
 /// Has no `Debug`, since it holds a password.
-#[derive(Clone)]
-pub enum Target {
+pub struct Target {
+    server: Server,
+    /// The PostgreSQL schema, which Prisma names in the URL.
+    pub(super) schema: Option<String>,
+    /// What the URL asks for in vain. They name options, and never a value.
+    pub warnings: Vec<String>,
+}
+
+enum Server {
     Sqlite(PathBuf),
     Postgres(Box<PgConnectOptions>),
     MySql(Box<MySqlConnectOptions>),
@@ -25,38 +29,32 @@ pub enum Target {
 impl Target {
     /// The error never repeats the URL.
     pub fn parse(url: &str, data_dir: &Path) -> Result<Self, String> {
-        let invalid = |error: &dyn std::error::Error| format!("is not a valid URL: {error}");
-        let parsed = || Url::parse(url).map_err(|error| invalid(&error));
-        match url.split_once(':') {
-            _ if url.is_empty() => Ok(Self::Sqlite(data_dir.join("mirror.db"))),
+        let (mut schema, mut warnings) = (None, Vec::new());
+        let server = match url.split_once(':') {
+            _ if url.is_empty() => Server::Sqlite(data_dir.join("mirror.db")),
             Some(("sqlite" | "file", rest)) => {
                 let path = rest.strip_prefix("//").unwrap_or(rest).split('?').next().unwrap_or_default();
-                Ok(Self::Sqlite(percent_decode_str(path).decode_utf8_lossy().as_ref().into()))
+                Server::Sqlite(percent_decode_str(path).decode_utf8_lossy().as_ref().into())
             }
             Some(("postgres" | "postgresql", _)) => {
-                let mut url = parsed()?;
-                // Prisma names the schema in the URL.
-                let (schema, rest): (Vec<_>, Vec<_>) = url.query_pairs().into_owned().partition(|(key, _)| key == "schema");
-                url.query_pairs_mut().clear().extend_pairs(rest);
-                let options = PgConnectOptions::from_url(&url).map_err(|error| invalid(&error))?;
-                let search_path = schema.iter().map(|(_, name)| ("search_path", format!("\"{name}\"")));
-                let options = if schema.is_empty() { options } else { options.options(search_path) };
-                Ok(Self::Postgres(Box::new(options)))
+                let options;
+                (options, schema) = url_options::postgres(url, &mut warnings)?;
+                Server::Postgres(options.into())
             }
-            Some(("mysql" | "mariadb", _)) => {
-                let options = MySqlConnectOptions::from_url(&parsed()?).map_err(|error| invalid(&error))?;
-                Ok(Self::MySql(Box::new(options)))
+            Some(("mysql" | "mariadb", _)) => Server::MySql(url_options::mysql(url, &mut warnings)?.into()),
+            Some(("sqlserver", rest)) => {
+                Server::SqlServer(sqlserver::config(rest.trim_start_matches('/'), &mut warnings)?.into())
             }
-            Some(("sqlserver", rest)) => sqlserver_config(rest.trim_start_matches('/')).map(Self::SqlServer),
-            _ => Err("must start with sqlite:, file:, postgres://, postgresql://, mysql://, mariadb:// or sqlserver://".into()),
-        }
+            _ => return Err("must start with sqlite:, file:, postgres://, postgresql://, mysql://, mariadb:// or sqlserver://".into()),
+        };
+        Ok(Self { server, schema, warnings })
     }
 
     pub(super) async fn connect(&self) -> Result<(Box<dyn Driver>, Dialect), MirrorError> {
         // Whatever goes wrong here, it is not the fault of a row.
         let failed = |error: sqlx::Error| MirrorError::Failed(format!("cannot connect: {error}"));
-        Ok(match self {
-            Self::Sqlite(path) => {
+        Ok(match &self.server {
+            Server::Sqlite(path) => {
                 let options = SqliteConnectOptions::new().filename(path).create_if_missing(true);
                 // So that what is erased is overwritten.
                 let options = options.pragma("secure_delete", "ON");
@@ -71,11 +69,11 @@ impl Target {
                     Dialect::Sqlite,
                 )
             }
-            Self::Postgres(options) => {
+            Server::Postgres(options) => {
                 let options = options.clone().disable_statement_logging();
                 (Box::new(options.connect().await.map_err(failed)?), Dialect::Postgres)
             }
-            Self::MySql(options) => {
+            Server::MySql(options) => {
                 let mut connection =
                     options.clone().disable_statement_logging().connect().await.map_err(failed)?;
                 // Otherwise a value that does not fit is silently cut.
@@ -83,41 +81,11 @@ impl Target {
                 Executor::execute(&mut connection, strict).await.map_err(failed)?;
                 (Box::new(connection), Dialect::MySql)
             }
-            Self::SqlServer(config) => {
+            Server::SqlServer(config) => {
                 (Box::new(sqlserver::connect(config).await?), Dialect::SqlServer)
             }
         })
     }
-}
-
-/// `host:port;database=d;user=u;password=p;encrypt=true;trustServerCertificate=true`
-fn sqlserver_config(text: &str) -> Result<Box<tiberius::Config>, String> {
-    let (address, settings) = text.split_once(';').unwrap_or((text, ""));
-    let pairs = settings.split(';').filter_map(|setting| setting.split_once('='));
-    let settings: HashMap<_, _> = pairs
-        .map(|(key, value)| {
-            (key.trim().to_lowercase(), percent_decode_str(value).decode_utf8_lossy())
-        })
-        .collect();
-    let required = |key: &str| settings.get(key).ok_or_else(|| format!("needs ;{key}=…"));
-    let is_on = |key: &str| settings.get(key).is_some_and(|value| value == "true");
-    let (host, port) = address.rsplit_once(':').unwrap_or((address, "1433"));
-
-    let mut config = tiberius::Config::new();
-    config.host(host);
-    config.port(port.parse().map_err(|_| "has a port that is not a number")?);
-    config.database(required("database")?);
-    config
-        .authentication(AuthMethod::sql_server(required("user")?, required("password")?.as_ref()));
-    config.encryption(if is_on("encrypt") {
-        EncryptionLevel::Required
-    } else {
-        EncryptionLevel::NotSupported
-    });
-    if is_on("trustservercertificate") {
-        config.trust_cert();
-    }
-    Ok(Box::new(config))
 }
 
 #[cfg(test)]
@@ -126,7 +94,7 @@ mod tests {
 
     #[test]
     fn the_plugins_urls_are_understood_and_never_repeated() {
-        let parse = |url| Target::parse(url, Path::new("/data"));
+        let parse = |url| Target::parse(url, Path::new("/data")).map(|target| target.server);
         for (url, path) in [
             ("", "/data/mirror.db"),
             ("file:/a/x.db", "/a/x.db"),
@@ -134,14 +102,14 @@ mod tests {
             ("file:./x.db", "./x.db"),
         ] {
             assert!(
-                matches!(parse(url), Ok(Target::Sqlite(found)) if found == Path::new(path)),
+                matches!(parse(url), Ok(Server::Sqlite(found)) if found == Path::new(path)),
                 "{url}"
             );
         }
         let server = parse("sqlserver://db:1444;database=d;user=u;password=50%;encrypt=true");
-        assert!(matches!(server, Ok(Target::SqlServer(config)) if config.get_addr() == "db:1444"));
+        assert!(matches!(server, Ok(Server::SqlServer(config)) if config.get_addr() == "db:1444"));
         assert!(
-            matches!(parse("mariadb://u:p@db/d"), Ok(Target::MySql(options)) if options.get_host() == "db")
+            matches!(parse("mariadb://u:p@db/d"), Ok(Server::MySql(options)) if options.get_host() == "db")
         );
         for wrong in [
             "sqlserver://db;user=u;password=hunter2",

@@ -35,7 +35,7 @@ impl Driver for Recorder {
 async fn every_statement_for_sql_server_parses_as_t_sql() {
     let statements = Arc::new(Mutex::new(Vec::new()));
     let driver = Box::new(Recorder(statements.clone()));
-    let mut db = MirrorDb { driver, dialect: Dialect::SqlServer, max_statement_bytes: usize::MAX };
+    let mut db = MirrorDb::new(driver, Dialect::SqlServer);
     let message = |id: &str| {
         Edit::Message(Box::new(MessageRow {
             id: id.into(),
@@ -62,13 +62,18 @@ async fn every_statement_for_sql_server_parses_as_t_sql() {
     )
     .await
     .unwrap();
+    let is_cast = |sql: &String| sql.contains("session_id = CAST(");
+    assert!(!statements.lock().unwrap().iter().any(is_cast));
+    db.has_varchar = true;
     db.archive("s").await.unwrap();
+    assert!(statements.lock().unwrap().iter().any(is_cast));
     db.forget("s").await.unwrap();
     db.end::<()>(Err(MirrorError::Refused(String::new()))).await.unwrap_err();
 
     let script = statements.lock().unwrap().join("\nGO\n");
     for kind in [
         "CREATE TABLE ai_messages",
+        "ALTER COLUMN title NVARCHAR",
         "UPDATE ai_messages SET type",
         "LIKE",
         "FETCH NEXT",
@@ -156,7 +161,7 @@ async fn deletions(db: &mut MirrorDb, session_id: &str) -> Vec<Option<String>> {
         let select =
             db.sql(&format!("SELECT {} FROM {table} WHERE", db.dialect.as_text("deleted_at")));
         let select = select.of_session(session_id).then(" ORDER BY id");
-        times.extend(db.driver.query(select).await.unwrap().concat());
+        times.extend(db.query(select).await.unwrap().concat());
     }
     times
 }

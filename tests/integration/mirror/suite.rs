@@ -4,39 +4,18 @@ use reqwest::Method;
 
 use crate::support::*;
 
-#[tokio::test]
-async fn on_sqlite() {
-    let folder = scratch();
-    suite(&format!("sqlite:{}", folder.path().join("own.db").display())).await;
-}
-
-macro_rules! on_server {
-    ($name:ident, $variable:literal, $why:literal) => {
-        #[tokio::test]
-        #[ignore = $why]
-        async fn $name() {
-            suite(&std::env::var($variable).expect($variable)).await;
-        }
-    };
-}
-
-on_server!(on_postgres, "RELAY_TEST_POSTGRES_URL", "needs PostgreSQL; scripts/test-all runs it");
-on_server!(on_mariadb, "RELAY_TEST_MARIADB_URL", "needs MariaDB; scripts/test-all runs it");
-on_server!(on_mysql, "RELAY_TEST_MYSQL_URL", "needs a MySQL of yours; see docs/testing.md");
-on_server!(
-    on_sql_server,
-    "RELAY_TEST_SQLSERVER_URL",
-    "needs a SQL Server of yours; see docs/testing.md"
-);
-
 struct Suite {
     relay: Relay,
     db: Database,
     url: String,
 }
 
-async fn suite(url: &str) {
-    let mut db = Database::connect(url).await;
+pub async fn suite(url: &str) {
+    suite_on(Database::connect(url).await, url).await;
+}
+
+/// `url` is the relay's way to `db`.
+pub async fn suite_on(mut db: Database, url: &str) {
     for table in ["ai_messages", "ai_chat_histories", "dsh_relay_cursors"] {
         db.run(&format!("DROP TABLE IF EXISTS {table}")).await;
     }
