@@ -164,7 +164,12 @@ impl Config {
     }
 
     fn check_tracing(&self) -> Result<(), ConfigError> {
-        web_url("langfuse.base_url", &self.langfuse.base_url)?;
+        if self.langfuse.is_on() {
+            web_url(
+                "langfuse.base_url, LANGFUSE_BASE_URL or LANGFUSE_HOST",
+                &self.langfuse.base_url,
+            )?;
+        }
         if !self.otlp.endpoint.is_empty() {
             web_url("otlp.endpoint", &self.otlp.endpoint)?;
         }

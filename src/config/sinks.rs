@@ -23,14 +23,15 @@ impl Config {
                 *key = Secret::new(variable(name).unwrap_or_default());
             }
         }
-        for (key, name, default) in [
-            (&mut langfuse.base_url, "LANGFUSE_BASE_URL", "https://cloud.langfuse.com"),
-            (&mut traces.user_id, "LANGFUSE_USER_ID", ""),
-            (&mut traces.environment, "LANGFUSE_TRACING_ENVIRONMENT", ""),
-            (&mut traces.release, "LANGFUSE_RELEASE", ""),
+        let base_url = variable("LANGFUSE_BASE_URL").or(variable("LANGFUSE_HOST"));
+        for (key, value) in [
+            (&mut langfuse.base_url, base_url.or(Some("https://cloud.langfuse.com".to_owned()))),
+            (&mut traces.user_id, variable("LANGFUSE_USER_ID")),
+            (&mut traces.environment, variable("LANGFUSE_TRACING_ENVIRONMENT")),
+            (&mut traces.release, variable("LANGFUSE_RELEASE")),
         ] {
             if key.is_empty() {
-                *key = variable(name).unwrap_or_else(|| default.to_owned());
+                *key = value.unwrap_or_default();
             }
         }
         langfuse.enabled &= !variable("LANGFUSE_TRACING_ENABLED")

@@ -246,6 +246,7 @@ fn request_head(request: &HttpRequest, requester: Requester) -> RequestHead {
         requester,
         user_agent: header(request, "user-agent").unwrap_or_default().to_owned(),
         traceparent: header(request, "traceparent").map(str::to_owned),
+        baggage: header(request, "baggage").unwrap_or_default().to_owned(),
         address: request.peer_addr().map(|address| address.ip()),
     }
 }

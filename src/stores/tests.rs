@@ -25,6 +25,7 @@ fn write(owner: &str, id: &str, revision: u32, state: TaskState, at: i64) -> Wri
         created_at: Timestamp(0),
         revision,
         traceparent: None,
+        is_in_langfuse: false,
         tenant: String::new(),
         run,
     };

@@ -49,6 +49,7 @@ mod stand_in;
 mod subscribers;
 mod support;
 mod task_stores;
+mod trace_delivery;
 mod tracing;
 mod webhooks;
 mod whole_answers;

@@ -1,10 +1,11 @@
-//! The trace exporter.
+//! The spans that the trace exporter makes.
 
+use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
 use reqwest::Method;
 
 use crate::support::*;
 
-fn named<'a>(spans: &'a [Span], name: &str) -> &'a Span {
+pub fn named<'a>(spans: &'a [Span], name: &str) -> &'a Span {
     spans
         .iter()
         .find(|span| span.name.starts_with(name))
@@ -12,7 +13,7 @@ fn named<'a>(spans: &'a [Span], name: &str) -> &'a Span {
 }
 
 /// A turn that says something, calls a tool, and ends.
-fn turn(log: &mut Log, tool_name: &str) {
+pub fn turn(log: &mut Log, tool_name: &str) {
     let call = json!({"callId": "c", "name": tool_name, "arguments": "{}"});
     log.event("turn/start", json!({"turn": 1}))
         .user(&unique(), "go")
@@ -147,14 +148,19 @@ async fn a_task_joins_its_callers_trace_and_without_the_plugin_the_input_is_rebu
     let request = relay
         .caller("ann")
         .request(Method::POST, "/a2a")
-        .header("traceparent", format!("00-{trace}-{parent}-01"));
+        .header("traceparent", format!("00-{trace}-{parent}-01"))
+        .header("baggage", format!("a=b;c, langfuse_trace_id = {}", trace.to_uppercase()));
     let sent: Value = request.json(&body).send().await.unwrap().json().await.unwrap();
     let session = text(&sent["result"]["task"]["contextId"]);
 
     let spans = langfuse.spans(session, 1).await;
-    assert!(spans.iter().all(|span| span.trace == trace
-        && span.get("user.id") == "ann"
-        && span.get("langfuse.trace.name").is_null()));
+    assert!(spans.iter().all(|span| {
+        span.trace == trace
+            && span.get("metadata.userId") == "ann"
+            && ["langfuse.trace.name", "session.id", "user.id"]
+                .iter()
+                .all(|key| span.get(key).is_null())
+    }));
     let (root, call) = (named(&spans, "dsh-turn"), named(&spans, "llm-call"));
     assert_eq!(
         (
@@ -179,25 +185,32 @@ async fn a_task_joins_its_callers_trace_and_without_the_plugin_the_input_is_rebu
         (&call.id, json!(120), json!("deepseek-flash"))
     );
     assert!(call.get("gen_ai.usage.input_tokens").is_null());
+    let provider = named(&same, "dsh-turn").get("gen_ai.provider.name");
+    assert!(provider.is_string() && provider == twin.get("gen_ai.provider.name"));
+    assert_eq!((twin.kind, root.kind), (SpanKind::Client.into(), SpanKind::Internal.into()));
 }
 
 #[tokio::test]
-async fn an_outage_and_a_kill_lose_no_span_and_hold_up_no_answer() {
+async fn under_a_load_balancers_traceparent_a_turn_is_still_the_root() {
     let receiver = Receiver::start();
-    receiver.state().fault = Some(503);
-    let mut relay = receiver.as_langfuse_of(Setup::attached()).start();
-    // Answers that waited for the receiver would never come.
-    let first = relay.send(message("one")).await;
-    let open = relay.send(after(&first, &guarded_write("../guarded".as_ref()))).await;
-    eventually("spans wait", async || receiver.state().attempts.len() > 1).await;
-    relay.caught_up("traces").await;
-    assert!(relay.metric(r#"spans_waiting{sink="langfuse"}"#).await > 0.0);
-    relay.kill();
-    relay.start_again();
-    relay.send(to(&open, "allow")).await;
-    receiver.state().fault = None;
-    let expected = "dsh-turn\n  llm-call [echo: one]\ndsh-turn\n  llm-call\n  tool:write [../guarded]\n    approval:write\n  llm-call [tool said…]\n";
-    assert_eq!(receiver.tree(text(&first["contextId"]), 2).await, expected);
+    let setup = receiver.as_langfuse_of(Setup::attached().with_tokens());
+    let relay = setup.env("LANGFUSE_BASE_URL", "").env("LANGFUSE_HOST", &receiver.url);
+    // With the variable unread, the export would go to Langfuse Cloud.
+    let relay = relay.env("HTTPS_PROXY", "http://127.0.0.1:9").env("NO_PROXY", "127.0.0.1").start();
+    let trace = "4bf92f3577b34da6a3ce929d0e0e4736";
+    for baggage in ["", "langfuse_trace_id=0af7651916cd43dd8448eb211c80319c"] {
+        let request = relay.caller("ann").request(Method::POST, "/a2a/rest/message:send");
+        let request = request.header("traceparent", format!("00-{trace}-00f067aa0ba902b7-01"));
+        let request = request.header("baggage", baggage).json(&json!({"message": message("hi")}));
+        let sent: Value = request.send().await.unwrap().json().await.unwrap();
+        let spans = receiver.spans(text(&sent["task"]["contextId"]), 1).await;
+        let root = named(&spans, "dsh-turn");
+        let keys = ["internal.is_app_root", "trace.name", "trace.input", "trace.output"];
+        let found = keys.map(|key| root.get(&format!("langfuse.{key}")));
+        assert_eq!(json!(found), json!([true, "dsh-turn", "hi", "echo: hi"]));
+        assert_eq!((&*root.trace, root.get("user.id")), (trace, json!("ann")));
+    }
+    assert_contains(relay.log(), &format!("traces go to {}", receiver.url));
 }
 
 #[tokio::test]
@@ -305,49 +318,6 @@ dsh-turn
         (&root.get("input")["truncated"], root.get("metadata.truncated")),
         (&json!(true), json!(true))
     );
-}
-
-#[tokio::test]
-async fn wrong_keys_pause_retry_after_is_honoured_and_only_a_bad_span_is_set_aside() {
-    let receiver = Receiver::start();
-    let setup =
-        || receiver.as_langfuse_of(Setup::without_dsh()).config("langfuse.secret_key = 'wrong'");
-    assert_contains(setup().run(&["doctor"]).1, "FAIL  langfuse: it answered 401");
-    let relay = setup().start();
-    let mut log = Log::new("s");
-    ["fine", "poison", "fine"].into_iter().for_each(|name| turn(&mut log, name));
-    relay.deliver(log.batch(..)).await;
-    eventually("the log says why", async || {
-        let has_tried = !receiver.state().attempts.is_empty();
-        has_tried && relay.log().contains("the export is paused: it answered 401")
-    })
-    .await;
-
-    receiver.state().fault = Some(429);
-    relay.reload("").await;
-    eventually("it is throttled", async || relay.log().contains("429")).await;
-    receiver.state().fault = None;
-    let fine = "dsh-turn\n  llm-call [going]\n  tool:fine\n";
-    assert_eq!(receiver.tree("s", 3).await, format!("{fine}dsh-turn\n  llm-call [going]\n{fine}"));
-    assert!(receiver.state().attempts.windows(2).any(|pair| (pair[1] - pair[0]).as_secs() >= 3));
-    assert_contains(relay.log(), "retry_in=3s");
-    assert_contains(relay.fetch("/admin/set-aside").await.text().await.unwrap(), "tool:poison");
-}
-
-#[tokio::test]
-async fn a_long_backlog_goes_in_batches_under_the_size_limit() {
-    let receiver = Receiver::start();
-    let relay = receiver.as_langfuse_of(Setup::without_dsh()).start();
-    let mut log = Log::new("s");
-    for _ in 0..30 {
-        log.event("turn/start", json!({}))
-            .user(&unique(), &"x".repeat(200_000))
-            .event("turn/end", json!({}));
-    }
-    relay.deliver(log.batch(..)).await;
-    assert_eq!(receiver.spans("s", 30).await.len(), 30);
-    // The receiver refuses more than 5 MB, and that would have cost further attempts.
-    assert!((4..=6).contains(&receiver.state().attempts.len()));
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 //! Spans, the fold's state and the cursor commit together, so a restart goes on with turns still
 //! open and makes no span twice. No session waits for another.
 
+mod client;
 mod pass;
 mod sender;
 
@@ -22,8 +23,8 @@ use crate::domain::trace::{Destination, Masker};
 use crate::metrics::Metrics;
 use crate::stores::{JournalError, JournalStore};
 use crate::time::Timestamp;
+pub use client::check;
 use pass::Pass;
-pub use sender::check;
 
 /// A request comes from the plugin and its event by following, so the request is given time.
 const SETTLE: Duration = Duration::from_secs(1);
@@ -98,12 +99,15 @@ impl JournalReader for SpanMaker {
             Destination::ALL.into_iter().filter(|d| d.is_enabled(&self.config)).collect();
         let mut waiting = Vec::new();
         for destination in &destinations {
-            let (count, bytes) = journal.spans_waiting(*destination).await?;
-            self.metrics.spans_waiting.get_or_create(&[("sink", destination.name())]).set(count);
-            waiting.push((count, bytes));
+            let backlog = journal.span_backlog(*destination).await?;
+            self.metrics
+                .spans_waiting
+                .get_or_create(&[("sink", destination.name())])
+                .set(backlog.spans);
+            waiting.push(backlog);
         }
-        if waiting.iter().all(|(count, _)| *count >= ENOUGH_SPANS)
-            || waiting.iter().any(|(_, bytes)| *bytes >= MAX_SPAN_BYTES)
+        if waiting.iter().all(|backlog| backlog.never_refused >= ENOUGH_SPANS)
+            || waiting.iter().any(|backlog| backlog.bytes >= MAX_SPAN_BYTES)
         {
             return Ok(cursor);
         }
@@ -122,8 +126,9 @@ impl JournalReader for SpanMaker {
         pass.revisit(position, due_by).await?;
         let commit = pass.into_commit(position);
         if position != cursor || !commit.states.is_empty() {
+            let has_spans = !commit.spans.is_empty();
             journal.commit_traces(commit).await?;
-            self.made.send_replace(());
+            self.made.send_if_modified(|()| has_spans);
         }
         Ok(position)
     }

@@ -156,6 +156,7 @@ impl<'a> Pass<'a> {
                 id: task_id,
                 owner: record.context.owner,
                 traceparent: record.traceparent,
+                is_in_langfuse: record.is_in_langfuse,
             }));
         }
         log.due_at =

@@ -1,64 +1,36 @@
-//! Delivers one destination's spans, oldest first, over OTLP/HTTP.
+//! Delivers one destination's spans. A span that it will not take holds up no other, and an outage loses none.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use futures_util::future::OptionFuture;
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
-use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
-use opentelemetry_proto::tonic::resource::v1::Resource;
-use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span};
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTracePartialSuccess;
+use opentelemetry_proto::tonic::trace::v1::Span;
 use prost::Message;
-use reqwest::StatusCode;
-use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use tokio::sync::watch;
 use tokio::time::timeout;
-use tracing::error;
+use tracing::{error, info};
 
+use super::client::{SendError, client, post};
 use crate::config::{LiveSettings, Reloadable};
 use crate::domain::journal::SetAside;
 use crate::domain::trace::Destination;
 use crate::metrics::Metrics;
 use crate::retry::{Backoff, PROBE_EVERY};
 use crate::stores::{JournalError, JournalStore, WaitingSpan};
-use crate::text::{excerpt, root_cause};
+use crate::time::Timestamp;
 
-const TIMEOUT: Duration = Duration::from_secs(60);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(1);
+/// So many that a server which fails at random does not get a good span blamed.
+const LONE_REFUSALS: u32 = 10;
+/// Enough to halve a full batch down to one span. More look like an outage.
+const FAILURES_IN_A_ROW: u32 = 12;
 
-#[derive(Debug, thiserror::Error)]
-pub enum SendError {
-    #[error("{0}")]
-    Invalid(String),
-    #[error(
-        "it answered {0}; check its keys or headers, and its quota. Spans are kept until it takes them"
-    )]
-    Credentials(StatusCode),
-    #[error("it answered {0}")]
-    Status(StatusCode, Option<Duration>),
-    #[error("it cannot be reached: {0}")]
-    Network(String),
-    #[error(transparent)]
-    Journal(#[from] JournalError),
-}
-
-impl From<reqwest::Error> for SendError {
-    fn from(error: reqwest::Error) -> Self {
-        Self::Network(root_cause(&error.without_url()))
-    }
-}
-
-fn client() -> Result<reqwest::Client, SendError> {
-    // A redirect would turn the POST into a GET, whose success would lose the spans.
-    Ok(reqwest::Client::builder()
-        .timeout(TIMEOUT)
-        .redirect(reqwest::redirect::Policy::none())
-        .build()?)
-}
-
-/// Sends no spans, which still tries the address and the keys.
-pub async fn check(destination: Destination, config: &Reloadable) -> Result<(), SendError> {
-    post(&client()?, destination, config, Vec::new()).await
+struct Sender {
+    destination: Destination,
+    journal: JournalStore,
+    http: Option<reqwest::Client>,
+    answered_at: Option<Instant>,
+    took_spans_at: Timestamp,
 }
 
 pub async fn run(
@@ -68,32 +40,30 @@ pub async fn run(
     metrics: Arc<Metrics>,
     mut made: watch::Receiver<()>,
 ) {
-    let (sink, journal) = (destination.name(), &journal);
-    let (mut backoff, mut http, mut answered_at) = (Backoff::default(), None, None::<Instant>);
+    let mut sender =
+        Sender { destination, journal, http: None, answered_at: None, took_spans_at: Timestamp(0) };
+    let (sink, mut backoff, mut announced) = (destination.name(), Backoff::default(), None);
     loop {
         let config = settings.borrow_and_update().clone();
         made.mark_unchanged();
-        let mut is_idle = false;
-        let sent = destination.is_enabled(&config).then_some(async {
-            let spans = journal.next_spans(destination).await?;
-            is_idle = spans.is_empty();
-            if !is_idle || answered_at.is_none_or(|at| at.elapsed() >= PROBE_EVERY) {
-                let http = if let Some(http) = &http { http } else { &*http.insert(client()?) };
-                answered_at = None;
-                match is_idle {
-                    true => probe(http, destination, &config).await?,
-                    false => deliver(http, destination, &config, journal, &spans).await?,
-                }
-                backoff.reset();
-                answered_at = Some(Instant::now());
-            }
-            Ok(spans.len())
-        });
-        let sent = OptionFuture::from(sent).await;
-        metrics.sink_up.get_or_create(&[("sink", sink)]).set(matches!(sent, Some(Ok(_))).into());
+        let origin = destination.is_enabled(&config).then(|| destination.origin(&config));
+        if let Some(origin) = origin.as_ref().filter(|_| origin != announced) {
+            info!(sink, "traces go to {origin}");
+        }
+        announced = origin;
+        let (mut spans, before) = (Vec::new(), sender.took_spans_at);
+        let sent = match announced {
+            Some(_) => Some(sender.step(&config, &mut spans).await),
+            None => None,
+        };
+        metrics.sink_up.get_or_create(&[("sink", sink)]).set(matches!(sent, Some(Ok(()))).into());
+        let took_some = sender.took_spans_at != before;
+        if took_some || matches!(sent, Some(Ok(()))) {
+            backoff.reset();
+        }
         let (wait, waits_for_spans) = match sent {
-            None | Some(Ok(0)) => (PROBE_EVERY, true),
-            Some(Ok(_)) => continue,
+            Some(Ok(())) if !spans.is_empty() => continue,
+            None | Some(Ok(())) => (PROBE_EVERY, true),
             Some(Err(error)) => {
                 let asked = if let SendError::Status(_, asked) = error { asked } else { None };
                 let wait = asked.map_or_else(
@@ -103,14 +73,14 @@ pub async fn run(
                 metrics.sink_errors.get_or_create(&[("sink", sink)]).inc();
                 error!(sink, retry_in = ?wait, "the export is paused: {error}");
                 metrics.last_errors.record(sink, &error);
-                // A failed probe holds up no span, unless the receiver asked for the wait.
-                (wait, is_idle && asked.is_none())
+                // A failed probe or retry holds up no new span, unless the receiver asked for the wait.
+                (wait, spans.iter().all(|span| span.refusals > 0) && asked.is_none())
             }
         };
         tokio::select! {
             Ok(()) = settings.changed() => {
                 backoff.reset();
-                answered_at = None;
+                sender.answered_at = None;
             }
             Ok(()) = made.changed(), if waits_for_spans => {}
             () = tokio::time::sleep(wait) => {}
@@ -118,122 +88,115 @@ pub async fn run(
     }
 }
 
-/// One that only objects to a request without spans is there.
-async fn probe(
-    http: &reqwest::Client,
-    destination: Destination,
-    config: &Reloadable,
-) -> Result<(), SendError> {
-    match timeout(PROBE_EVERY, post(http, destination, config, Vec::new())).await {
-        Ok(Err(SendError::Invalid(_))) => Ok(()),
-        Ok(answer) => answer,
-        Err(_) => Err(SendError::Network(format!("no answer within {PROBE_EVERY:?}"))),
+impl Sender {
+    /// Sends the next batch, which it leaves in `spans`, or else a probe if one is due.
+    async fn step(
+        &mut self,
+        config: &Reloadable,
+        spans: &mut Vec<WaitingSpan>,
+    ) -> Result<(), SendError> {
+        *spans = self.journal.next_spans(self.destination).await?;
+        if spans.is_empty() && self.answered_at.is_some_and(|at| at.elapsed() < PROBE_EVERY) {
+            return Ok(());
+        }
+        let http = match &self.http {
+            Some(http) => http.clone(),
+            None => self.http.insert(client()?).clone(),
+        };
+        self.answered_at = None;
+        match spans.is_empty() {
+            true => self.probe(&http, config).await?,
+            false => self.deliver(&http, config, spans).await?,
+        }
+        self.answered_at = Some(Instant::now());
+        Ok(())
     }
-}
 
-/// A batch that is refused as invalid is halved until the span to blame stands alone.
-async fn deliver(
-    http: &reqwest::Client,
-    destination: Destination,
-    config: &Reloadable,
-    journal: &JournalStore,
-    spans: &[WaitingSpan],
-) -> Result<(), SendError> {
-    let mut pending = vec![spans];
-    while let Some(batch @ [.., last]) = pending.pop() {
-        let decoded: Vec<_> =
-            batch.iter().filter_map(|span| Span::decode(&*span.protobuf).ok()).collect();
-        match post(http, destination, config, decoded).await {
-            Err(SendError::Invalid(_)) if batch.len() > 1 => {
-                let (first, second) = batch.split_at(batch.len() / 2);
-                pending.extend([second, first]);
-                continue;
+    /// One that only objects to a request without spans is there.
+    async fn probe(&self, http: &reqwest::Client, config: &Reloadable) -> Result<(), SendError> {
+        match timeout(PROBE_EVERY, post(http, self.destination, config, Vec::new())).await {
+            Ok(Ok(_) | Err(SendError::Invalid(_))) => Ok(()),
+            Ok(Err(error)) => Err(error),
+            Err(_) => Err(SendError::Network(format!("no answer within {PROBE_EVERY:?}"))),
+        }
+    }
+
+    /// A batch that may have a bad span is halved until that stands alone. Fails if any span still waits.
+    async fn deliver(
+        &mut self,
+        http: &reqwest::Client,
+        config: &Reloadable,
+        spans: &[WaitingSpan],
+    ) -> Result<(), SendError> {
+        let (destination, mut pending) = (self.destination, vec![spans]);
+        let (mut failures, mut outcome) = (0, Ok(()));
+        while let Some(batch @ [.., last]) = pending.pop() {
+            let posted =
+                post(http, destination, config, batch.iter().filter_map(decode).collect()).await;
+            let is_unclear = posted.as_ref().is_err_and(SendError::may_be_about_the_spans);
+            failures = if is_unclear { failures + 1 } else { 0 };
+            match posted {
+                Ok(rejected) => {
+                    self.took_spans_at = Timestamp::now();
+                    // OTLP does not say which, and forbids sending them again.
+                    if let Some(ExportTracePartialSuccess { rejected_spans, error_message }) =
+                        rejected
+                    {
+                        let of = format!("{rejected_spans} of the {} spans", batch.len());
+                        self.set_aside(
+                            last,
+                            format!("it dropped {of} up to this one: {error_message}"),
+                        )
+                        .await?;
+                    }
+                }
+                Err(error) if failures > FAILURES_IN_A_ROW => {
+                    let end = spans.last().unwrap_or(last);
+                    self.journal.postpone_spans_through(destination, end).await?;
+                    return Err(error);
+                }
+                Err(error) if !is_unclear && !matches!(error, SendError::Invalid(_)) => {
+                    return Err(error);
+                }
+                Err(_) if batch.len() > 1 => {
+                    let (first, second) = batch.split_at(batch.len() / 2);
+                    pending.extend([second, first]);
+                    continue;
+                }
+                Err(SendError::Invalid(problem)) => {
+                    // If it refuses even a request without spans, the fault is not the span's.
+                    post(http, destination, config, Vec::new()).await?;
+                    self.set_aside(last, problem).await?;
+                }
+                Err(error) => {
+                    let count =
+                        last.lone_refusals + u32::from(self.took_spans_at.0 > last.refused_at);
+                    if count < LONE_REFUSALS {
+                        self.journal.postpone_span(last, count).await?;
+                        outcome = Err(error);
+                        continue;
+                    }
+                    self.set_aside(last, format!("while it took other spans, {error}")).await?;
+                }
             }
-            Err(SendError::Invalid(problem)) => {
-                // If it refuses even a request without spans, the fault is not the span's.
-                post(http, destination, config, Vec::new()).await?;
-                let span = Span::decode(&*last.protobuf).unwrap_or_default();
-                let (source, session_id) = (destination.name().to_owned(), last.session_id.clone());
-                let item = format!("span {}", hex::encode(&span.span_id));
-                journal
-                    .set_aside(&SetAside {
-                        source,
-                        session_id,
-                        item,
-                        problem,
-                        content: format!("{span:?}"),
-                    })
-                    .await?;
-            }
-            posted => posted?,
+            self.journal.delete_spans_through(destination, last).await?;
         }
-        journal.delete_spans_through(destination, last.id).await?;
+        outcome
     }
-    Ok(())
-}
 
-async fn post(
-    http: &reqwest::Client,
-    destination: Destination,
-    config: &Reloadable,
-    spans: Vec<Span>,
-) -> Result<(), SendError> {
-    let (langfuse, otlp) = (&config.langfuse, &config.otlp);
-    let request = match destination {
-        // Without the version, Langfuse takes a slower, older path.
-        Destination::Langfuse => http
-            .post(format!("{}/api/public/otel/v1/traces", langfuse.base_url.trim_end_matches('/')))
-            .basic_auth(langfuse.public_key.expose(), Some(langfuse.secret_key.expose()))
-            .header("x-langfuse-ingestion-version", "4"),
-        Destination::Otlp => {
-            otlp.headers.iter().fold(http.post(otlp.traces_url()), |request, (name, value)| {
-                request.header(name, value.expose())
-            })
-        }
-    };
-    let response =
-        request.header(CONTENT_TYPE, "application/x-protobuf").body(export(spans)).send().await?;
-    match response.status() {
-        status if status.is_success() => Ok(()),
-        status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-            Err(SendError::Credentials(status))
-        }
-        status @ (StatusCode::BAD_REQUEST
-        | StatusCode::PAYLOAD_TOO_LARGE
-        | StatusCode::UNPROCESSABLE_ENTITY) => {
-            let said = response.text().await.unwrap_or_default();
-            Err(SendError::Invalid(format!("it answered {status}: {}", excerpt(&said, 300))))
-        }
-        status => {
-            let asked = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
-            Err(SendError::Status(status, asked.and_then(retry_after)))
-        }
+    async fn set_aside(&self, waiting: &WaitingSpan, problem: String) -> Result<(), JournalError> {
+        let span = decode(waiting).unwrap_or_default();
+        let item = SetAside {
+            source: self.destination.name().to_owned(),
+            session_id: waiting.session_id.clone(),
+            item: format!("span {}", hex::encode(&span.span_id)),
+            problem,
+            content: format!("{span:?}"),
+        };
+        self.journal.set_aside(&item).await
     }
 }
 
-/// In seconds, or as a date.
-fn retry_after(value: &str) -> Option<Duration> {
-    let date = || {
-        SystemTime::from(value.parse::<actix_web::http::header::HttpDate>().ok()?)
-            .duration_since(SystemTime::now())
-            .ok()
-    };
-    value.parse().map(Duration::from_secs).ok().or_else(date)
-}
-
-fn export(spans: Vec<Span>) -> Vec<u8> {
-    let name = env!("CARGO_PKG_NAME");
-    let value = Some(AnyValue { value: Some(any_value::Value::StringValue(name.to_owned())) });
-    let service = KeyValue { key: "service.name".to_owned(), value, ..KeyValue::default() };
-    let scope = InstrumentationScope {
-        name: name.into(),
-        version: env!("CARGO_PKG_VERSION").into(),
-        ..Default::default()
-    };
-    let resource_spans = vec![ResourceSpans {
-        resource: Some(Resource { attributes: vec![service], ..Resource::default() }),
-        scope_spans: vec![ScopeSpans { scope: Some(scope), spans, ..ScopeSpans::default() }],
-        ..ResourceSpans::default()
-    }];
-    ExportTraceServiceRequest { resource_spans }.encode_to_vec()
+fn decode(span: &WaitingSpan) -> Option<Span> {
+    Span::decode(&*span.protobuf).ok()
 }

@@ -36,6 +36,9 @@ pub struct TaskRecord {
     /// The caller's W3C trace context, which the task's spans join.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<String>,
+    /// The caller exports that trace to Langfuse itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_langfuse: bool,
     /// The A2A `tenant` of its first message. It only picks the scope in Redis or GCS.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub tenant: String,

@@ -159,7 +159,7 @@ impl Fold<'_> {
                     .map(|task| task.owner.clone())
                     .or(self.state.owner.clone())
                     .filter(|owner| *owner != CallerId::Anonymous),
-                joined: caller.is_some(),
+                joined: task.is_some_and(|task| task.is_in_langfuse),
             };
             let under = turn.under.as_ref();
             turn.parent_id = under
@@ -335,7 +335,8 @@ impl Fold<'_> {
             span.note("mode", descriptor["mode"].clone());
             span.note("local", true);
         } else {
-            (span.name, span.kind) = (self.trace_name.to_owned(), Kind::Root);
+            let provider = self.state.settings["provider"].as_str().unwrap_or_default().to_owned();
+            (span.name, span.kind) = (self.trace_name.to_owned(), Kind::Root { provider });
             span.output = self.masker.payload(turn.output.into());
             span.note("turn", turn.opened.data["turn"].clone());
             span.note("endReason", kind);

@@ -15,5 +15,5 @@ pub use capture::{Captured, ModelCall, SIDE_CALL};
 pub use fold::{Fold, Input, Need};
 pub use mask::Masker;
 pub use otlp::{Destination, encode};
-pub use span::{Span, parse_traceparent};
+pub use span::{Span, is_in_langfuse, langfuse_baggage, parse_traceparent};
 pub use state::{Delegation, State, TaskInfo};

@@ -34,6 +34,25 @@ impl Destination {
         }
     }
 
+    pub fn url(self, config: &Reloadable) -> String {
+        match self {
+            Self::Langfuse => {
+                format!(
+                    "{}/api/public/otel/v1/traces",
+                    config.langfuse.base_url.trim_end_matches('/')
+                )
+            }
+            Self::Otlp => config.otlp.traces_url(),
+        }
+    }
+
+    /// What may be shown of the URL.
+    pub fn origin(self, config: &Reloadable) -> String {
+        url::Url::parse(&self.url(config))
+            .map(|url| url.origin().ascii_serialization())
+            .unwrap_or_default()
+    }
+
     pub fn is_enabled(self, config: &Reloadable) -> bool {
         match self {
             Self::Langfuse => config.langfuse.is_on(),
@@ -80,7 +99,7 @@ pub fn encode(
     masker: &Masker,
 ) -> wire::Span {
     let mut attributes = Attributes { list: Vec::new(), masker };
-    describe_trace(span, settings, &mut attributes);
+    describe_trace(span, destination, settings, &mut attributes);
     describe_observation(span, &mut attributes);
     if let Kind::Generation(generation) = &span.kind {
         describe_generation(generation, settings, &mut attributes);
@@ -97,7 +116,10 @@ pub fn encode(
         span_id: bytes(&span.id),
         parent_span_id: span.parent.as_deref().map(bytes).unwrap_or_default(),
         name: excerpt(&masker.text(&span.name), SHORT_TEXT_CHARS).into_owned(),
-        kind: SpanKind::Internal.into(),
+        kind: match span.kind {
+            Kind::Generation(_) => SpanKind::Client.into(),
+            _ => SpanKind::Internal.into(),
+        },
         start_time_unix_nano: nanoseconds(span.start),
         end_time_unix_nano: nanoseconds(span.end.max(span.start)),
         attributes: attributes.list,
@@ -108,30 +130,43 @@ pub fn encode(
 }
 
 /// Langfuse filters on these only where each span repeats them.
-fn describe_trace(span: &Span, settings: &Traces, attributes: &mut Attributes) {
+fn describe_trace(
+    span: &Span,
+    destination: Destination,
+    settings: &Traces,
+    attributes: &mut Attributes,
+) {
     let trace = &span.trace;
-    attributes.text("session.id", &trace.session_id);
-    attributes
-        .text("user.id", trace.user.as_ref().and_then(CallerId::name).unwrap_or(&settings.user_id));
-    attributes.text("langfuse.trace.name", if trace.joined { "" } else { &settings.trace_name });
+    let user = trace.user.as_ref().and_then(CallerId::name).unwrap_or(&settings.user_id);
+    if trace.joined && destination == Destination::Langfuse {
+        // On the trace, these would overwrite the caller's own.
+        attributes.text("langfuse.observation.metadata.sessionId", &trace.session_id);
+        attributes.text("langfuse.observation.metadata.userId", user);
+    } else {
+        attributes.text("session.id", &trace.session_id);
+        attributes.text("user.id", user);
+    }
+    if !trace.joined {
+        attributes.text("langfuse.trace.name", &settings.trace_name);
+        attributes.text("langfuse.release", &settings.release);
+    }
     attributes.text("langfuse.trace.metadata.taskId", trace.task_id.as_deref().unwrap_or_default());
     attributes.text("langfuse.trace.metadata.agent", trace.agent.name().unwrap_or_default());
     attributes.text("langfuse.environment", &settings.environment);
-    attributes.text("langfuse.release", &settings.release);
     if !settings.tags.is_empty() {
         let tag =
             |tag: &String| AnyValue { value: Some(any_value::Value::StringValue(tag.clone())) };
         let values = settings.tags.iter().map(tag).collect();
         attributes.add("langfuse.trace.tags", any_value::Value::ArrayValue(ArrayValue { values }));
     }
-    if let Kind::Root = span.kind {
+    if let Kind::Root { .. } = span.kind {
         attributes.add("langfuse.internal.is_app_root", any_value::Value::BoolValue(!trace.joined));
     }
 }
 
 fn describe_observation(span: &Span, attributes: &mut Attributes) {
     let kind = match span.kind {
-        Kind::Plain | Kind::Root => "span",
+        Kind::Plain | Kind::Root { .. } => "span",
         Kind::Tool { .. } => "tool",
         Kind::Generation(_) => "generation",
     };
@@ -145,7 +180,7 @@ fn describe_observation(span: &Span, attributes: &mut Attributes) {
         truncated |= payload.truncated;
         attributes.payload(&format!("langfuse.observation.{side}"), &payload.text);
         // Older servers show only these on a trace.
-        if matches!(span.kind, Kind::Root) && !span.trace.joined {
+        if matches!(span.kind, Kind::Root { .. }) && !span.trace.joined {
             attributes.payload(&format!("langfuse.trace.{side}"), &payload.text);
         }
     }
@@ -213,9 +248,16 @@ fn buckets(usage: Usage, price: Price) -> Vec<(&'static str, u64, f64)> {
 fn describe_for_gen_ai(span: &Span, attributes: &mut Attributes) {
     attributes.text("gen_ai.conversation.id", &span.trace.session_id);
     attributes.text("gen_ai.agent.id", span.trace.agent.name().unwrap_or_default());
+    if span.level == Level::Error {
+        let code = span.metadata.iter().find(|(key, _)| *key == "errorCode");
+        attributes.text("error.type", code.and_then(|(_, code)| code.as_str()).unwrap_or("_OTHER"));
+    }
     match &span.kind {
         Kind::Plain => {}
-        Kind::Root => attributes.text("gen_ai.operation.name", "invoke_agent"),
+        Kind::Root { provider } => {
+            attributes.text("gen_ai.operation.name", "invoke_agent");
+            attributes.text("gen_ai.provider.name", provider);
+        }
         Kind::Tool { name, call_id } => {
             attributes.text("gen_ai.operation.name", "execute_tool");
             attributes.text("gen_ai.tool.name", name);
@@ -230,12 +272,13 @@ fn describe_for_gen_ai(span: &Span, attributes: &mut Attributes) {
             attributes.count("gen_ai.usage.input_tokens", usage.all_input());
             attributes.count("gen_ai.usage.output_tokens", usage.output_tokens);
             for (key, tokens) in [
-                ("cache_read", usage.cache_read_tokens),
-                ("cache_creation", usage.cache_write_tokens),
+                ("cache_read.input_tokens", usage.cache_read_tokens),
+                ("cache_creation.input_tokens", usage.cache_write_tokens),
+                ("reasoning.output_tokens", usage.reasoning_tokens),
             ] {
-                tokens.into_iter().for_each(|tokens| {
-                    attributes.count(&format!("gen_ai.usage.{key}.input_tokens"), tokens)
-                });
+                if let Some(tokens) = tokens {
+                    attributes.count(&format!("gen_ai.usage.{key}"), tokens);
+                }
             }
         }
     }

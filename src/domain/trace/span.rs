@@ -22,7 +22,7 @@ pub struct Trace {
     pub agent: AgentId,
     pub task_id: Option<TaskId>,
     pub user: Option<CallerId>,
-    /// It is the caller's trace, which has its own name and root.
+    /// The caller has this trace in Langfuse, with its own name, root, session and user.
     pub joined: bool,
 }
 
@@ -38,7 +38,9 @@ pub enum Level {
 pub enum Kind {
     #[default]
     Plain,
-    Root,
+    Root {
+        provider: String,
+    },
     Tool {
         name: String,
         call_id: String,
@@ -102,4 +104,16 @@ pub fn parse_traceparent(header: &str) -> Option<(&str, &str)> {
         }
         _ => None,
     }
+}
+
+/// The W3C `baggage` with which Langfuse's SDKs say that they export a trace themselves.
+pub fn langfuse_baggage(trace_id: &str) -> String {
+    format!("langfuse_trace_id={trace_id}")
+}
+
+/// A `traceparent` alone does not show that, since load balancers add one to every request.
+pub fn is_in_langfuse(traceparent: &str, baggage: &str) -> bool {
+    let Some((trace_id, _)) = parse_traceparent(traceparent) else { return false };
+    let mut members = baggage.split(',').filter_map(|member| member.split(';').next());
+    members.any(|it| it.replace([' ', '\t'], "").eq_ignore_ascii_case(&langfuse_baggage(trace_id)))
 }

@@ -78,6 +78,8 @@ pub struct TaskInfo {
     pub id: TaskId,
     pub owner: CallerId,
     pub traceparent: Option<String>,
+    #[serde(default)]
+    pub is_in_langfuse: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

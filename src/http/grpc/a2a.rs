@@ -118,6 +118,7 @@ impl A2aOverGrpc {
             requester: self.agents.access.authenticate(credentials, purpose).await?,
             user_agent: metadata(parts, "user-agent").unwrap_or_default().to_owned(),
             traceparent: metadata(parts, "traceparent").map(str::to_owned),
+            baggage: metadata(parts, "baggage").unwrap_or_default().to_owned(),
             address,
         })
     }

@@ -139,8 +139,8 @@ async fn serve(
 
 /// Without the token, which is nothing to the SDK or to another node.
 fn protocol_headers(request: &HttpRequest) -> HeaderMap {
-    const USUAL: [&str; 6] =
-        ["accept", "content-type", "host", "last-event-id", "traceparent", "user-agent"];
+    const USUAL: [&str; 7] =
+        ["accept", "baggage", "content-type", "host", "last-event-id", "traceparent", "user-agent"];
     let headers = request.headers().iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
     let kept = headers.filter(|(name, _)| name.starts_with("mcp-") || USUAL.contains(name));
     let mut kept: HeaderMap = kept

@@ -67,5 +67,6 @@ fn head_of(context: &RequestContext<RoleServer>) -> Result<RequestHead, ErrorDat
     let head =
         head.cloned().ok_or_else(|| ErrorData::internal_error("there is no caller", None))?;
     let traceparent = context.meta.get_traceparent().map(str::to_owned).or(head.traceparent);
-    Ok(RequestHead { traceparent, ..head })
+    let baggage = context.meta.get_baggage().map_or(head.baggage, str::to_owned);
+    Ok(RequestHead { traceparent, baggage, ..head })
 }

@@ -18,6 +18,7 @@ use crate::a2a::{
 use crate::actors::cluster::Peer;
 use crate::actors::session::Until;
 use crate::config::Style;
+use crate::domain::trace::{langfuse_baggage, parse_traceparent};
 use crate::ids::TaskId;
 use crate::services::peers::{PeerError, Peers};
 use crate::stores::files::FileStore;
@@ -53,10 +54,12 @@ impl Forwarder {
                 .header(Version::HEADER, "1.0")
                 .header(BY_REFERENCE, "1")
                 .header(USER_AGENT, &client.user_agent);
-            origin
-                .traceparent
-                .iter()
-                .fold(request, |request, value| request.header("traceparent", value))
+            let Some(traceparent) = &origin.traceparent else { return request };
+            let request = request.header("traceparent", traceparent);
+            match parse_traceparent(traceparent).filter(|_| origin.is_in_langfuse) {
+                Some((trace_id, _)) => request.header("baggage", langfuse_baggage(trace_id)),
+                None => request,
+            }
         });
         let response = request.send_as(requester).await?;
         Ok(self.read(peer.clone(), operation, response).await)

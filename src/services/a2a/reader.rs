@@ -159,6 +159,7 @@ impl TaskReader {
             task,
             revision: mark.map_or(1, |mark| mark.revision),
             traceparent: None,
+            is_in_langfuse: false,
             tenant: caller.tenant.clone(),
             run: None,
         };

@@ -14,7 +14,7 @@ use crate::a2a::{
 };
 use crate::actors::rpc::A2aRpc;
 use crate::domain::task::Origin;
-use crate::domain::trace::parse_traceparent;
+use crate::domain::trace::{is_in_langfuse, parse_traceparent};
 use crate::ids::TaskId;
 use crate::services::a2a::{A2aServices, Call, Client, Endpoint, Performed};
 use crate::services::body_memory::Reservation;
@@ -37,9 +37,10 @@ impl AgentClient {
         version: Version,
         memory: Reservation,
     ) -> Result<Performed, A2aError> {
-        let RequestHead { requester, user_agent, traceparent, .. } = self.head.clone();
+        let RequestHead { requester, user_agent, traceparent, baggage, .. } = self.head.clone();
         let origin = Origin {
             base_url: self.base_url(),
+            is_in_langfuse: traceparent.as_ref().is_some_and(|it| is_in_langfuse(it, &baggage)),
             traceparent: traceparent.filter(|value| parse_traceparent(value).is_some()),
             version: requester.original_version.unwrap_or(version),
             unattended: false,

@@ -32,6 +32,7 @@ pub struct RequestHead {
     pub requester: Requester,
     pub user_agent: String,
     pub traceparent: Option<String>,
+    pub baggage: String,
     pub address: Option<IpAddr>,
 }
 

@@ -4,6 +4,7 @@ mod append;
 mod browse;
 mod release;
 mod removal;
+mod spans;
 mod traces;
 mod upkeep;
 
@@ -19,7 +20,8 @@ use crate::dsh::frames::Header;
 use crate::ids::SessionId;
 use crate::time::Timestamp;
 pub use browse::{LoggedSession, SessionQuery};
-pub use traces::{TraceCommit, TraceState, WaitingSpan};
+pub use spans::WaitingSpan;
+pub use traces::{TraceCommit, TraceState};
 
 /// What a sink takes at a time.
 const READ_EVENTS: u32 = 2000;

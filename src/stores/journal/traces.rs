@@ -1,7 +1,5 @@
-//! What the trace exporter keeps beside the journal: captured requests, its fold's state, and the
-//! spans that wait to be sent.
+//! What the trace exporter keeps beside the journal: captured requests, and its fold's state.
 
-use futures_util::TryStreamExt;
 use sqlx::SqliteConnection;
 
 use super::{JournalError, JournalStore, event, save_cursor};
@@ -14,8 +12,6 @@ use crate::time::Timestamp;
 
 /// Each repeats the whole conversation. Past this many waiting, a session's oldest are rebuilt instead.
 const REQUESTS_PER_LOG: u32 = 100;
-const BATCH_BYTES: usize = 3 << 20;
-const BATCH_SPANS: u32 = 1000;
 
 #[derive(Default)]
 pub struct TraceState {
@@ -38,12 +34,6 @@ pub struct TraceCommit {
     pub used_side_calls: Vec<i64>,
     /// Each with its session's id.
     pub spans: Vec<(Destination, SessionId, Vec<u8>)>,
-}
-
-pub struct WaitingSpan {
-    pub id: i64,
-    pub session_id: SessionId,
-    pub protobuf: Vec<u8>,
 }
 
 pub(super) async fn store_calls(
@@ -192,53 +182,13 @@ impl JournalStore {
             delete.bind(position).execute(&mut *db).await?;
         }
         for (destination, session_id, span) in commit.spans {
-            let insert =
-                sqlx::query("INSERT INTO spans VALUES (NULL, ?, ?, ?, ?)").bind(destination.name());
+            let insert = sqlx::query(
+                "INSERT INTO spans (destination, size, session_id, span) VALUES (?, ?, ?, ?)",
+            )
+            .bind(destination.name());
             insert.bind(span.len() as i64).bind(session_id).bind(span).execute(&mut *db).await?;
         }
         save_cursor(&mut *db, Sink::Traces, commit.position).await?;
         Ok(db.commit().await?)
-    }
-
-    /// How many spans wait, and their bytes.
-    pub async fn spans_waiting(
-        &self,
-        destination: Destination,
-    ) -> Result<(i64, i64), JournalError> {
-        let query = sqlx::query_as(
-            "SELECT count(*), coalesce(sum(size), 0) FROM spans WHERE destination = ?",
-        );
-        Ok(query.bind(destination.name()).fetch_one(&self.db.readers).await?)
-    }
-
-    /// The oldest spans, as many as fit in a request.
-    pub async fn next_spans(
-        &self,
-        destination: Destination,
-    ) -> Result<Vec<WaitingSpan>, JournalError> {
-        let query = sqlx::query_as(
-            "SELECT id, session_id, span FROM spans WHERE destination = ? ORDER BY id LIMIT ?",
-        );
-        let mut rows = query.bind(destination.name()).bind(BATCH_SPANS).fetch(&self.db.readers);
-        let (mut spans, mut bytes) = (Vec::new(), 0);
-        while let Some((id, session_id, protobuf)) = rows.try_next().await? {
-            let span = WaitingSpan { id, session_id, protobuf };
-            bytes += span.protobuf.len();
-            if bytes > BATCH_BYTES && !spans.is_empty() {
-                break;
-            }
-            spans.push(span);
-        }
-        Ok(spans)
-    }
-
-    pub async fn delete_spans_through(
-        &self,
-        destination: Destination,
-        id: i64,
-    ) -> Result<(), JournalError> {
-        let delete = sqlx::query("DELETE FROM spans WHERE destination = ? AND id <= ?");
-        delete.bind(destination.name()).bind(id).execute(&self.db.writer).await?;
-        Ok(())
     }
 }

@@ -9,7 +9,9 @@ use std::time::Instant;
 use actix_web::http::StatusCode;
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
 use base64::Engine;
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::collector::trace::v1::{
+    ExportTracePartialSuccess, ExportTraceServiceRequest, ExportTraceServiceResponse,
+};
 use opentelemetry_proto::tonic::common::v1::{AnyValue, any_value};
 use prost::Message;
 
@@ -23,12 +25,18 @@ pub struct Span {
     pub id: String,
     pub parent: String,
     pub name: String,
+    pub kind: i32,
     pub start: u64,
     pub end: u64,
     pub attributes: BTreeMap<String, Value>,
 }
 
 impl Span {
+    fn session_id(&self) -> Option<&Value> {
+        let in_metadata = || self.attributes.get("langfuse.observation.metadata.sessionId");
+        self.attributes.get("session.id").or_else(in_metadata)
+    }
+
     /// An attribute, with or without `langfuse.observation.`. Text that holds JSON is parsed.
     pub fn get(&self, key: &str) -> Value {
         let value = self
@@ -98,7 +106,7 @@ impl Receiver {
             self.state()
                 .spans
                 .iter()
-                .filter(|span| span.attributes["session.id"] == session_id)
+                .filter(|span| span.session_id().unwrap() == session_id)
                 .cloned()
                 .collect::<Vec<_>>()
         };
@@ -185,6 +193,7 @@ async fn ingest(
         id: hex::encode(span.span_id),
         parent: hex::encode(span.parent_span_id),
         name: span.name,
+        kind: span.kind,
         start: span.start_time_unix_nano / 1_000_000,
         end: span.end_time_unix_nano / 1_000_000,
         attributes: span
@@ -197,9 +206,23 @@ async fn ingest(
     if !spans.iter().all(is_valid) {
         return HttpResponse::BadRequest().body("a span is not valid");
     }
-    state.spans.extend(spans);
+    // As the Collector answers when its exporter has a permanent error.
+    if spans.iter().any(|span| span.name == "tool:fatal") {
+        return HttpResponse::InternalServerError().finish();
+    }
+    let (dropped, kept): (Vec<_>, Vec<_>) =
+        spans.into_iter().partition(|it| it.name == "tool:dropped");
+    state.spans.extend(kept);
     state.bytes.extend(body);
-    HttpResponse::Ok().json(json!({}))
+    let (rejected_spans, error_message) = (dropped.len() as i64, "too old".to_owned());
+    if request.path() != "/v1/traces" {
+        let partial =
+            json!({"rejectedSpans": rejected_spans.to_string(), "errorMessage": error_message});
+        return HttpResponse::Ok().json(json!({"partialSuccess": partial}));
+    }
+    let partial_success = Some(ExportTracePartialSuccess { rejected_spans, error_message });
+    let answer = ExportTraceServiceResponse { partial_success }.encode_to_vec();
+    HttpResponse::Ok().content_type("application/x-protobuf").body(answer)
 }
 
 fn is_valid(span: &Span) -> bool {
@@ -207,7 +230,7 @@ fn is_valid(span: &Span) -> bool {
     let parts = usage.as_object().into_iter().flatten().filter(|(key, _)| *key != "total");
     (span.trace.len(), span.id.len()) == (32, 16)
         && (1..=span.end).contains(&span.start)
-        && span.attributes.contains_key("session.id")
+        && span.session_id().is_some()
         && ["span", "generation", "tool"].contains(&text(&span.get("type")))
         && parts.map(|(_, tokens)| tokens.as_u64().unwrap()).sum::<u64>() == usage["total"].as_u64().unwrap_or(0)
         // How a test makes a span that is refused.

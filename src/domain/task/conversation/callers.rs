@@ -39,6 +39,7 @@ pub struct Origin {
     /// Where the caller reaches the A2A routes.
     pub base_url: String,
     pub traceparent: Option<String>,
+    pub is_in_langfuse: bool,
     /// Push notifications are written in it.
     pub version: Version,
     /// Nobody will reply to a request.
@@ -69,6 +70,7 @@ impl Conversation {
             created_at: self.env.now,
             revision: 0,
             traceparent: None,
+            is_in_langfuse: false,
             tenant,
             run: None,
         };
@@ -101,8 +103,11 @@ impl Conversation {
         if self.entries.is_empty() && !self.env.synced {
             self.lost_since = self.env.now;
         }
-        let mut entry =
-            Entry::new(TaskRecord { traceparent: incoming.origin.traceparent, ..record });
+        let mut entry = Entry::new(TaskRecord {
+            traceparent: incoming.origin.traceparent,
+            is_in_langfuse: incoming.origin.is_in_langfuse,
+            ..record
+        });
         let notice = self.waiting_notice(&entry);
         entry.set_status(state, notice, &self.env);
         (entry.run.unattended, entry.run.repo) = (incoming.origin.unattended, repo);
