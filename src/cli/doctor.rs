@@ -23,13 +23,12 @@ use crate::ids::CallerId;
 use crate::sandbox::SandboxError;
 use crate::sandbox::folder::CallerFolder;
 use crate::sandbox::proxy::{Account, Proxies};
-use crate::secret::Secret;
 use crate::services::oidc::Issuer;
 use crate::stores::disk::Disk;
 use crate::stores::gcs::Bucket;
-use crate::stores::redis::{Claims, Redis};
+use crate::stores::redis::{Claims, RedisTasks, check_cluster};
 use crate::stores::workers::{WorkerFolders, WorkerRecord};
-use crate::stores::{JournalStore, MirrorDb, RelayDb, Target};
+use crate::stores::{JournalStore, MirrorDb, RelayDb, StoreError, Target};
 use crate::time::Timestamp;
 
 const SERVICE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -99,7 +98,12 @@ pub async fn run(config: &Config) -> ExitCode {
         };
         report.add(
             destination.name(),
-            in_time(async { checking.await.map(|()| "it takes exports".into()) }).await,
+            in_time(async {
+                checking
+                    .await
+                    .map(|()| format!("{} takes exports", destination.origin(&reloadable)))
+            })
+            .await,
         );
     }
     if report.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
@@ -260,7 +264,8 @@ fn show_workers(config: &Frozen, report: &mut Report) {
 async fn check_stores(config: &Config, report: &mut Report) {
     let Config { tasks, cluster, .. } = config;
     if tasks.store == StoreKind::Redis {
-        report.add("task store", in_time(redis(&tasks.redis.url, "tasks.redis.url")).await);
+        let checking = async { RedisTasks::new(&tasks.redis)?.check().await };
+        report.add("task store", in_time(redis(checking, "tasks.redis.url")).await);
     }
     if tasks.store == StoreKind::Gcs || tasks.gcs.archive_workspace {
         let checking = async { Bucket::new(&tasks.gcs)?.check().await };
@@ -268,15 +273,15 @@ async fn check_stores(config: &Config, report: &mut Report) {
         report.add("bucket", in_time(found).await);
     }
     if cluster.is_on() {
-        report.add("cluster", in_time(redis(&cluster.redis_url, "cluster.redis_url")).await);
+        report.add("cluster", in_time(redis(check_cluster(cluster), "cluster.redis_url")).await);
         report.add("other nodes", in_time(nodes(cluster)).await);
     }
 }
 
-async fn redis(url: &Secret, key: &str) -> Finding {
-    let checked = async { Redis::new(url.expose())?.check().await }.await;
-    checked.map_err(|error| format!("{}; check {key} and the server", error.0))?;
-    Ok("Redis answers, and runs scripts".into())
+async fn redis(checking: impl Future<Output = Result<(), StoreError>>, key: &str) -> Finding {
+    let advice = "it must be one primary, not Redis Cluster, with the ACL of docs/task-stores.md";
+    checking.await.map_err(|error| format!("{}; check {key} and the server: {advice}", error.0))?;
+    Ok("Redis takes the relay's writes and scripts".into())
 }
 
 async fn nodes(cluster: &Cluster) -> Finding {
@@ -355,8 +360,10 @@ fn sandbox() -> Finding {
 
 async fn mirror(config: &Config) -> Finding {
     let target = Target::parse(config.mirror.url.expose(), &config.data_dir)?;
+    target.warnings.iter().for_each(|warning| println!("warn  mirror.url: {warning}"));
     let connected = MirrorDb::connect(&target).await;
     let mut db = connected.map_err(|error| format!("{error}; check mirror.url and the server"))?;
+    db.warning().inspect(|warning| println!("warn  mirror: {warning}"));
     Ok(match db.missing_tables().await.map_err(|error| error.to_string())?.as_slice() {
         [] => "connected, and the tables fit".to_owned(),
         missing => format!("connected; the relay will create {}", missing.join(", ")),

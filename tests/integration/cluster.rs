@@ -14,9 +14,13 @@ pub struct Pair {
 }
 
 pub fn node(redis: &Redis, setup: Setup) -> Relay {
+    node_at(&redis.url(), setup)
+}
+
+pub fn node_at(redis_url: &str, setup: Setup) -> Relay {
     let port = free_port().to_string();
-    let setup =
-        redis.as_store_of(setup).set("server.port", &port).set("cluster.redis_url", &redis.url());
+    let setup = setup.set("tasks.store", "redis").set("tasks.redis.url", redis_url);
+    let setup = setup.set("server.port", &port).set("cluster.redis_url", redis_url);
     let setup = setup.set("cluster.advertise_url", &format!("http://127.0.0.1:{port}"));
     setup.set("cluster.secret", "the-secret-of-the-cluster").start()
 }
@@ -50,7 +54,7 @@ async fn postponed(client: &A2a, method: &str, params: Value) -> String {
 }
 
 /// Sends until the cluster takes it.
-async fn insist(client: &A2a, message: Value) -> Value {
+pub async fn insist(client: &A2a, message: Value) -> Value {
     let params = json!({"message": message});
     eventually("it is taken", async || {
         client.post("SendMessage", params.clone()).await.status() == 200

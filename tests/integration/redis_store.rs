@@ -193,6 +193,90 @@ async fn doctor_names_a_redis_that_is_down() {
 }
 
 #[test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+fn doctor_fails_where_a_real_write_would_and_leaves_no_key() {
+    let doctor = |redis: &Redis| {
+        let setup = redis.as_store_of(Setup::without_dsh()).set("cluster.redis_url", &redis.url());
+        let setup = setup.set("cluster.advertise_url", "http://127.0.0.1:9");
+        setup.set("cluster.secret", "the-secret-of-the-cluster").run(&["doctor"])
+    };
+    let good = Redis::start();
+    assert_eq!((doctor(&good).0, good.run::<u32>(&["DBSIZE"])), (0, 0), "{}", doctor(&good).1);
+
+    let assert_fails = |redis: &Redis, cause: &str| {
+        let (code, output) = doctor(redis);
+        for subject in ["FAIL  task store: ", "FAIL  cluster: "] {
+            let line = output.lines().find(|line| line.starts_with(subject));
+            assert!(code == 1 && line.is_some_and(|line| line.contains(cause)), "{output}");
+        }
+    };
+    for (command, cause) in [
+        (&["REPLICAOF", "127.0.0.1", &good.port.to_string()][..], "read only"),
+        // Redis says "run this command", and Valkey "run the 'time' command".
+        (&["ACL", "SETUSER", "relay", "-time"], " run th"),
+        (&["ACL", "SETUSER", "relay", "resetkeys", "~other:*"], "permissions to access"),
+    ] {
+        let redis = Redis::start();
+        redis.run::<()>(command);
+        assert_fails(&redis, cause);
+    }
+    let bus = free_port().to_string();
+    let cluster = Redis::start_with(&["--cluster-enabled", "yes", "--cluster-port", &bus]);
+    cluster.run::<()>(&["CLUSTER", "ADDSLOTSRANGE", "0", "16383"]);
+    assert_fails(&cluster, "same slot");
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+async fn after_a_failover_writes_go_to_the_new_primary() {
+    let [old, new] = [(); 2].map(|()| Redis::start_with(&["--repl-diskless-sync-delay", "0"]));
+    let follow = |replica: &Redis, primary: &Redis| {
+        replica.run::<()>(&["REPLICAOF", "127.0.0.1", &primary.port.to_string()]);
+    };
+    follow(&new, &old);
+    let address = Proxy::to(old.port);
+    let relay = crate::cluster::node_at(&Redis::url_at(address.port), Setup::attached());
+    // Several at once, so that the pool has several connections.
+    let tasks = futures_util::future::join_all((0..8).map(|_| relay.send(message("@count")))).await;
+    stored_in_state(&new, &tasks[0], 3).await;
+
+    new.run::<()>(&["REPLICAOF", "NO", "ONE"]);
+    follow(&old, &new);
+    address.redirect(new.port);
+    let began = std::time::Instant::now();
+    let task = crate::cluster::insist(&relay, message("hi")).await;
+    stored_in_state(&new, &task, 3).await;
+    eprintln!("a new task was in the new primary after {:?}", began.elapsed());
+    assert_eq!(answer(&relay.send(after(&tasks[0], "@count")).await), "prompts seen: 2");
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
+async fn records_that_go_bad_after_indexing_do_not_end_the_pages() {
+    let redis = Redis::start();
+    let setup = redis.as_store_of(Setup::attached());
+    let (reader, writer) = (setup.on_a_blank_disk().start(), setup.start());
+    let mut tasks = Vec::new();
+    for _ in 0..7 {
+        tasks.insert(0, writer.send(message("hi")).await);
+    }
+    writer.published().await;
+    for spoilt in &tasks[1..4] {
+        redis.run::<()>(&["SET", &key(spoilt), "{"]);
+    }
+    redis.run::<()>(&["DEL", &key(&tasks[5])]);
+    redis.run::<()>(&["HSET", &key(&tasks[5]), "another", "type"]);
+
+    let (mut listed, mut token) = (Vec::new(), json!(""));
+    while listed.is_empty() || token != "" {
+        let mut page = reader.result("ListTasks", json!({"pageSize": 1, "pageToken": token})).await;
+        listed.push(page["tasks"][0]["id"].take());
+        token = page["nextPageToken"].take();
+    }
+    assert_eq!(listed, [0, 4, 6].map(|index| tasks[index]["id"].clone()));
+}
+
+#[test]
 fn settings_that_cannot_work_are_named() {
     for (config, says) in [
         ("tasks.store = 'redis'", "tasks.redis.url: must be a URL"),

@@ -63,7 +63,7 @@ impl SharedSpending {
         Ok(figures.into_iter().filter(|(node, _)| *node != self.node).filter_map(read).collect())
     }
 
-    fn key(&self, caller: &CallerId, today: Date) -> String {
+    pub(super) fn key(&self, caller: &CallerId, today: Date) -> String {
         format!("{}:spending:{}:{}", self.key_prefix, today.strftime("%Y-%m"), caller.as_stored())
     }
 }

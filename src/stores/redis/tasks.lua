@@ -72,21 +72,22 @@ elseif operation == 'remove' then
 elseif operation == 'page' then
   -- Answers nothing when it had to mend the index, and is then asked again.
   local oldest, newest, from, limit = ARGV[4], ARGV[5], ARGV[6], ARGV[7]
-  local is_mended, tasks, room, is_cut = sweep(SWEEP) == SWEEP, {}, tonumber(ARGV[8]), 0
+  local is_mended, tasks, room, is_cut, last = sweep(SWEEP) == SWEEP, {}, tonumber(ARGV[8]), 0, ''
   for _, member in ipairs(redis.call('ZREVRANGEBYLEX', index, from, oldest, 'LIMIT', 0, limit)) do
     if room < 0 then
       is_cut = 1
       break
     end
     local id = member:match('^[^|]*|%d+|(.*)$')
-    local json = redis.call('GET', scoped .. id) or (unscoped ~= '' and redis.call('GET', unscoped .. id))
+    -- GET would fail on a key of another type.
+    local json = redis.call('MGET', scoped .. id)[1] or (unscoped ~= '' and redis.call('MGET', unscoped .. id)[1])
     if json then
-      tasks[#tasks + 1], room = json, room - #json
+      tasks[#tasks + 1], room, last = json, room - #json, member
     else
       forget(id)
       redis.call('ZREM', index, member)
       is_mended = true
     end
   end
-  if not is_mended then return { redis.call('ZLEXCOUNT', index, oldest, newest), tasks, is_cut } end
+  if not is_mended then return { redis.call('ZLEXCOUNT', index, oldest, newest), tasks, is_cut, last } end
 end

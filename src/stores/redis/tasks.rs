@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use redis::{AsyncCommands, Script, ScriptInvocation};
+use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 use tracing::warn;
@@ -49,6 +50,40 @@ impl RedisTasks {
             ttl_seconds: settings.ttl_seconds,
             taken_in_at: Arc::default(),
         })
+    }
+
+    /// Writes, lists and removes a task with the real scripts, in a scope that no caller has.
+    pub async fn check(mut self) -> Result<(), StoreError> {
+        let id = uuid::Uuid::new_v4().to_string();
+        let (namespace, task_id) = (Namespace::default(), TaskId::from(id.as_str()));
+        let scope = Scope::of(&id, &namespace);
+        // A scan of all keys could take long.
+        (self.ttl_seconds, self.taken_in_at) = (60, Arc::new(Some(Instant::now()).into()));
+        let task = RemoteTask::decode(
+            json!({ "id": id, "contextId": id, "status": { "state": 2 } }).to_string().as_bytes(),
+        )?;
+        self.put(&scope, &task).await?;
+        self.put(&scope, &task).await?;
+        let query = Query {
+            namespace,
+            context_id: None,
+            state: None,
+            changed_since: None,
+            after: None,
+            limit: 1,
+        };
+        self.list(&scope, &query).await?;
+        self.remove(&scope, &task_id).await?;
+        self.remember(&id, 0).await?;
+        let mut commands = redis::pipe();
+        commands
+            .del(self.relay_key(&id))
+            .get(self.relay_key(&id))
+            .cmd("SCAN")
+            .arg(0)
+            .arg("TYPE")
+            .arg("string");
+        Ok(commands.exec_async(&mut *self.redis.connection().await?).await?)
     }
 
     /// What comes before a task's id in its key: with the scope, and without if that applies.
@@ -178,17 +213,29 @@ impl RemoteTasks for RedisTasks {
         let oldest = format!("[{filter}|{}", sortable(query.changed_since.unwrap_or_default()));
         // `}` is the character after `|`.
         let newest = format!("({filter}}}");
-        let from = query.after.as_ref().map_or(newest.clone(), |after| {
+        let mut from = query.after.as_ref().map_or(newest.clone(), |after| {
             format!("({filter}|{}|{}", sortable(after.timestamp), after.task_id)
         });
-        let mut page = self.script("page", scope);
-        page.arg(oldest).arg(newest).arg(from).arg(query.limit).arg(PAGE_BYTES);
         let mut redis = self.redis.connection().await?;
+        let (mut page, mut unreadable) = (RemotePage::default(), 0);
+        // What cannot be read is made up for, as a short page would pass for the last.
         loop {
-            let found: Option<(u64, Vec<Vec<u8>>, bool)> = page.invoke_async(&mut *redis).await?;
-            if let Some((total, values, is_cut)) = found {
-                let tasks = values.iter().filter_map(|json| readable(json, "in a listing"));
-                return Ok(RemotePage { tasks: tasks.collect(), total, is_cut });
+            let (mut call, wanted) = (self.script("page", scope), query.limit - page.tasks.len());
+            call.arg(&oldest).arg(&newest).arg(&from).arg(wanted).arg(PAGE_BYTES);
+            let found: Option<(u64, Vec<Vec<u8>>, bool, String)> =
+                call.invoke_async(&mut *redis).await?;
+            let Some((total, values, is_cut, last)) = found else { continue };
+            for json in &values {
+                match readable(json, "in a listing") {
+                    Some(task) => page.tasks.push(task),
+                    None => unreadable += 1,
+                }
+            }
+            (page.total, page.is_cut, from) =
+                (total.saturating_sub(unreadable), is_cut, format!("({last}"));
+            let is_last = values.len() < wanted && !is_cut;
+            if is_last || page.tasks.len() == query.limit || (is_cut && !page.tasks.is_empty()) {
+                return Ok(page);
             }
         }
     }

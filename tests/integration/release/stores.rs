@@ -45,6 +45,7 @@ async fn the_records_in_redis_are_served() {
         for command in items(&release.json("redis.json")) {
             redis.run::<()>(&items(command).iter().map(text).collect::<Vec<_>>());
         }
+        redis.run::<()>(&["ACL", "SETUSER", "relay", "allkeys"]);
         let setup = || redis.as_store_of(Setup::without_dsh());
         assert_served(&release, |prefix| setup().set("tasks.redis.key_prefix", prefix)).await;
     }

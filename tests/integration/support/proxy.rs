@@ -1,4 +1,4 @@
-//! A loopback proxy in front of dsh that can cut the link.
+//! A loopback proxy in front of dsh or a database, which can cut the link.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -7,6 +7,7 @@ use std::thread;
 
 #[derive(Default)]
 struct State {
+    target: u16,
     down: bool,
     /// A connection is dropped when its request holds this text, before or after passing that on.
     trap: Option<(&'static str, bool)>,
@@ -22,12 +23,14 @@ impl Proxy {
     pub fn to(target: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let proxy = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
+        proxy.redirect(target);
         let state = proxy.state.clone();
         thread::spawn(move || {
             for near in listener.incoming().map_while(Result::ok) {
                 let mut current = state.lock().unwrap();
-                let Some(far) =
-                    TcpStream::connect(("127.0.0.1", target)).ok().filter(|_| !current.down)
+                let Some(far) = TcpStream::connect(("127.0.0.1", current.target))
+                    .ok()
+                    .filter(|_| !current.down)
                 else {
                     continue;
                 };
@@ -40,6 +43,11 @@ impl Proxy {
             }
         });
         proxy
+    }
+
+    /// As when a name gets another address, connections that are open stay where they are.
+    pub fn redirect(&self, target: u16) {
+        self.state.lock().unwrap().target = target;
     }
 
     /// Drops every connection, and refuses new ones until `mend`.

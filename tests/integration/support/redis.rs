@@ -1,4 +1,4 @@
-//! A real Redis for one test.
+//! A real Redis for one test. The relay is the user of `docs/task-stores.md`, with no more rights than that has.
 
 use std::collections::BTreeMap;
 use std::net::{TcpListener, TcpStream};
@@ -14,17 +14,25 @@ pub fn free_port() -> u16 {
 pub struct Redis {
     process: Running,
     folder: tempfile::TempDir,
-    port: u16,
+    pub port: u16,
 }
 
 impl Redis {
     pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    pub fn start_with(arguments: &[&str]) -> Self {
         let (folder, port) = (scratch(), free_port());
-        Self { process: launch(&folder, port), folder, port }
+        Self { process: launch(&folder, port, arguments), folder, port }
     }
 
     pub fn url(&self) -> String {
-        format!("redis://127.0.0.1:{}", self.port)
+        Self::url_at(self.port)
+    }
+
+    pub fn url_at(port: u16) -> String {
+        format!("redis://relay:PASSWORD@127.0.0.1:{port}")
     }
 
     pub fn as_store_of(&self, setup: Setup) -> Setup {
@@ -37,11 +45,11 @@ impl Redis {
 
     /// With what it had at the last `SAVE`, if there was one.
     pub fn start_again(&mut self) {
-        self.process = launch(&self.folder, self.port);
+        self.process = launch(&self.folder, self.port, &[]);
     }
 
     pub fn connect(&self) -> ::redis::Connection {
-        ::redis::Client::open(self.url()).unwrap().get_connection().unwrap()
+        ::redis::Client::open(("127.0.0.1", self.port)).unwrap().get_connection().unwrap()
     }
 
     pub fn run<T: FromRedisValue>(&self, words: &[&str]) -> T {
@@ -56,14 +64,18 @@ impl Redis {
             let (name, rest) = line.strip_prefix("cmdstat_")?.split_once(":calls=")?;
             Some((name.to_owned(), rest.split(',').next()?.parse().ok()?))
         });
-        let is_ours =
-            |name: &str| ["client", "config", "info"].iter().any(|own| name.starts_with(own));
+        let is_ours = |name: &str| {
+            ["auth", "client", "config", "info"].iter().any(|own| name.starts_with(own))
+        };
         counts.filter(|(name, _)| !is_ours(name)).collect()
     }
 }
 
-fn launch(folder: &tempfile::TempDir, port: u16) -> Running {
+fn launch(folder: &tempfile::TempDir, port: u16, arguments: &[&str]) -> Running {
+    let (_, rest) = include_str!("../../../docs/task-stores.md").split_once("ACL SETUSER").unwrap();
+    let user = rest.split_once("```").unwrap().0.split_whitespace().filter(|word| *word != "\\");
     let mut command = tethered("redis-server");
+    command.args(arguments).arg("--user").args(user.map(|word| word.trim_matches('\'')));
     command.args([
         "--bind",
         "127.0.0.1",
