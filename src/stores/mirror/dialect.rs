@@ -66,14 +66,14 @@ pub enum Param {
 #[derive(Clone, Debug)]
 pub struct Sql {
     dialect: Dialect,
-    has_varchar: bool,
+    hvarchar: bool,
     pub text: String,
     pub params: Vec<Param>,
 }
 
 impl Sql {
-    pub fn new(dialect: Dialect, has_varchar: bool, text: &str) -> Self {
-        Self { dialect, has_varchar, text: text.to_owned(), params: Vec::new() }
+    pub fn new(dialect: Dialect, hvarchar: bool, text: &str) -> Self {
+        Self { dialect, hvarchar, text: text.to_owned(), params: Vec::new() }
     }
 
     pub fn then(mut self, text: &str) -> Self {
@@ -100,17 +100,17 @@ impl Sql {
     /// A value for a `CHAR(36)` column. Compared as text, it could not use the column's index.
     pub fn key(self, value: &str) -> Self {
         match self.dialect {
-            Dialect::SqlServer => self.as_varchar(value),
+            Dialect::SqlServer => self.varchar(value),
             _ => self.param(Param::Text(Some(value.to_owned())), "bpchar"),
         }
     }
 
     /// To compare with the column, whose index needs a value of its own type.
     fn session_id(self, id: &str) -> Self {
-        if self.has_varchar { self.as_varchar(id) } else { self.text(id) }
+        if self.hvarchar { self.varchar(id) } else { self.text(id) }
     }
 
-    fn as_varchar(self, value: &str) -> Self {
+    fn varchar(self, value: &str) -> Self {
         self.then("CAST(").text(value).then(" AS VARCHAR(100))")
     }
 

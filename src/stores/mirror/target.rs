@@ -12,14 +12,14 @@ use super::{Dialect, Driver, MirrorError, sqlserver, url_options};
 
 /// Has no `Debug`, since it holds a password.
 pub struct Target {
-    server: Server,
+    database: Database,
     /// The PostgreSQL schema, which Prisma names in the URL.
     pub(super) schema: Option<String>,
     /// What the URL asks for in vain. They name options, and never a value.
     pub warnings: Vec<String>,
 }
 
-enum Server {
+enum Database {
     Sqlite(PathBuf),
     Postgres(Box<PgConnectOptions>),
     MySql(Box<MySqlConnectOptions>),
@@ -30,31 +30,31 @@ impl Target {
     /// The error never repeats the URL.
     pub fn parse(url: &str, data_dir: &Path) -> Result<Self, String> {
         let (mut schema, mut warnings) = (None, Vec::new());
-        let server = match url.split_once(':') {
-            _ if url.is_empty() => Server::Sqlite(data_dir.join("mirror.db")),
+        let database = match url.split_once(':') {
+            _ if url.is_empty() => Database::Sqlite(data_dir.join("mirror.db")),
             Some(("sqlite" | "file", rest)) => {
                 let path = rest.strip_prefix("//").unwrap_or(rest).split('?').next().unwrap_or_default();
-                Server::Sqlite(percent_decode_str(path).decode_utf8_lossy().as_ref().into())
+                Database::Sqlite(percent_decode_str(path).decode_utf8_lossy().as_ref().into())
             }
             Some(("postgres" | "postgresql", _)) => {
                 let options;
                 (options, schema) = url_options::postgres(url, &mut warnings)?;
-                Server::Postgres(options.into())
+                Database::Postgres(options.into())
             }
-            Some(("mysql" | "mariadb", _)) => Server::MySql(url_options::mysql(url, &mut warnings)?.into()),
+            Some(("mysql" | "mariadb", _)) => Database::MySql(url_options::mysql(url, &mut warnings)?.into()),
             Some(("sqlserver", rest)) => {
-                Server::SqlServer(sqlserver::config(rest.trim_start_matches('/'), &mut warnings)?.into())
+                Database::SqlServer(sqlserver::config(rest.trim_start_matches('/'), &mut warnings)?.into())
             }
             _ => return Err("must start with sqlite:, file:, postgres://, postgresql://, mysql://, mariadb:// or sqlserver://".into()),
         };
-        Ok(Self { server, schema, warnings })
+        Ok(Self { database, schema, warnings })
     }
 
     pub(super) async fn connect(&self) -> Result<(Box<dyn Driver>, Dialect), MirrorError> {
         // Whatever goes wrong here, it is not the fault of a row.
         let failed = |error: sqlx::Error| MirrorError::Failed(format!("cannot connect: {error}"));
-        Ok(match &self.server {
-            Server::Sqlite(path) => {
+        Ok(match &self.database {
+            Database::Sqlite(path) => {
                 let options = SqliteConnectOptions::new().filename(path).create_if_missing(true);
                 // So that what is erased is overwritten.
                 let options = options.pragma("secure_delete", "ON");
@@ -69,11 +69,11 @@ impl Target {
                     Dialect::Sqlite,
                 )
             }
-            Server::Postgres(options) => {
+            Database::Postgres(options) => {
                 let options = options.clone().disable_statement_logging();
                 (Box::new(options.connect().await.map_err(failed)?), Dialect::Postgres)
             }
-            Server::MySql(options) => {
+            Database::MySql(options) => {
                 let mut connection =
                     options.clone().disable_statement_logging().connect().await.map_err(failed)?;
                 // Otherwise a value that does not fit is silently cut.
@@ -81,7 +81,7 @@ impl Target {
                 Executor::execute(&mut connection, strict).await.map_err(failed)?;
                 (Box::new(connection), Dialect::MySql)
             }
-            Server::SqlServer(config) => {
+            Database::SqlServer(config) => {
                 (Box::new(sqlserver::connect(config).await?), Dialect::SqlServer)
             }
         })
@@ -94,7 +94,7 @@ mod tests {
 
     #[test]
     fn the_plugins_urls_are_understood_and_never_repeated() {
-        let parse = |url| Target::parse(url, Path::new("/data")).map(|target| target.server);
+        let parse = |url| Target::parse(url, Path::new("/data")).map(|target| target.database);
         for (url, path) in [
             ("", "/data/mirror.db"),
             ("file:/a/x.db", "/a/x.db"),
@@ -102,14 +102,16 @@ mod tests {
             ("file:./x.db", "./x.db"),
         ] {
             assert!(
-                matches!(parse(url), Ok(Server::Sqlite(found)) if found == Path::new(path)),
+                matches!(parse(url), Ok(Database::Sqlite(found)) if found == Path::new(path)),
                 "{url}"
             );
         }
         let server = parse("sqlserver://db:1444;database=d;user=u;password=50%;encrypt=true");
-        assert!(matches!(server, Ok(Server::SqlServer(config)) if config.get_addr() == "db:1444"));
         assert!(
-            matches!(parse("mariadb://u:p@db/d"), Ok(Server::MySql(options)) if options.get_host() == "db")
+            matches!(server, Ok(Database::SqlServer(config)) if config.get_addr() == "db:1444")
+        );
+        assert!(
+            matches!(parse("mariadb://u:p@db/d"), Ok(Database::MySql(options)) if options.get_host() == "db")
         );
         for wrong in [
             "sqlserver://db;user=u;password=hunter2",
