@@ -159,7 +159,7 @@ impl Fold<'_> {
                     .map(|task| task.owner.clone())
                     .or(self.state.owner.clone())
                     .filter(|owner| *owner != CallerId::Anonymous),
-                joined: task.is_some_and(|task| task.is_in_langfuse),
+                is_in_langfuse: task.is_some_and(|task| task.is_in_langfuse),
             };
             let under = turn.under.as_ref();
             turn.parent_id = under

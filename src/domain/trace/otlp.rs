@@ -138,7 +138,7 @@ fn describe_trace(
 ) {
     let trace = &span.trace;
     let user = trace.user.as_ref().and_then(CallerId::name).unwrap_or(&settings.user_id);
-    if trace.joined && destination == Destination::Langfuse {
+    if trace.is_in_langfuse && destination == Destination::Langfuse {
         // On the trace, these would overwrite the caller's own.
         attributes.text("langfuse.observation.metadata.sessionId", &trace.session_id);
         attributes.text("langfuse.observation.metadata.userId", user);
@@ -146,7 +146,7 @@ fn describe_trace(
         attributes.text("session.id", &trace.session_id);
         attributes.text("user.id", user);
     }
-    if !trace.joined {
+    if !trace.is_in_langfuse {
         attributes.text("langfuse.trace.name", &settings.trace_name);
         attributes.text("langfuse.release", &settings.release);
     }
@@ -160,7 +160,10 @@ fn describe_trace(
         attributes.add("langfuse.trace.tags", any_value::Value::ArrayValue(ArrayValue { values }));
     }
     if let Kind::Root { .. } = span.kind {
-        attributes.add("langfuse.internal.is_app_root", any_value::Value::BoolValue(!trace.joined));
+        attributes.add(
+            "langfuse.internal.is_app_root",
+            any_value::Value::BoolValue(!trace.is_in_langfuse),
+        );
     }
 }
 
@@ -180,7 +183,7 @@ fn describe_observation(span: &Span, attributes: &mut Attributes) {
         truncated |= payload.truncated;
         attributes.payload(&format!("langfuse.observation.{side}"), &payload.text);
         // Older servers show only these on a trace.
-        if matches!(span.kind, Kind::Root { .. }) && !span.trace.joined {
+        if matches!(span.kind, Kind::Root { .. }) && !span.trace.is_in_langfuse {
             attributes.payload(&format!("langfuse.trace.{side}"), &payload.text);
         }
     }

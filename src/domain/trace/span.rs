@@ -23,7 +23,8 @@ pub struct Trace {
     pub task_id: Option<TaskId>,
     pub user: Option<CallerId>,
     /// The caller has this trace in Langfuse, with its own name, root, session and user.
-    pub joined: bool,
+    #[serde(default)]
+    pub is_in_langfuse: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
