@@ -24,6 +24,7 @@ mod metrics;
 mod net;
 mod offload;
 mod retry;
+mod runtime;
 mod sandbox;
 mod secret;
 mod services;

@@ -85,15 +85,11 @@ pub fn run() -> ExitCode {
     })
 }
 
-/// Drops the tasks that `main` leaves, as a failed start does, inside the runtime. Outside it, one
-/// that holds a database connection would panic.
 fn block_on<T>(main: impl Future<Output = T>) -> T {
-    let system = actix::System::new();
-    let result = system.block_on(main);
-    let runtime = system.runtime().tokio_runtime().handle().clone();
-    let _entered = runtime.enter();
-    drop(system);
-    result
+    actix::System::new().block_on(async {
+        crate::runtime::keep_until_thread_ends();
+        main.await
+    })
 }
 
 async fn dispatch(arguments: Arguments) -> Result<ExitCode, Box<dyn Error>> {

@@ -73,6 +73,7 @@ impl Server {
         let (thread, connections) = (Arbiter::new(), TaskTracker::new());
         let tracker = connections.clone();
         thread.spawn_fn(move || {
+            crate::runtime::keep_until_thread_ends();
             let services = Rc::new(Services {
                 a2a: A2aOverGrpc::new(&api, bodies, cards, http_port),
                 standard: standard::services(Readiness {
