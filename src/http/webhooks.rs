@@ -4,7 +4,7 @@ use std::io::Read;
 
 use actix_web::http::StatusCode;
 use actix_web::web::Data;
-use actix_web::{HttpRequest, HttpResponse, ResponseError, web};
+use actix_web::{FromRequest, HttpRequest, HttpResponse, ResponseError, web};
 use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
 use tokio::sync::Semaphore;
@@ -20,7 +20,7 @@ use crate::domain::journal::webhook::{self, BadBatch};
 use crate::domain::trace::Masker;
 use crate::json::{MAX_VALUES, has_too_many_values};
 use crate::offload::blocking;
-use crate::services::access::{Access, Denied};
+use crate::services::access::Access;
 use crate::services::webhooks::{OriginalBody, WebhookError, Webhooks};
 
 /// What reading a webhook's body needs.
@@ -53,12 +53,15 @@ enum IntakeError {
 }
 
 pub async fn post(
-    auth: Result<Auth<WebhookRoute>, Denied>,
     (request, payload): (HttpRequest, web::Payload),
     (access, intake, bodies): (Data<Access>, Data<Intake>, Data<Bodies>),
     webhooks: Data<Webhooks>,
 ) -> actix_web::Result<HttpResponse> {
-    let requester = if is_own_dsh(&request, &access) { None } else { Some(auth?.requester) };
+    // Its token is no caller's, and would be audited as a failed sign-in.
+    let requester = match is_own_dsh(&request, &access) {
+        true => None,
+        false => Some(Auth::<WebhookRoute>::extract(&request).await?.requester),
+    };
     let _slot = intake.slots.try_acquire().map_err(|_| IntakeError::Crowded)?;
     let is_gzipped =
         match header(&request, "content-encoding").map(str::to_ascii_lowercase).as_deref() {
