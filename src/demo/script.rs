@@ -6,13 +6,15 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 /// dsh adds user-role text of its own to a conversation. These openings mark it.
-const INJECTED: [&str; 5] = [
+const INJECTED: [&str; 6] = [
     "<system-reminder>",
     "Current runtime context",
     "Time sampled",
     "Your parent agent id",
     "Image sha256:",
+    "Image \"",
 ];
+const TITLE_WORDS: usize = 5;
 const MAX_DELTAS: usize = 10_000_000;
 
 /// A request to the Messages API, which is what dsh speaks to its model.
@@ -107,10 +109,23 @@ fn prompts(turns: &[Turn]) -> Vec<&str> {
     from_user.flat_map(|turn| turn.content.texts()).filter(is_prompt).collect()
 }
 
+/// The first words of the prompt that dsh quotes, without a tool's arguments.
+fn title(request: &ModelRequest) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Quoted {
+        text: String,
+    }
+    let (_, json) = prompts(&request.messages).first()?.split_once('\n')?;
+    let quoted: Vec<Quoted> = serde_json::from_str(json).ok()?;
+    let words = quoted.first()?.text.split_whitespace().take_while(|word| !word.starts_with('{'));
+    let words = Vec::from_iter(words.take(TITLE_WORDS)).join(" ");
+    (!words.is_empty()).then(|| crate::text::excerpt(&words, 60).into())
+}
+
 pub fn reply_to(request: &ModelRequest) -> ScriptedReply {
     // dsh offers no tools when it asks for a title.
     if request.tools.is_empty() {
-        return ScriptedReply::text("Scripted title");
+        return ScriptedReply::text(title(request).unwrap_or_else(|| "Scripted title".to_owned()));
     }
     if prompts(&request.messages)
         .iter()
