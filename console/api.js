@@ -10,11 +10,26 @@ const POLICY_VIOLATION = 1008;
 
 export class SignInError extends Error {}
 
+/** The relay has answered, and has not done it. After any other error, it may have. */
+export class Refusal extends Error {
+  /** @param {{message: string, code?: unknown}} error */
+  constructor({ message, code }) {
+    super(message);
+    this.code = code;
+  }
+}
+
+/**
+ * @typedef {object} Transfer
+ * @property {AbortSignal} signal
+ * @property {(share: number) => void} onProgress of the request's body, from 0 to 1
+ */
+
 /**
  * @template Item
  * @typedef {object} Listener
  * @property {(item: Item) => void} item
- * @property {(message: string) => void} [error] the stream is opened again if waiting may mend it
+ * @property {(message: string, code: string) => void} [error] the stream is opened again if waiting may mend it
  */
 
 /** @typedef {{endpoint: string, args: object, listener: Listener<any>, failures: number}} Stream */
@@ -22,6 +37,8 @@ export class SignInError extends Error {}
 /** Fires `connection` when `isConnected` changes, and `signedout` when the token stops working. */
 export class Relay extends EventTarget {
   isConnected = false;
+  /** The first attempt to connect has ended. */
+  hasTried = false;
   #token;
   /** @type {WebSocket | undefined} */
   #socket;
@@ -47,12 +64,13 @@ export class Relay extends EventTarget {
   /**
    * Paths are relative, so that the console works under a proxy's prefix.
    * @param {string} path
-   * @param {RequestInit} [options]
+   * @param {{method?: string, body?: string | Blob, transfer?: Transfer}} [options]
    */
-  async fetch(path, options = {}) {
+  async fetch(path, { method, body, transfer } = {}) {
     const send = () => {
-      const headers = this.#token ? { authorization: `Bearer ${this.#token}` } : undefined;
-      return fetch(path, { ...options, headers }).catch(() => {
+      /** @type {Record<string, string>} */
+      const headers = this.#token ? { authorization: `Bearer ${this.#token}` } : {};
+      return (transfer ? postWithProgress(path, headers, body, transfer) : fetch(path, { method, body, headers })).catch(() => {
         throw new Error('The relay cannot be reached.');
       });
     };
@@ -60,11 +78,12 @@ export class Relay extends EventTarget {
     let response = await send();
     if (response.status === 401 && (await this.#replaceToken(used))) response = await send();
     if (response.ok) return response;
-    const body = await response.json().catch(() => ({}));
-    const message = (body.result ?? body).error?.message ?? `The relay answered ${response.status}.`;
+    const reply = await response.json().catch(() => ({}));
+    const message = (reply.result ?? reply).error?.message ?? `The relay answered ${response.status}.`;
     // An issuer's token can be wrong in many ways, which the relay names.
     if (response.status === 401) throw new SignInError(this.#token.startsWith('ey') ? message : 'The relay does not know this token, or it has expired.');
-    throw new (response.status === 403 && path === ABOUT ? SignInError : Error)(message);
+    if (response.status === 403 && path === ABOUT) throw new SignInError(message);
+    throw response.status < 500 ? new Refusal({ message }) : new Error(message);
   }
 
   /**
@@ -79,37 +98,46 @@ export class Relay extends EventTarget {
     return this.#token !== refused;
   }
 
+  /** @param {string} path */
+  async json(path) {
+    return (await this.fetch(path)).json();
+  }
+
   /** @returns {Promise<About>} */
-  async about() {
-    return (await this.fetch(ABOUT)).json();
+  about() {
+    return this.json(ABOUT);
   }
 
   /**
    * Calls dsh through the gateway.
    * @param {string} method
    * @param {object} args
+   * @param {{agent?: string, transfer?: Transfer}} [options]
    */
-  call(method, args) {
-    return this.#post(method, JSON.stringify({ type: 'client-request', rpcId: 'console', method, payload: { args } }));
+  call(method, args, { agent, transfer } = {}) {
+    const body = JSON.stringify({ type: 'client-request', rpcId: 'console', method, payload: { args } });
+    return this.#post(`${agent ? `agents/${agent}/` : ''}dsh/api/${method}`, body, transfer);
   }
 
   /**
    * @param {string} sessionId
    * @param {File} file
+   * @param {Transfer} transfer
    * @returns {Promise<{receiptId: string}>}
    */
-  upload(sessionId, file) {
-    return this.#post(`session/uploadFileBinary?${new URLSearchParams({ sessionId, name: file.name })}`, file);
+  upload(sessionId, file, transfer) {
+    return this.#post(`dsh/api/session/uploadFileBinary?${new URLSearchParams({ sessionId, name: file.name })}`, file, transfer);
   }
 
   /**
    * @param {string} path
-   * @param {BodyInit} body
+   * @param {string | Blob} body
+   * @param {Transfer} [transfer]
    */
-  async #post(path, body) {
-    const reply = await (await this.fetch(`dsh/api/${path}`, { method: 'POST', body })).json();
+  async #post(path, body, transfer) {
+    const reply = await (await this.fetch(path, { method: 'POST', body, transfer })).json();
     const { ok, value, error } = reply.result ?? reply;
-    if (!ok) throw new Error(error.message);
+    if (!ok) throw new Refusal(error);
     return value;
   }
 
@@ -181,7 +209,7 @@ export class Relay extends EventTarget {
 
   /** @param {boolean} isConnected */
   #setConnected(isConnected) {
-    this.isConnected = isConnected;
+    [this.isConnected, this.hasTried] = [isConnected, true];
     this.dispatchEvent(new Event('connection'));
   }
 
@@ -194,7 +222,7 @@ export class Relay extends EventTarget {
       stream.failures = 0;
       return stream.listener.item(value);
     }
-    if (error) stream.listener.error?.(error.message);
+    if (error) stream.listener.error?.(error.message, error.code);
     if (error && !PASSING.includes(error.code)) return void this.#streams.delete(streamId);
     // A new socket opens every stream by itself.
     const socket = this.#socket;
@@ -211,6 +239,27 @@ export class Relay extends EventTarget {
   #send(frame) {
     if (this.isConnected) this.#socket?.send(JSON.stringify(frame));
   }
+}
+
+/**
+ * `fetch` does not say how much it has sent.
+ * @param {string} path
+ * @param {Record<string, string>} headers
+ * @param {string | Blob | undefined} body
+ * @param {Transfer} transfer
+ * @returns {Promise<Response>}
+ */
+function postWithProgress(path, headers, body, { signal, onProgress }) {
+  return new Promise((resolve, reject) => {
+    signal.throwIfAborted();
+    const request = new XMLHttpRequest();
+    request.open('POST', path);
+    for (const [name, value] of Object.entries(headers)) request.setRequestHeader(name, value);
+    request.upload.onprogress = ({ loaded, total }) => onProgress(loaded / total);
+    request.onloadend = () => (request.status ? resolve(new Response(request.response, { status: request.status })) : reject());
+    signal.addEventListener('abort', () => request.abort());
+    request.send(body);
+  });
 }
 
 /** @param {number} failures */

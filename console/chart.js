@@ -1,41 +1,25 @@
-// A small bar chart of how much a counter grew in each of the last seconds.
+// A small bar chart. Each bar is a stack of values, whose colours go by their order.
 
-import { h } from './dom.js';
-import { count } from './format.js';
+import { h } from './vendor/preact.js';
 
-const SVG = 'http://www.w3.org/2000/svg';
-const [BARS, HEIGHT] = [120, 40];
+const HEIGHT = 100;
 
-export class Chart {
-  /** @type {number[]} */
-  #steps = [];
-  /** @type {number | undefined} */
-  #last;
-  #figure = h('strong', {});
-  #peak = h('span', {});
-  #bars = document.createElementNS(SVG, 'path');
-
-  /** @param {string} title */
-  constructor(title) {
-    const svg = document.createElementNS(SVG, 'svg');
-    svg.setAttribute('viewBox', `0 0 ${BARS} ${HEIGHT}`);
-    svg.setAttribute('preserveAspectRatio', 'none');
-    svg.ariaHidden = 'true';
-    svg.append(this.#bars);
-    const axis = h('div', { className: 'row muted' }, h('span', {}, 'The last 2 minutes'), this.#peak);
-    this.element = h('figure', { className: 'panel' }, h('figcaption', { className: 'row' }, h('h2', {}, title), this.#figure), svg, axis);
-  }
-
-  /** @param {number} total it starts again at 0 when the relay restarts */
-  add(total) {
-    this.#steps = [...this.#steps, Math.max(0, total - (this.#last ?? total))].slice(-BARS);
-    this.#last = total;
-    const peak = Math.max(...this.#steps);
-    const first = BARS - this.#steps.length;
-    const bar = (/** @type {number} */ step, /** @type {number} */ at) =>
-      `M${first + at} ${HEIGHT}v${step && -Math.max(1, (step / peak) * HEIGHT)}h0.8V${HEIGHT}z`;
-    this.#bars.setAttribute('d', this.#steps.map(bar).join(''));
-    this.#figure.textContent = count(this.#steps.reduce((sum, step) => sum + step));
-    this.#peak.textContent = peak ? `at most ${count(peak)} a second` : 'nothing yet';
-  }
+/**
+ * @param {{values: number[], title?: string}[]} bars
+ * @param {string} description for those who cannot see it
+ */
+export function barChart(bars, description) {
+  const peak = Math.max(...bars.map(({ values }) => sum(values)));
+  const stack = (/** @type {typeof bars[0]} */ { values, title }, /** @type {number} */ at) => {
+    let y = HEIGHT;
+    const parts = values.map((value, series) => {
+      const height = value && Math.max(1, (value / peak) * HEIGHT);
+      return height > 0 && h('rect', { class: `series-${series}`, x: at + 0.1, y: (y -= height), width: 0.8, height });
+    });
+    return h('g', null, title && h('title', null, title), parts);
+  };
+  return h('svg', { class: 'chart', viewBox: `0 0 ${bars.length} ${HEIGHT}`, preserveAspectRatio: 'none', role: 'img', 'aria-label': description }, bars.map(stack));
 }
+
+/** @param {number[]} numbers */
+export const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);

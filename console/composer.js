@@ -1,116 +1,77 @@
-// Writes and sends a prompt, steers a running turn, and stops it.
+// Writes a message and hands it over. It never waits for the relay, so the next one can be typed at once.
 
-import { Attachments } from './attachments.js';
-import { attempt, button, h, problemLine } from './dom.js';
-import { randomId } from './format.js';
+import { chips } from './attachments.js';
+import { button, problemLine } from './dom.js';
+import { useAction, useApp, useChanges, useKeptFocus } from './hooks.js';
+import { useLayoutEffect, useRef } from './vendor/hooks.js';
+import { h } from './vendor/preact.js';
 
-export class Composer {
-  /** @type {(sessionId: string) => void} */
-  onSent = () => {};
-  #text = h('textarea', { rows: 1, 'aria-label': 'Message' });
-  #send = h('button', { className: 'primary' });
-  #stop = button('Stop', () => attempt(this.#problem, () => this.#call('session/cancel', {})));
-  #problem = problemLine();
-  #isRunning = false;
-  /** A second try of the same prompt keeps it, so that dsh can tell. */
-  #requestId = randomId();
-  #app;
-  #attachments;
-  #sessionId;
-  #isNew;
-  #draftKey;
+/** A first message leads to another view, and the typing goes on there. */
+let hasJustSent = false;
 
-  /**
-   * @param {App} app
-   * @param {string} [sessionId] without one, the first prompt makes a session
-   */
-  constructor(app, sessionId) {
-    this.#app = app;
-    this.#attachments = new Attachments(app.about.bodyBytes);
-    this.#sessionId = sessionId ?? `session-${randomId()}`;
-    this.#isNew = !sessionId;
-    this.#draftKey = `dsh-relay:draft:${sessionId ?? ''}`;
-    this.#text.value = sessionStorage.getItem(this.#draftKey) ?? '';
+/**
+ * @param {object} props
+ * @param {string} props.sessionId
+ * @param {string} props.placeholder
+ * @param {(draft: import('./drafts.js').Draft) => void} props.onSend
+ * @param {(() => Promise<unknown>) | false} [props.stop] while a turn runs
+ */
+export function Composer({ sessionId, placeholder, onSend, stop }) {
+  const { drafts } = useApp();
+  useChanges(drafts);
+  const [form, stopping] = [useKeptFocus('textarea'), useAction()];
+  const picker = useRef(/** @type {HTMLInputElement | null} */ (null));
+  useLayoutEffect(() => {
+    if (hasJustSent || matchMedia('(hover: hover)').matches) form.current?.querySelector('textarea')?.focus();
+    hasJustSent = false;
+  }, []);
+  const { text, files, problem } = drafts.of(sessionId);
+  const attach = (/** @type {FileList | null | undefined} */ list) => drafts.attach(sessionId, [...(list ?? [])]);
 
-    const picker = h('input', { type: 'file', multiple: true, hidden: true });
-    picker.onchange = () => this.#attach(picker.files).then(() => (picker.value = ''));
-    const attach = button('Attach', () => picker.click(), 'quiet');
-    const actions = h('div', { className: 'actions' }, attach, picker, this.#stop, this.#send);
-    this.element = h('form', { className: 'composer' }, this.#attachments.element, this.#text, this.#problem, actions);
-    this.#listen();
-    this.setRunning(false);
+  /** @param {Event} event */
+  function submit(event) {
+    event.preventDefault();
+    const draft = drafts.of(sessionId);
+    const lost = draft.files.find(({ file }) => !file);
+    if (lost) return drafts.update(sessionId, { problem: `Attach ${lost.name} again, or remove it.` });
+    if (!draft.text.trim() && !draft.files.length) return;
+    hasJustSent = !sessionId;
+    onSend(drafts.take(sessionId));
   }
 
-  /** @param {boolean} isRunning */
-  setRunning(isRunning) {
-    if (!isRunning && document.activeElement === this.#stop) this.#text.focus();
-    this.#isRunning = isRunning;
-    this.#stop.hidden = !isRunning;
-    this.#send.textContent = isRunning ? 'Steer' : 'Send';
-    this.#text.placeholder = isRunning ? 'Steer the running turn' : `Message ${this.#app.about.agent}`;
+  /** @param {DragEvent} event */
+  function onDrop(event) {
+    if (!event.dataTransfer?.files.length) return;
+    event.preventDefault();
+    attach(event.dataTransfer.files);
   }
 
-  /** @param {string} text */
-  say(text) {
-    this.#text.value = text;
-    this.element.requestSubmit();
+  function onPick() {
+    attach(picker.current?.files);
+    if (picker.current) picker.current.value = '';
   }
 
-  #listen() {
-    this.element.onsubmit = (event) => {
-      event.preventDefault();
-      this.#submit();
-    };
-    this.#text.onkeydown = (event) => {
-      if (event.key !== 'Enter' || event.shiftKey || event.isComposing) return;
-      event.preventDefault();
-      this.#submit();
-    };
-    this.#text.oninput = () => this.#edited();
-    this.#text.onpaste = ({ clipboardData }) => void this.#attach(clipboardData?.files);
-    this.element.ondragover = (event) => event.preventDefault();
-    this.element.ondrop = (event) => {
-      if (!event.dataTransfer?.files.length) return;
-      event.preventDefault();
-      this.#attach(event.dataTransfer.files);
-    };
-  }
-
-  #edited() {
-    this.#requestId = randomId();
-    sessionStorage.setItem(this.#draftKey, this.#text.value);
-  }
-
-  /** @param {FileList | null | undefined} files */
-  async #attach(files) {
-    const added = await Promise.allSettled([...(files ?? [])].map((file) => this.#attachments.add(file)));
-    this.#problem.textContent = added.flatMap((one) => (one.status === 'rejected' ? one.reason.message : [])).join(' ');
-    this.#edited();
-  }
-
-  async #submit() {
-    const text = this.#text.value;
-    if (this.#send.disabled || (!text.trim() && this.#attachments.isEmpty)) return;
-    this.#send.disabled = this.#text.readOnly = true;
-    const sent = await attempt(this.#problem, async () => {
-      if (this.#isNew) await this.#call('session/create', {});
-      const files = await this.#attachments.blocks(this.#app.relay, this.#sessionId);
-      const content = [...(text.trim() ? [{ type: 'text', text }] : []), ...files];
-      await this.#call('session/prompt', { requestId: this.#requestId, mode: this.#isRunning ? 'steer' : 'queue', content });
-    });
-    this.#send.disabled = this.#text.readOnly = false;
-    if (!sent) return;
-    this.#text.value = '';
-    this.#attachments.clear();
-    this.#edited();
-    this.onSent(this.#sessionId);
-  }
-
-  /**
-   * @param {string} method
-   * @param {object} request
-   */
-  #call(method, request) {
-    return this.#app.relay.call(method, { request: { sessionId: this.#sessionId, ...request } });
-  }
+  return h(
+    'form',
+    { ref: form, class: 'composer', onSubmit: submit, onDragOver: (event) => event.preventDefault(), onDrop },
+    chips(files, (attached) => drafts.update(sessionId, { files: files.filter(({ id }) => id !== attached.id), problem: '' })),
+    h('textarea', {
+      rows: 1,
+      value: text,
+      'aria-label': 'Message',
+      placeholder: stop ? 'Steer the running turn' : placeholder,
+      onInput: (/** @type {Event} */ { currentTarget }) => drafts.update(sessionId, { text: /** @type {HTMLTextAreaElement} */ (currentTarget).value }),
+      onKeyDown: (/** @type {KeyboardEvent} */ event) => event.key === 'Enter' && !event.shiftKey && !event.isComposing && submit(event),
+      onPaste: (/** @type {ClipboardEvent} */ { clipboardData }) => attach(clipboardData?.files),
+    }),
+    problemLine(problem || (stop ? stopping.problem : '')),
+    h(
+      'div',
+      { class: 'actions' },
+      button('Attach', () => picker.current?.click(), { class: 'quiet' }),
+      h('input', { ref: picker, type: 'file', multiple: true, hidden: true, onChange: onPick }),
+      stop && button('Stop', () => stopping.run(stop)),
+      h('button', { class: 'primary' }, stop ? 'Steer' : 'Send'),
+    ),
+  );
 }

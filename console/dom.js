@@ -1,44 +1,18 @@
-// Builds elements. A string is always text, and never markup.
+// The small parts that views are made of. A string is always text, and never markup.
 
-/** @typedef {Node | string | false | null | undefined} Child */
+import { pageTokens, setFilters } from './router.js';
+import { useEffect, useRef, useState } from './vendor/hooks.js';
+import { h } from './vendor/preact.js';
 
-/**
- * A property with a dash in its name is set as an attribute.
- * @template {keyof HTMLElementTagNameMap} Tag
- * @param {Tag} tag
- * @param {Partial<HTMLElementTagNameMap[Tag]> & Record<`${string}-${string}`, string>} properties
- * @param {Child[]} children
- * @returns {HTMLElementTagNameMap[Tag]}
- */
-export function h(tag, properties, ...children) {
-  const element = document.createElement(tag);
-  for (const [name, value] of Object.entries(properties)) {
-    if (name.includes('-')) element.setAttribute(name, String(value));
-    else Object.assign(element, { [name]: value });
-  }
-  fill(element, ...children);
-  return element;
-}
-
-/**
- * Replaces the children. The focus stays on the element with the same `data-key`.
- * @param {Element} parent
- * @param {Child[]} children
- */
-export function fill(parent, ...children) {
-  const focused = parent.contains(document.activeElement) && document.activeElement?.getAttribute('data-key');
-  parent.replaceChildren(...children.flatMap((child) => child || []));
-  const twin = focused && parent.querySelector(`[data-key="${CSS.escape(focused)}"]`);
-  if (twin instanceof HTMLElement) twin.focus({ preventScroll: true });
-}
+const TYPING_PAUSE = 200;
 
 /**
  * @param {string} label
- * @param {() => unknown} onclick
- * @param {string} [className]
+ * @param {() => unknown} onClick
+ * @param {import('preact').ButtonHTMLAttributes<HTMLButtonElement>} [more]
  */
-export function button(label, onclick, className = '') {
-  return h('button', { type: 'button', className, onclick: () => void onclick() }, label);
+export function button(label, onClick, more) {
+  return h('button', { key: label, type: 'button', onClick, ...more }, label);
 }
 
 /**
@@ -46,39 +20,88 @@ export function button(label, onclick, className = '') {
  * @param {string} [label]
  */
 export function badge(state, label = state) {
-  return h('span', { className: 'badge', 'data-state': state }, label);
+  return h('span', { class: 'badge', 'data-state': state }, label);
 }
 
-/** A line for the cause of a failure. It takes no room while it is empty. */
-export function problemLine() {
-  return h('p', { className: 'problem', role: 'alert' });
+/** @param {Children[]} children */
+export const muted = (...children) => h('p', { class: 'muted' }, ...children);
+
+/** @param {string} text */
+export const empty = (text) => h('p', { class: 'empty' }, text);
+
+/** @param {string | null | undefined} cause of a failure */
+export const problemLine = (cause) => (cause ? h('p', { class: 'problem', role: 'alert' }, cause) : null);
+
+/** @param {string[] | undefined} nodes */
+export const missingNodes = (nodes) => problemLine(nodes && `This lacks the part of ${nodes.join(', ')}, which gave no answer.`);
+
+/** @param {Children[]} children */
+export const page = (...children) => h('section', { class: 'page' }, h('div', null, ...children));
+
+/**
+ * @param {string} label
+ * @param {string} value
+ * @param {[string, string][]} options each value with its text
+ * @param {(value: string) => void} onChange
+ */
+export function select(label, value, options, onChange) {
+  const choices = options.map(([value, text]) => h('option', { value }, text));
+  return h('select', { 'aria-label': label, value, onChange: ({ currentTarget }) => onChange(/** @type {HTMLSelectElement} */ (currentTarget).value) }, choices);
 }
 
 /**
- * Runs an action, and shows in `line` why it failed.
- * @param {HTMLElement} line
- * @param {() => Promise<unknown>} action
- * @returns {Promise<boolean>} whether it worked
+ * Reports its text once the typing pauses.
+ * @param {{label: string, value: string, onChange: (value: string) => void}} props
  */
-export async function attempt(line, action) {
-  line.textContent = '';
-  try {
-    await action();
-    return true;
-  } catch (error) {
-    line.textContent = error instanceof Error ? error.message : String(error);
-    return false;
+export function SearchField({ label, value, onChange }) {
+  const [text, setText] = useState(value);
+  const timer = useRef(0);
+  useEffect(() => () => clearTimeout(timer.current), []);
+  useEffect(() => setText((typed) => (timer.current || typed.trim() === value ? typed : value)), [value]);
+  /** @param {Event} event */
+  function onInput({ target }) {
+    const typed = /** @type {HTMLInputElement} */ (target).value;
+    setText(typed);
+    clearTimeout(timer.current);
+    timer.current = setTimeout(() => {
+      timer.current = 0;
+      onChange(typed.trim());
+    }, TYPING_PAUSE);
   }
+  return h('input', { type: 'search', value: text, placeholder: label, 'aria-label': label, maxLength: 1024, onInput });
 }
 
-/** @param {string} command */
-export function commandBox(command) {
-  const code = h('pre', { tabIndex: 0 }, command);
-  const copy = button('Copy', async () => {
-    getSelection()?.selectAllChildren(code);
+/**
+ * @param {string | null | undefined} nextToken
+ * @param {[string, string]} labels
+ */
+export function pager(nextToken, [back, on] = ['Newer', 'Older']) {
+  const tokens = pageTokens();
+  // A disabled button would lose the focus.
+  const step = (/** @type {string} */ label, /** @type {string[] | false} */ page) =>
+    button(label, () => page && setFilters({ page }), { 'aria-disabled': !page });
+  return h('div', { class: 'actions' }, step(back, tokens.length > 0 && tokens.slice(0, -1)), step(on, nextToken ? [...tokens, nextToken] : false));
+}
+
+/** @param {{text: string}} props */
+export function Copyable({ text }) {
+  const [code, [label, setLabel]] = [useRef(/** @type {HTMLPreElement | null} */ (null)), useState('Copy')];
+  useEffect(() => setLabel('Copy'), [text]);
+  async function copy() {
+    if (code.current) getSelection()?.selectAllChildren(code.current);
     // Only a secure page has a clipboard. Elsewhere the selection is ready for the keyboard.
-    await navigator.clipboard?.writeText(command);
-    copy.textContent = navigator.clipboard ? 'Copied' : 'Selected';
-  });
-  return h('div', { className: 'command' }, code, copy);
+    setLabel((await navigator.clipboard?.writeText(text).then(() => 'Copied', () => '')) || 'Selected');
+  }
+  return h('div', { class: 'command' }, h('pre', { ref: code }, text), h('button', { type: 'button', onClick: copy }, label));
+}
+
+/**
+ * @param {string} name
+ * @param {Blob} content
+ */
+export function saveAs(name, content) {
+  // With its own type, a file could be opened as a page of the relay's.
+  const href = URL.createObjectURL(new Blob([content], { type: 'application/octet-stream' }));
+  Object.assign(document.createElement('a'), { href, download: name }).click();
+  URL.revokeObjectURL(href);
 }

@@ -1,77 +1,163 @@
-// How each kind of entry looks.
+// How a transcript and each kind of entry look.
 
-import { attempt, button, h, problemLine } from './dom.js';
-import { count } from './format.js';
+import { RequestCard } from './card.js';
+import { badge, button, muted, problemLine, saveAs } from './dom.js';
+import { count, counted, exactly } from './format.js';
+import { useAction, useApp, useChanges, useLoaded } from './hooks.js';
+import { Growing, markdown } from './markdown.js';
+import { useMemo } from './vendor/hooks.js';
+import { h } from './vendor/preact.js';
 
-/**
- * The only place where a string becomes markup. The relay has rendered and sanitised it.
- * @param {HTMLElement} element
- * @param {string} html
- */
-export function setMarkdown(element, html) {
-  element.innerHTML = html;
-  return element;
+/** The arguments that say best what a call does. */
+const TELLING = ['command', 'file_path', 'pattern', 'description', 'path', 'query', 'url'];
+
+/** @typedef {{transcript: import('./transcript.js').Transcript, cards: import('./requests.js').Card[]}} Scope */
+
+/** @param {Scope} scope */
+export function TranscriptView(scope) {
+  const { transcript } = scope;
+  const { entries, status, start, problem } = transcript;
+  // Most entries never change, and a long session has thousands.
+  const plain = useMemo(() => new WeakMap(), [transcript.opening?.readOnly]);
+  const view = (/** @type {typeof entries[0]} */ entry) => {
+    const isPlain = entry.kind === 'user' || (entry.kind === 'assistant' && !entry.calls.length);
+    const node = plain.get(entry) ?? h(EntryView, { key: entry.key, entry, ...scope });
+    if (isPlain) plain.set(entry, node);
+    return node;
+  };
+  const isWorking = status.running && !status.silentSince;
+  return h(
+    'div',
+    { class: isWorking ? 'transcript running' : 'transcript' },
+    button('Show earlier messages', () => transcript.loadOlder(), { class: 'quiet older', hidden: !start }),
+    h('div', { class: 'entries' }, entries.map(view)),
+    h(Draft, { transcript, isWorking }),
+    status.isHeldBack && h('p', { class: 'gap' }, 'Events are missing here. Those after them are held back until they come, or until journal.gap_timeout.'),
+    status.running && status.silentSince && h('p', { class: 'gap' }, `Silent since ${exactly(status.silentSince)}. The turn has not ended, and its dsh may have been stopped.`),
+    problemLine(problem),
+  );
 }
 
-/** @param {HTMLElement} text */
-export function thoughtFold(text) {
-  return h('details', { className: 'thought' }, h('summary', {}, 'Thoughts'), text);
+/** @param {{transcript: Scope['transcript'], isWorking: boolean}} props */
+function Draft({ transcript, isWorking }) {
+  useChanges(transcript, 'draft');
+  const { html, thought } = transcript.draft;
+  if (!isWorking && !html) return null;
+  return h('article', { class: 'assistant draft' }, thought && thoughtFold(h(Growing, { text: thought })), h(Growing, { html }), isWorking && h('span', { class: 'working muted' }, 'Working'));
 }
+
+/** @param {Scope & {entry: Entry}} props */
+function EntryView({ entry, ...scope }) {
+  switch (entry.kind) {
+    case 'user':
+      return userMessage(entry, scope);
+    case 'assistant':
+      return assistantMessage(entry, scope);
+    case 'unfinished':
+      return h('article', { class: 'assistant unfinished' }, markdown(entry.html), muted('The answer broke off here. dsh has not kept it.'));
+    case 'subagent':
+      return subagent(entry, scope);
+    case 'files':
+      return h(PresentedFiles, { entry, ...scope });
+    case 'gap':
+      return h('p', { class: 'gap' }, `${counted(entry.missing, 'event')} never arrived here.`);
+    case 'notice':
+      return h('p', { class: 'notice muted' }, entry.text);
+    case 'failure':
+      return h('p', { class: 'failure' }, h('strong', null, 'The turn failed. '), entry.text, entry.code && ` (${entry.code})`);
+    default:
+      return null;
+  }
+}
+
+/** @param {Children} text */
+const thoughtFold = (text) => h('details', { class: 'thought' }, h('summary', null, 'Thoughts'), text);
+
+/** @param {Attachment} attachment */
+export const attachmentChip = ({ name }) => h('span', { class: 'chip' }, String(name ?? 'Image'));
 
 /**
  * @param {Entry & {kind: 'user'}} entry
- * @param {((attachment: Attachment) => Promise<string>) | undefined} loadImage gives a data URL
+ * @param {Scope} scope
  */
-export function userMessage({ text, attachments, time }, loadImage) {
-  const shown = attachments.map((attachment) => {
-    const chip = h('span', { className: 'chip' }, String(attachment.name ?? 'Image'));
-    if (attachment.mediaType?.startsWith('image/')) {
-      // The chip stays if the image cannot be had.
-      loadImage?.(attachment).then((src) => chip.replaceWith(h('img', { src, alt: chip.textContent })), () => {});
-    }
-    return chip;
-  });
-  const files = shown.length > 0 && h('div', { className: 'chips' }, ...shown);
-  return h('article', { className: 'user', title: new Date(time).toLocaleString(), 'aria-label': 'Prompt' }, text, files);
+function userMessage({ text, attachments, time }, { transcript: { opening, target } }) {
+  const show = (/** @type {Attachment} */ attachment) =>
+    !opening?.readOnly && attachment.mediaType?.startsWith('image/') ? h(AttachedImage, { attachment, sessionId: target.sessionId }) : attachmentChip(attachment);
+  const files = attachments.length > 0 && h('div', { class: 'chips' }, attachments.map(show));
+  return h('article', { class: 'user', title: exactly(time), 'aria-label': 'Prompt' }, text, files);
+}
+
+/**
+ * It is a chip while the image cannot be had.
+ * @param {{attachment: Attachment, sessionId: string}} props
+ */
+function AttachedImage({ attachment, sessionId }) {
+  const { relay } = useApp();
+  const { attachmentId, mediaType, name } = attachment;
+  const { value } = useLoaded(() => relay.call('session/attachment', { request: { sessionId, attachmentId } }), attachmentId);
+  return value ? h('img', { src: `data:${mediaType};base64,${value.data}`, alt: String(name ?? 'Image') }) : attachmentChip(attachment);
 }
 
 /**
  * @param {Entry & {kind: 'assistant'}} entry
- * @param {HTMLElement[]} calls
+ * @param {Scope} scope
  */
-export function assistantMessage({ html, thought, usage, model }, calls) {
+function assistantMessage({ html, thought, calls, usage, model }, scope) {
   const input = usage && usage.inputTokens + (usage.cacheReadTokens ?? 0) + (usage.cacheWriteTokens ?? 0);
-  const facts = [usage && `${count(input ?? 0)} tokens in, ${count(usage.outputTokens)} out`, model].filter(Boolean);
+  const facts = [usage && `${counted(input ?? 0, 'token')} in, ${count(usage.outputTokens)} out`, model].filter(Boolean);
   return h(
     'article',
-    { className: 'assistant', 'aria-label': 'Answer' },
-    thought && thoughtFold(h('p', {}, thought)),
-    html && setMarkdown(h('div', { className: 'markdown' }), html),
-    ...calls,
-    html && h('p', { className: 'usage muted' }, facts.join(' · ')),
+    { class: 'assistant', 'aria-label': 'Answer' },
+    thought && thoughtFold(h('div', { class: 'text' }, thought)),
+    html && markdown(html),
+    calls.map((call) => toolCall(call, scope)),
+    html && h('p', { class: 'usage muted' }, facts.join(' · ')),
   );
 }
 
 /**
- * @param {Entry & {kind: 'files'}} entry
- * @param {((index: number) => Promise<Response>) | undefined} fetchFile
+ * @param {Call} call
+ * @param {Scope} scope
  */
-export function presentedFiles({ files }, fetchFile) {
-  const problem = problemLine();
-  const rows = files.map(({ name, description }, index) => {
-    const save = async (/** @type {Response} */ response) => {
-      // With its own type, a file could be opened as a page of the relay's.
-      const href = URL.createObjectURL(new Blob([await response.blob()], { type: 'application/octet-stream' }));
-      h('a', { href, download: name }).click();
-      URL.revokeObjectURL(href);
-    };
-    const download = fetchFile && button('Download', () => attempt(problem, () => fetchFile(index).then(save)));
-    return h('div', { className: 'row' }, h('span', {}, h('strong', {}, name), h('span', { className: 'muted' }, ` ${description}`)), download);
-  });
-  return h('div', { className: 'files' }, ...rows, problem);
+function toolCall({ id, name, arguments: json }, { transcript: { tools, target }, cards }) {
+  const [args, result, decision] = [tools.arguments.get(id) ?? {}, tools.results.get(id), tools.decisions.get(id)];
+  const subject = TELLING.map((key) => args[key]).find((value) => typeof value === 'string');
+  const marks = h('span', { class: 'marks' }, decision && badge(decision), badge(result ? (result.isError ? 'failed' : 'done') : 'running'));
+  const own = cards.filter((card) => card.callId === id && card.request.agentId === target.sessionId);
+  return h(
+    'div',
+    { class: 'tool' },
+    h(
+      'details',
+      null,
+      h('summary', null, h('code', null, name), h('span', { class: 'subject muted' }, subject), marks),
+      h('pre', null, Object.keys(args).length ? JSON.stringify(args, null, 2) : json),
+      result && h('pre', { class: 'result' }, result.text || '(no output)'),
+    ),
+    own.map((card) => h(RequestCard, { key: card.request.eventId, card, callArguments: card.request.request.toolName === name ? args : undefined })),
+  );
 }
 
-/** @param {Entry & {kind: 'failure'}} entry */
-export function failure({ text, code }) {
-  return h('p', { className: 'failure' }, h('strong', {}, 'The turn failed. '), text, code && ` (${code})`);
+/**
+ * @param {Entry & {kind: 'subagent'}} entry
+ * @param {Scope} scope
+ */
+function subagent({ childId, label }, { transcript, cards }) {
+  const child = transcript.children.get(childId);
+  const onToggle = (/** @type {Event} */ { target }) => transcript.setUnfolded(childId, /** @type {HTMLDetailsElement} */ (target).open);
+  const summary = h('summary', null, h('strong', null, 'Subagent'), h('span', { class: 'subject muted' }, label));
+  return h('details', { class: 'subagent', onToggle }, summary, child && h(TranscriptView, { transcript: child, cards }));
+}
+
+/** @param {Scope & {entry: Entry & {kind: 'files'}}} props */
+function PresentedFiles({ entry, transcript: { opening, target } }) {
+  const { relay } = useApp();
+  const { run, problem } = useAction();
+  const rows = entry.files.map(({ name, description }, index) => {
+    const query = new URLSearchParams({ ...target, seq: String(entry.seq), index: String(index) });
+    const download = async () => saveAs(name, await (await relay.fetch(`console/api/file?${query}`)).blob());
+    const about = h('span', null, h('strong', null, name), h('span', { class: 'muted' }, ` ${description}`));
+    return h('div', { class: 'row' }, about, !opening?.readOnly && button('Download', () => run(download)));
+  });
+  return h('div', { class: 'files' }, rows, problemLine(problem));
 }

@@ -7,6 +7,24 @@ export const ORIGINS = { a2a: 'A2A', gateway: 'Gateway', dsh: "dsh's UI", webhoo
 /** @param {number} number */
 export const count = (number) => COMPACT.format(number);
 
+/**
+ * @param {number} number
+ * @param {string} noun
+ */
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? '' : 's'}`;
+
+/** @param {number} usd */
+export const dollars = (usd) => usd.toLocaleString('en', { style: 'currency', currency: 'USD', maximumFractionDigits: usd < 1 ? 4 : 2 });
+
+/** @param {number} bytes */
+export function size(bytes) {
+  const power = Math.min(3, Math.floor(Math.log2(bytes || 1) / 10));
+  return `${(bytes / 1024 ** power).toLocaleString('en', { maximumFractionDigits: 1 })} ${['B', 'KiB', 'MiB', 'GiB'][power]}`;
+}
+
+/** @param {unknown} error */
+export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
+
 /** @param {number} milliseconds */
 export function duration(milliseconds) {
   const seconds = Math.max(0, milliseconds) / 1000;
@@ -25,6 +43,9 @@ export function when(time) {
   const year = date.getFullYear() === now.getFullYear() ? undefined : 'numeric';
   return date.toLocaleDateString([], { day: 'numeric', month: 'short', year });
 }
+
+/** @param {number | string} time */
+export const exactly = (time) => new Date(time).toLocaleString([], { dateStyle: 'medium', timeStyle: 'medium' });
 
 /** @param {string} sessionId */
 export const sessionLink = (sessionId) => `#/sessions/${encodeURIComponent(sessionId)}`;

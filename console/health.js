@@ -1,44 +1,79 @@
 // The state of the relay's parts, and what flows through it.
 
-import { Chart } from './chart.js';
-import { badge, fill, h, problemLine } from './dom.js';
-import { when } from './format.js';
+import { barChart, sum } from './chart.js';
+import { badge, muted, page, problemLine } from './dom.js';
+import { count, exactly, when } from './format.js';
+import { useApp, useChanges } from './hooks.js';
+import { Store } from './store.js';
+import { h } from './vendor/preact.js';
 
-/**
- * @param {App} app
- * @returns {View}
- */
-export function healthView({ relay }) {
-  const [events, tokens] = [new Chart('Events'), new Chart('Tokens')];
-  const [parts, problem] = [h('div', { className: 'panels' }), problemLine()];
-  let shown = '';
-  relay.subscribe('health', {}, {
-    item(/** @type {Health} */ health) {
-      problem.textContent = '';
-      events.add(health.events);
-      tokens.add(health.tokens);
-      // Drawing the same again would take away a selection.
-      const json = JSON.stringify(health.parts);
-      if (json !== shown) fill(parts, ...health.parts.map(panel));
-      shown = json;
-    },
-    error: (message) => (problem.textContent = message),
-  });
-  const charts = h('div', { className: 'panels charts' }, events.element, tokens.element);
-  return { element: h('section', { className: 'page' }, h('div', {}, h('h1', {}, 'Health'), problem, charts, parts)), dispose() {} };
+const SECONDS = 120;
+
+/** It runs from the start, so that the charts have a past when they are first seen. */
+export class HealthReports extends Store {
+  /** @type {Health[]} */
+  recent = [];
+  problem = '';
+
+  /** @param {import('./api.js').Relay} relay */
+  constructor(relay) {
+    super();
+    relay.subscribe('health', {}, {
+      item: (/** @type {Health} */ report) => {
+        [this.recent, this.problem] = [[...this.recent.slice(-SECONDS), report], ''];
+        this.changed();
+      },
+      error: (message) => {
+        this.problem = message;
+        this.changed();
+      },
+    });
+  }
 }
 
-/** @param {Part} part */
-function panel({ name, isUp, about, lags, lastError }) {
-  const state = isUp === null ? 'off' : isUp ? 'up' : 'down';
-  const counts = lags.map(([number, what]) => h('li', {}, h('strong', {}, number.toLocaleString('en')), ` ${what}`));
+/** @param {{reports: HealthReports}} props */
+export function HealthView({ reports }) {
+  const { relay } = useApp();
+  useChanges(reports);
+  const { recent, problem } = reports;
+  const [last, isCurrent] = [recent.at(-1), relay.isConnected && !problem];
+  return page(
+    h('h1', null, 'Health'),
+    problemLine(problem || (last && !isCurrent ? `Nothing is known since ${exactly(last.at)}.` : '')),
+    h('div', { class: 'panels charts' }, growth('Events', recent.map(({ events }) => events)), growth('Tokens', recent.map(({ tokens }) => tokens))),
+    h('div', { class: 'panels' }, last?.parts.map((part) => panel(part, isCurrent))),
+  );
+}
+
+/**
+ * @param {string} title
+ * @param {number[]} totals one a second. They start again at 0 when the relay restarts.
+ */
+function growth(title, totals) {
+  const steps = [...Array(SECONDS).fill(0), ...totals.slice(1).map((total, at) => Math.max(0, total - totals[at]))].slice(-SECONDS);
+  const peak = Math.max(...steps);
+  return h(
+    'figure',
+    { class: 'panel' },
+    h('figcaption', { class: 'row' }, h('h2', null, title), h('strong', null, count(sum(steps)))),
+    barChart(steps.map((step) => ({ values: [step] })), `${title} each second`),
+    h('div', { class: 'row muted' }, h('span', null, 'The last 2 minutes'), h('span', null, peak ? `at most ${count(peak)} a second` : 'nothing yet')),
+  );
+}
+
+/**
+ * @param {Part} part
+ * @param {boolean} isCurrent
+ */
+function panel({ name, isUp, about, lags, lastError }, isCurrent) {
+  const state = isUp === null ? 'off' : !isCurrent ? 'unknown' : isUp ? 'up' : 'down';
+  const counts = lags.map(([number, what]) => h('li', null, h('strong', null, number.toLocaleString('en')), ` ${what}`));
   const trouble = lastError ? `Last error, ${when(lastError.at)}: ${lastError.message}` : 'No error since the start';
   return h(
     'article',
-    { className: 'panel', 'aria-label': name },
-    h('div', { className: 'row' }, h('h2', {}, name), badge(state)),
-    h('p', { className: 'muted' }, about),
-    isUp !== null && h('ul', {}, ...counts),
-    isUp !== null && h('p', { className: isUp ? 'muted' : 'problem' }, trouble),
+    { key: name, class: 'panel', 'aria-label': name },
+    h('div', { class: 'row' }, h('h2', null, name), badge(state)),
+    muted(about),
+    isUp !== null && [h('ul', null, counts), h('p', { class: isUp ? 'muted' : 'problem' }, trouble)],
   );
 }

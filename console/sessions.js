@@ -1,13 +1,17 @@
-// The list of sessions. Each node of a cluster sends its own.
+// The sessions that the caller may see. Each node of a cluster sends its own.
 
-import { badge, button, fill, h, problemLine } from './dom.js';
-import { ORIGINS, count, sessionLink, when } from './format.js';
+import { Store } from './store.js';
 
 const PAGE = 100;
-const TYPING_PAUSE = 200;
 
-/** Fires `change`. */
-export class Sessions extends EventTarget {
+export class Sessions extends Store {
+  /**
+   * Those that wait for a person come first. It is missing until a node has answered.
+   * @type {{search: string, lines: SessionLine[], hasMore: boolean} | undefined}
+   */
+  found;
+  search = '';
+  problem = '';
   /** @type {Map<string, SessionList>} */
   #byNode = new Map();
   /**
@@ -15,33 +19,15 @@ export class Sessions extends EventTarget {
    * @type {Map<string, SessionLine>}
    */
   #known = new Map();
-  /** @type {string | null} */
-  #selected = null;
   #limit = PAGE;
   #stop = () => {};
-  #search = h('input', { type: 'search', placeholder: 'Search sessions', maxLength: 200, 'aria-label': 'Search sessions' });
-  #problem = problemLine();
-  #list = h('div', { className: 'session-list' });
   #relay;
-  #about;
 
-  /**
-   * @param {import('./api.js').Relay} relay
-   * @param {About} about
-   */
-  constructor(relay, about) {
+  /** @param {import('./api.js').Relay} relay */
+  constructor(relay) {
     super();
     this.#relay = relay;
-    this.#about = about;
-    const start = h('a', { className: 'button primary', href: '#/new' }, about.hasDsh ? 'New' : 'Connect');
-    const tools = h('div', { className: 'row' }, this.#search, start);
-    this.element = h('aside', { 'aria-label': 'Sessions' }, tools, this.#problem, this.#list);
-    let typing = 0;
-    this.#search.oninput = () => {
-      clearTimeout(typing);
-      typing = setTimeout(() => this.#subscribe(PAGE), TYPING_PAUSE);
-    };
-    this.#subscribe(PAGE);
+    this.look('');
   }
 
   /** @param {string} sessionId */
@@ -57,54 +43,32 @@ export class Sessions extends EventTarget {
     return [...this.#byNode.values()].map((list) => list.requests[eventId]).find(Boolean) ?? agentId;
   }
 
-  /** @param {string | null} sessionId */
-  select(sessionId) {
-    this.#selected = sessionId;
-    this.#render();
+  showMore() {
+    this.look(this.search, this.#limit + PAGE);
   }
 
-  /** @param {number} limit */
-  #subscribe(limit) {
+  /** @param {string} search */
+  look(search, limit = PAGE) {
     this.#stop();
-    this.#limit = limit;
+    [this.search, this.#limit] = [search, limit];
     this.#byNode.clear();
-    this.#stop = this.#relay.subscribe('sessions', { search: this.#search.value.trim(), limit }, {
-      item: (/** @type {SessionList} */ list) => {
-        this.#problem.textContent = '';
-        this.#byNode.set(list.node, list);
-        for (const line of list.sessions) this.#known.set(line.id, line);
-        this.#render();
-        this.dispatchEvent(new Event('change'));
+    this.#stop = this.#relay.subscribe('sessions', { search, limit }, {
+      item: (/** @type {SessionList} */ list) => this.#take(list),
+      error: (message) => {
+        this.problem = message;
+        this.changed();
       },
-      error: (message) => (this.#problem.textContent = message),
     });
   }
 
-  #render() {
+  /** @param {SessionList} list */
+  #take(list) {
+    this.#byNode.set(list.node, list);
+    for (const line of list.sessions) this.#known.set(line.id, line);
     const lists = [...this.#byNode.values()];
-    if (!lists.length) return;
     const rank = (/** @type {SessionLine} */ line) => Number(line.state === 'waiting');
-    const lines = lists.flatMap((list) => list.sessions).sort((a, b) => rank(b) - rank(a) || b.activeAt - a.activeAt);
-    const first = this.#about.hasDsh ? 'No sessions yet. Start one with New.' : 'No sessions yet. Connect a dsh to see its conversations.';
-    const empty = this.#search.value.trim() ? 'No title or id has that text.' : first;
-    fill(
-      this.#list,
-      ...lines.map((line) => this.#link(line)),
-      !lines.length && h('p', { className: 'empty' }, empty),
-      lists.some((list) => list.hasMore) && button('Show more', () => this.#subscribe(this.#limit + PAGE), 'quiet'),
-    );
-  }
-
-  /** @param {SessionLine} line */
-  #link(line) {
-    const facts = [ORIGINS[line.origin], this.#about.hasAgents && line.agent, line.owner !== this.#about.caller && line.owner, `${count(line.tokens)} tokens`];
-    return h(
-      'a',
-      { className: 'session', href: sessionLink(line.id), 'data-key': line.id, ariaCurrent: line.id === this.#selected ? 'page' : null },
-      h('span', { className: 'title' }, line.title ?? line.id),
-      h('span', { className: 'muted' }, when(line.activeAt)),
-      h('span', { className: 'muted' }, facts.filter(Boolean).join(' · ')),
-      badge(line.state),
-    );
+    const lines = lists.flatMap(({ sessions }) => sessions).sort((a, b) => rank(b) - rank(a) || b.activeAt - a.activeAt);
+    [this.found, this.problem] = [{ search: this.search, lines, hasMore: lists.some(({ hasMore }) => hasMore) }, ''];
+    this.changed();
   }
 }

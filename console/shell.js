@@ -1,12 +1,27 @@
 // The frame around the views, and the choice of view by the URL's fragment.
 
-import { conversationView } from './conversation.js';
-import { button, fill, h } from './dom.js';
-import { healthView } from './health.js';
+import { AgentsView } from './agents.js';
+import { AuditView } from './audit.js';
+import { SessionView } from './conversation.js';
+import { button } from './dom.js';
+import { Drafts, NEW_SESSION } from './drafts.js';
+import { sessionLink } from './format.js';
+import { HealthReports, HealthView } from './health.js';
+import { AppContext, useApp, useChanges } from './hooks.js';
+import { Outbox } from './outbox.js';
 import { Requests } from './requests.js';
+import { currentRoute } from './router.js';
+import { Saved } from './saved.js';
+import { Sidebar } from './session-list.js';
 import { Sessions } from './sessions.js';
-import { tasksView } from './tasks.js';
-import { welcomeView } from './welcome.js';
+import { TasksView } from './tasks.js';
+import { UsageView } from './usage.js';
+import { useEffect, useRef } from './vendor/hooks.js';
+import { h, render } from './vendor/preact.js';
+import { Welcome } from './welcome.js';
+import { WorkersView } from './workers.js';
+
+/** @typedef {Map<string, {label: string, view: (id: string) => Children}>} Pages */
 
 /**
  * @param {import('./api.js').Relay} relay
@@ -14,61 +29,74 @@ import { welcomeView } from './welcome.js';
  * @param {() => void} signOut
  */
 export function showConsole(relay, about, signOut) {
-  const app = { relay, about, sessions: new Sessions(relay, about), requests: new Requests(relay, about) };
-  // It runs from the start, so that its charts have a past when they are first seen.
-  const health = about.isAdmin && healthView(app);
-  const waiting = h('span', { className: 'waiting-count', role: 'status' });
-  const tabs = {
-    sessions: h('a', { href: '#/' }, 'Sessions', waiting),
-    tasks: h('a', { href: '#/tasks' }, 'Tasks'),
-    health: h('a', { href: '#/health', hidden: !health }, 'Health'),
-  };
-  const banner = h('p', { className: 'banner', role: 'alert' });
-  const main = h('main', { tabIndex: -1 });
-  fill(
-    document.body,
-    button('Skip to the content', () => main.focus(), 'skip'),
+  const saved = new Saved(about.caller);
+  const base = { relay, about, saved, drafts: new Drafts(saved, about.bodyBytes) };
+  const app = { ...base, sessions: new Sessions(relay), requests: new Requests(base), outbox: new Outbox(base) };
+  /** @type {Pages} */
+  const pages = new Map([['tasks', { label: 'Tasks', view: () => h(TasksView, null) }]]);
+  if (about.hasDsh) {
+    pages.set('agents', { label: 'Agents', view: (id) => h(AgentsView, { id }) });
+    pages.set('usage', { label: 'Usage', view: () => h(UsageView, null) });
+  }
+  if (about.isAdmin) {
+    const reports = new HealthReports(relay);
+    if (about.hasDsh) pages.set('workers', { label: 'Workers', view: () => h(WorkersView, null) });
+    pages.set('audit', { label: 'Audit', view: () => h(AuditView, null) });
+    pages.set('health', { label: 'Health', view: () => h(HealthView, { reports }) });
+  }
+  relay.connect();
+  render(h(AppContext.Provider, { value: app }, h(Shell, { pages, signOut })), document.body);
+}
+
+/** @param {{pages: Pages, signOut: () => void}} props */
+function Shell({ pages, signOut }) {
+  const { relay, about } = useApp();
+  useChanges(window, 'hashchange');
+  useChanges(relay, 'connection');
+  const main = useRef(/** @type {HTMLElement | null} */ (null));
+  const { page, id, tab } = currentRoute();
+  const [chosen, sessionId] = [pages.get(page), page === 'sessions' ? id : ''];
+  const view = chosen?.view(id) ?? (sessionId ? h(SessionView, { key: sessionId, sessionId, tab }) : h(Welcome, null));
+  const current = (/** @type {unknown} */ isCurrent) => (isCurrent ? 'page' : undefined);
+  const links = [...pages].map(([name, { label }]) => h('a', { href: `#/${name}`, 'aria-current': current(name === page) }, label));
+  return [
+    button('Skip to the content', () => main.current?.focus(), { class: 'skip' }),
     h(
       'header',
-      { className: 'top' },
-      h('a', { className: 'brand', href: '#/', 'aria-label': 'dsh-relay' }, h('img', { src: 'console/icon.svg', alt: '' }), h('span', {}, 'dsh-relay')),
-      h('nav', { 'aria-label': 'Views' }, ...Object.values(tabs)),
-      about.isDemo && h('span', { className: 'demo muted' }, 'Demo: the model is a script'),
-      about.caller && h('span', { className: 'caller muted' }, about.caller),
-      about.caller && button('Sign out', signOut, 'quiet'),
+      { class: 'top' },
+      h('a', { class: 'brand', href: '#/', 'aria-label': 'dsh-relay' }, h('img', { src: 'console/icon.svg', alt: '' }), h('span', null, 'dsh-relay')),
+      h('nav', { 'aria-label': 'Views' }, h('a', { href: '#/', 'aria-current': current(!chosen) }, 'Sessions', h(WaitingCount, null)), links),
+      about.isDemo && h('span', { class: 'demo muted' }, 'Demo: the model is a script'),
+      about.caller && [h('span', { class: 'caller muted' }, about.caller), button('Sign out', signOut, { class: 'quiet' })],
     ),
-    banner,
-    h('div', { className: 'panes' }, app.sessions.element, main),
-  );
+    h(
+      'div',
+      { class: 'panes', 'data-page': chosen ? page : sessionId || page === 'new' ? 'conversation' : 'sessions' },
+      !chosen && h(Sidebar, { selected: sessionId }),
+      h('main', { ref: main, tabIndex: -1 }, view),
+    ),
+    h(Banner, { shown: chosen ? undefined : sessionId }),
+  ];
+}
 
-  /** @type {View | undefined} */
-  let view;
-  function route() {
-    const [, page = '', id] = location.hash.split('/');
-    const sessionId = page === 'sessions' && id ? new URLSearchParams(`id=${id}`).get('id') : null;
-    const tab = page === 'tasks' || (page === 'health' && health) ? page : 'sessions';
-    view?.dispose();
-    if (tab === 'tasks') view = tasksView(app);
-    else if (tab === 'health' && health) view = health;
-    else view = sessionId ? conversationView(app, sessionId) : welcomeView(app);
-    for (const [name, link] of Object.entries(tabs)) link.ariaCurrent = name === tab ? 'page' : null;
-    document.body.dataset.page = tab === 'sessions' && (sessionId || page === 'new') ? 'conversation' : tab;
-    app.sessions.select(sessionId);
-    fill(main, view.element);
-    if (matchMedia('(hover: hover)').matches) main.querySelector('textarea')?.focus();
-  }
+function WaitingCount() {
+  const { requests } = useApp();
+  useChanges(requests);
+  const count = requests.open.length;
+  useEffect(() => void (document.title = count ? `(${count}) dsh-relay` : 'dsh-relay'), [count]);
+  return h('span', { class: 'waiting-count', role: 'status' }, count > 0 && `${count} waiting`);
+}
 
-  function showState() {
-    const count = app.requests.waitingCount;
-    waiting.textContent = count ? `${count} waiting` : '';
-    document.title = count ? `(${count}) dsh-relay` : 'dsh-relay';
-    const lost = 'The connection to the relay is down. Reconnecting; the agent goes on meanwhile.';
-    banner.textContent = relay.isConnected ? app.requests.trouble : lost;
-  }
-
-  addEventListener('hashchange', route);
-  relay.addEventListener('connection', showState);
-  app.requests.addEventListener('change', showState);
-  relay.connect();
-  route();
+/**
+ * It is at the bottom, where its coming and going moves no row.
+ * @param {{shown: string | undefined}} props the session whose composer is on the page
+ */
+function Banner({ shown }) {
+  const { relay, requests, outbox, drafts } = useApp();
+  for (const store of [requests, outbox, drafts]) useChanges(store);
+  const lost = 'The connection to the relay is down. Reconnecting; the agent goes on meanwhile.';
+  const trouble = relay.isConnected ? requests.trouble : relay.hasTried && lost;
+  const failed = outbox.messages.find(({ state, sessionId }) => ['failed', 'unconfirmed'].includes(state) && sessionId !== shown);
+  const href = failed ? sessionLink(failed.sessionId) : shown !== NEW_SESSION && drafts.of(NEW_SESSION).problem && '#/new';
+  return h('p', { class: 'banner', role: 'alert' }, trouble || (href && ['A message may not have been delivered. ', h('a', { href }, 'Show it')]) || null);
 }

@@ -1,111 +1,65 @@
 // The A2A tasks, newest change first.
 
-import { attempt, badge, button, commandBox, fill, h, problemLine } from './dom.js';
-import { duration, randomId, sessionLink, shellWord, when } from './format.js';
+import { Copyable, SearchField, badge, empty, page, pager, problemLine, select } from './dom.js';
+import { duration, sessionLink, when } from './format.js';
+import { useApp, useStream, useTicks } from './hooks.js';
+import { filter, pageTokens, setFilters } from './router.js';
+import { RowAction, hasJustMoved, table } from './rows.js';
+import { a2aCurl, tokenHint } from './snippets.js';
+import { h } from './vendor/preact.js';
 
 const UNFINISHED = ['submitted', 'working', 'input-required'];
-const STATES = [...UNFINISHED, 'completed', 'failed', 'canceled'];
+/** @type {[string, string][]} */
+const STATES = [['', 'Any state'], ...[...UNFINISHED, 'completed', 'failed', 'canceled'].map((state) => /** @type {[string, string]} */ ([state, state]))];
 
-/**
- * @param {App} app
- * @returns {View}
- */
-export function tasksView({ relay, about }) {
-  const options = STATES.map((state) => h('option', {}, state));
-  const state = h('select', { 'aria-label': 'State' }, h('option', { value: '' }, 'Any state'), ...options);
-  const context = h('input', { type: 'search', placeholder: 'Context id', maxLength: 1024, 'aria-label': 'Context id' });
-  const [total, problem, list] = [h('span', { className: 'muted' }), problemLine(), h('div', {})];
-  /** The token of each page on the way to the one that is shown. */
-  let trail = [''];
-  /** @type {TaskPage | undefined} */
-  let page;
-  let stop = () => {};
+/** @typedef {import('./rows.js').Row<TaskLine>} Row */
 
-  /** @param {string[]} newTrail */
-  function load(newTrail) {
-    stop();
-    trail = newTrail;
-    stop = relay.subscribe('tasks', { state: state.value, contextId: context.value.trim(), pageToken: trail.at(-1) }, {
-      item(/** @type {TaskPage} */ item) {
-        [page, problem.textContent] = [item, ''];
-        render();
-      },
-      error: (message) => (problem.textContent = message),
-    });
+export function TasksView() {
+  const { relay, about } = useApp();
+  useTicks(1000);
+  const args = { state: filter('state'), search: filter('search'), pageToken: pageTokens().at(-1) };
+  /** @type {{value?: TaskPage, problem?: string}} */
+  const { value, problem } = useStream('tasks', args);
+
+  /** @param {Row} row */
+  async function cancel(row) {
+    const { id, owner, agent, prompt } = row.item;
+    if (hasJustMoved(row) && !confirm(`The list has just changed. Cancel “${prompt || id}”${owner && ` of ${owner}`}?`)) return;
+    await relay.fetch(`console/api/cancel?${new URLSearchParams({ id, owner, agent })}`, { method: 'POST' });
   }
 
-  function render() {
-    if (!page) return;
-    const { tasks, nextPageToken } = page;
-    total.textContent = `${page.total.toLocaleString('en')} in all`;
-    const empty = state.value || context.value ? 'No task matches.' : 'No tasks yet. Run the command below, and its task appears here.';
-    const names = ['Prompt', 'State', about.hasAgents && 'Agent', about.caller && 'Caller', 'Started', 'Duration', 'Action'].filter(Boolean);
-    const head = h('thead', {}, h('tr', {}, ...names.map((name) => h('th', { scope: 'col' }, h('span', {}, name)))));
-    fill(
-      list,
-      tasks.length ? h('table', { className: 'tasks' }, head, h('tbody', {}, ...tasks.map(row))) : h('p', { className: 'empty' }, empty),
-      h(
-        'div',
-        { className: 'actions' },
-        trail.length > 1 && button('Newer', () => load(trail.slice(0, -1))),
-        nextPageToken && button('Older', () => load([...trail, nextPageToken])),
-      ),
-    );
-  }
-
-  /** @param {TaskLine} task */
-  function row(task) {
-    const cancel = button('Cancel', () => {
-      const query = new URLSearchParams({ id: task.id, owner: task.owner, agent: task.agent });
-      return attempt(problem, () => relay.fetch(`console/api/cancel?${query}`, { method: 'POST' }));
-    });
-    cancel.dataset.key = `cancel ${task.id}`;
-    const label = task.prompt || task.id;
-    const prompt = task.sessionId ? h('a', { href: sessionLink(task.sessionId), 'data-key': task.id }, label) : label;
-    const isUnfinished = UNFINISHED.includes(task.state);
-    const took = h('td', { className: 'number', 'data-since': (isUnfinished && task.createdAt) || '' });
-    if (task.createdAt) took.textContent = duration((isUnfinished ? Date.now() : Date.parse(task.changedAt)) - Date.parse(task.createdAt));
-    return h(
-      'tr',
-      {},
-      h('td', { className: 'prompt', title: `Task ${task.id}\nContext ${task.contextId}` }, prompt),
-      h('td', {}, badge(task.state)),
-      about.hasAgents && h('td', {}, task.agent),
-      about.caller && h('td', {}, task.owner),
-      h('td', { className: 'number' }, task.createdAt && when(task.createdAt)),
-      took,
-      h('td', {}, isUnfinished && cancel),
-    );
-  }
-
-  const clock = setInterval(() => {
-    for (const cell of list.querySelectorAll('td')) {
-      if (cell.dataset.since) cell.textContent = duration(Date.now() - Date.parse(cell.dataset.since));
-    }
-  }, 1000);
-  state.onchange = context.oninput = () => load(['']);
-  load(['']);
-  const filters = h('div', { className: 'row filters' }, h('h1', {}, 'Tasks'), total, state, context);
-  const sample = about.hasDsh ? [h('h2', {}, 'Send a task to this relay'), commandBox(curlLine(about))] : [];
-  return {
-    element: h('section', { className: 'page' }, h('div', {}, filters, problem, list, ...sample)),
-    dispose() {
-      stop();
-      clearInterval(clock);
-    },
-  };
+  const isUnfinished = (/** @type {TaskLine} */ { state }) => UNFINISHED.includes(state);
+  const took = (/** @type {TaskLine} */ task, /** @type {Row} */ { isGone }) =>
+    !isGone && task.createdAt && duration((isUnfinished(task) ? Date.now() : Date.parse(task.changedAt)) - Date.parse(task.createdAt));
+  const list = table(value?.tasks ?? [], [
+    { name: 'Prompt', class: 'wide', cell: subject },
+    { name: 'State', cell: ({ state }, { isGone }) => badge(isGone ? 'gone' : state, isGone ? 'left this page' : state) },
+    about.hasAgents && { name: 'Agent', cell: ({ agent }) => agent },
+    Boolean(about.caller) && { name: 'Caller', cell: ({ owner }) => owner },
+    { name: 'Started', class: 'number', cell: ({ createdAt }) => createdAt && when(createdAt) },
+    { name: 'Duration', class: 'number', cell: took },
+    { name: 'Action', class: 'action', cell: (task, row) => h(RowAction, { label: 'Cancel', isOffered: isUnfinished(task), action: () => cancel(row) }) },
+  ], JSON.stringify(args));
+  const none = args.state || args.search ? 'No task matches.' : 'No tasks yet. Run the command below, and its task appears here.';
+  return page(
+    h(
+      'div',
+      { class: 'row filters' },
+      h('h1', null, 'Tasks'),
+      h('span', { class: 'muted' }, value && `${value.total.toLocaleString('en')} in all`),
+      select('State', args.state, STATES, (state) => setFilters({ state })),
+      h(SearchField, { label: 'Task, context or session id', value: args.search, onChange: (search) => setFilters({ search }) }),
+      pager(value?.nextPageToken),
+    ),
+    value && list,
+    value?.tasks.length === 0 && empty(none),
+    problemLine(problem),
+    about.agents.length > 0 && [h('h2', null, 'Send a task to this relay'), tokenHint(about), h(Copyable, { text: a2aCurl(about, about.agents[0]) })],
+  );
 }
 
-/**
- * The shell adds to the id, since the relay runs a message only once.
- * @param {About} about
- */
-function curlLine({ a2aUrl, caller }) {
-  const message = { messageId: `${randomId().slice(0, 8)}-'$RANDOM'`, role: 'ROLE_USER', parts: [{ text: 'Hello' }] };
-  const lines = [
-    `curl -N ${shellWord(`${a2aUrl}/rest/message:stream`)} -H 'A2A-Version: 1.0'`,
-    caller && '-H "Authorization: Bearer $DSH_RELAY_TOKEN"',
-    `--json '${JSON.stringify({ message })}'`,
-  ];
-  return lines.filter(Boolean).join(' \\\n  ');
+/** @param {TaskLine} task */
+function subject({ id, contextId, sessionId, prompt }) {
+  const ids = h('p', { class: 'ids muted' }, h('span', null, 'Task ', h('code', null, id)), h('span', null, 'Context ', h('code', null, contextId)));
+  return [h('p', { class: 'prompt' }, sessionId ? h('a', { href: sessionLink(sessionId) }, prompt || id) : prompt || id), ids];
 }

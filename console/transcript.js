@@ -1,174 +1,165 @@
 // The entries of one session or subagent: the newest page and what follows it, and older pages on demand.
 
-import { attempt, button, fill, h, problemLine } from './dom.js';
-import { assistantMessage, failure, presentedFiles, setMarkdown, thoughtFold, userMessage } from './entries.js';
+import { messageOf } from './format.js';
+import { isOpen } from './requests.js';
+import { Store } from './store.js';
 import { Tools } from './tools.js';
 
-/**
- * @typedef {object} Host
- * @property {(change: () => void, where: 'top' | 'bottom') => void} edit makes a change, and keeps the reader's place
- */
-
-export class Transcript {
+/** Also fires `draft`, which alone is frequent. */
+export class Transcript extends Store {
+  /** @type {(Entry & {key: number})[]} */
+  entries = [];
   /** @type {Status} */
-  status = { title: null, running: false, todos: null, queued: [] };
+  status = { title: null, running: false, todos: null, queued: [], isReading: false, silentSince: null, isHeldBack: false };
   /** @type {Change['opening']} */
   opening;
-  #tools = new Tools();
-  /** @type {Map<string, Transcript>} */
-  #children = new Map();
+  draft = { html: '', thought: '' };
+  /** There is more history before this seq, unless it is 0. */
+  start = 0;
+  problem = '';
+  isMissing = false;
+  /** It follows dsh, and has missed nothing. */
+  isCurrent = false;
+  isLoadingOlder = false;
+  tools = new Tools();
+  /**
+   * Of the prompts among the entries.
+   * @type {Set<string>}
+   */
+  requestIds = new Set();
+  /**
+   * The subagents that are unfolded. Only those are followed.
+   * @type {Map<string, Transcript>}
+   */
+  children = new Map();
   /** @type {Entry | undefined} */
   #last;
-  #start = 0;
-  #older = button('Show earlier messages', () => this.loadOlder(), 'quiet older');
-  #problem = problemLine();
-  #entries = h('div', { className: 'entries' });
-  #draftThought = h('p', {});
-  #draftFold = thoughtFold(this.#draftThought);
-  #draftText = h('div', { className: 'markdown' });
-  #app;
-  #target;
-  #host;
-  #stop;
+  #lastKey = 0;
+  #stop = () => {};
+  #relay;
 
   /**
-   * @param {App} app
+   * @param {import('./api.js').Relay} relay
    * @param {Target} target
-   * @param {Host} host
    */
-  constructor(app, target, host) {
-    this.#app = app;
-    this.#target = target;
-    this.#host = host;
-    this.#older.hidden = this.#draftFold.hidden = true;
-    const draft = h('article', { className: 'assistant draft' }, this.#draftFold, this.#draftText, h('span', { className: 'working muted' }, 'Working'));
-    this.element = h('div', { className: 'transcript' }, this.#older, this.#entries, draft, this.#problem);
-    this.#stop = app.relay.subscribe('conversation', target, {
-      item: (/** @type {Change} */ change) => host.edit(() => this.#apply(change), 'bottom'),
-      error: (message) => (this.#problem.textContent = message),
+  constructor(relay, target) {
+    super();
+    this.#relay = relay;
+    this.target = target;
+  }
+
+  get lastSeq() {
+    return this.#last?.seq ?? 0;
+  }
+
+  open() {
+    const lose = () => (this.isCurrent = false);
+    this.#relay.addEventListener('connection', lose);
+    const unsubscribe = this.#relay.subscribe('conversation', this.target, {
+      item: (/** @type {Change} */ change) => this.#apply(change),
+      error: (problem, code) => {
+        [this.problem, this.isMissing, this.isCurrent] = [problem, code === 'session/not-found', false];
+        this.changed();
+      },
     });
+    this.#stop = () => {
+      unsubscribe();
+      this.#relay.removeEventListener('connection', lose);
+    };
   }
 
-  get isEmpty() {
-    return !this.#last && !this.status.running;
-  }
-
-  dispose() {
+  close() {
     this.#stop();
-    this.#clear();
+    this.#closeChildren();
   }
 
   /**
-   * @param {DshRequest} request
-   * @returns {HTMLElement | undefined}
+   * @param {string} childId
+   * @param {boolean} isUnfolded
    */
-  slotFor(request) {
-    if (request.agentId === this.#target.sessionId) return this.#tools.slotFor(request.request);
-    return [...this.#children.values()].map((child) => child.slotFor(request)).find(Boolean);
+  setUnfolded(childId, isUnfolded) {
+    this.children.get(childId)?.close();
+    this.children.delete(childId);
+    if (isUnfolded) {
+      const child = new Transcript(this.#relay, { sessionId: childId, parentId: this.target.sessionId });
+      child.addEventListener('change', () => this.changed());
+      child.open();
+      this.children.set(childId, child);
+    }
+    this.changed();
+  }
+
+  /**
+   * Finds the call that a card belongs on.
+   * @param {import('./requests.js').Card} card
+   * @returns {boolean} whether that is on the page
+   */
+  place(card) {
+    if (card.request.agentId !== this.target.sessionId) return [...this.children.values()].some((child) => child.place(card));
+    if (isOpen(card)) card.callId ??= this.tools.callOf(card.request.request);
+    return this.tools.arguments.has(card.callId ?? '');
   }
 
   async loadOlder() {
-    if (!this.#start || this.#older.disabled) return;
-    this.#older.disabled = true;
-    const args = { ...this.#target, before: this.#start, isStored: Boolean(this.opening?.readOnly) };
-    await attempt(this.#problem, async () => {
+    if (!this.start || this.isLoadingOlder) return;
+    const args = { ...this.target, before: this.start, isStored: Boolean(this.opening?.readOnly) };
+    this.isLoadingOlder = true;
+    try {
       /** @type {Change} */
-      const page = await this.#app.relay.first('history', args);
-      if (args.before !== this.#start) return;
-      this.#host.edit(() => {
-        this.#setStart(page.opening?.start ?? 0);
-        this.#entries.prepend(...this.#render(page.entries));
-      }, 'top');
-    });
-    this.#older.disabled = false;
+      const page = await this.#relay.first('history', args);
+      if (args.before === this.start) [this.start, this.entries] = [page.opening?.start ?? 0, [...this.#take(page.entries), ...this.entries]];
+      this.problem = '';
+    } catch (error) {
+      this.problem = messageOf(error);
+    }
+    this.isLoadingOlder = false;
+    this.changed();
   }
 
   /** @param {Change} change */
   #apply({ opening, entries, status, draft }) {
-    if (opening) {
-      // After a lost connection, what is on the page stays if the new entries go on from it.
-      const known = entries.findLastIndex(({ seq, time }) => seq === this.#last?.seq && time === this.#last.time);
-      entries = entries.slice(known + 1);
-      if (known < 0) {
-        this.#clear();
-        this.#setStart(opening.start);
-      }
-      [this.opening, this.#problem.textContent] = [opening, ''];
-    }
-    this.#entries.append(...this.#render(entries));
-    this.#last = entries.at(-1) ?? this.#last;
+    const fresh = opening ? this.#reopen(opening, entries) : entries;
+    const hasAnswer = fresh.some(({ kind }) => kind === 'assistant');
+    // dsh stores an answer only at its end, so after a crash this page alone has it.
+    const isCutOff = opening && this.draft.html && !hasAnswer && !draft?.html;
+    const keepsDraft = isCutOff && opening.readOnly;
+    if (isCutOff && !keepsDraft) this.entries = [...this.entries, ...this.#take([{ kind: 'unfinished', html: this.draft.html, seq: 0, time: 0 }])];
+    if (fresh.length) [this.entries, this.#last] = [[...this.entries, ...this.#take(fresh)], fresh.at(-1)];
     this.status = status ?? this.status;
-    this.element.classList.toggle('running', this.status.running);
-    if (draft) {
-      [this.#draftThought.textContent, this.#draftFold.hidden] = [draft.thought, !draft.thought];
-      setMarkdown(this.#draftText, draft.html);
-    }
-  }
-
-  #clear() {
-    for (const child of this.#children.values()) child.dispose();
-    this.#children.clear();
-    [this.#tools, this.#last] = [new Tools(), undefined];
-    fill(this.#entries);
-  }
-
-  /** @param {number} start */
-  #setStart(start) {
-    [this.#start, this.#older.hidden] = [start, !start];
-  }
-
-  /** @param {Entry[]} entries */
-  #render(entries) {
-    return entries.flatMap((entry) => this.#renderOne(entry) ?? []);
-  }
-
-  /** @param {Entry} entry */
-  #renderOne(entry) {
-    const { relay } = this.#app;
-    const isInDsh = !this.opening?.readOnly;
-    switch (entry.kind) {
-      case 'user':
-        return userMessage(entry, isInDsh ? (attachment) => this.#loadImage(attachment) : undefined);
-      case 'assistant':
-        return assistantMessage(entry, entry.calls.map((call) => this.#tools.add(call)));
-      case 'subagent':
-        return this.#subagent(entry);
-      case 'files': {
-        const query = (/** @type {number} */ index) => new URLSearchParams({ ...this.#target, seq: String(entry.seq), index: String(index) });
-        return presentedFiles(entry, isInDsh ? (index) => relay.fetch(`console/api/file?${query(index)}`) : undefined);
-      }
-      case 'notice':
-        return h('p', { className: 'notice muted' }, entry.text);
-      case 'failure':
-        return failure(entry);
-      default:
-        this.#tools.note(entry);
-        return undefined;
-    }
-  }
-
-  /** @param {Attachment} attachment */
-  async #loadImage({ attachmentId, mediaType }) {
-    const { data } = await this.#app.relay.call('session/attachment', { request: { sessionId: this.#target.sessionId, attachmentId } });
-    return `data:${mediaType};base64,${data}`;
+    if (draft && !keepsDraft) this.draft = draft;
+    if (opening || status || fresh.length) this.changed();
+    this.dispatchEvent(new Event('draft'));
   }
 
   /**
-   * It is followed only while it is unfolded.
-   * @param {Entry & {kind: 'subagent'}} entry
+   * After a lost connection, what is on the page stays if the new entries go on from it.
+   * @param {NonNullable<Change['opening']>} opening
+   * @param {Entry[]} entries
+   * @returns {Entry[]} those that are new
    */
-  #subagent({ childId, label }) {
-    const body = h('div', {});
-    const summary = h('summary', {}, h('strong', {}, 'Subagent'), h('span', { className: 'subject muted' }, label));
-    const fold = h('details', { className: 'subagent' }, summary, body);
-    fold.ontoggle = () =>
-      this.#host.edit(() => {
-        this.#children.get(childId)?.dispose();
-        this.#children.delete(childId);
-        const child = fold.open && new Transcript(this.#app, { sessionId: childId, parentId: this.#target.sessionId }, this.#host);
-        if (child) this.#children.set(childId, child);
-        fill(body, child && child.element);
-      }, 'bottom');
-    return fold;
+  #reopen(opening, entries) {
+    [this.opening, this.problem, this.isMissing, this.isCurrent] = [opening, '', false, !opening.readOnly];
+    const known = entries.findLastIndex(({ seq, time }) => seq === this.#last?.seq && time === this.#last.time);
+    if (known < 0) {
+      this.#closeChildren();
+      [this.entries, this.tools, this.requestIds, this.start, this.#last] = [[], new Tools(), new Set(), opening.start, undefined];
+      // It would stand before its prompt.
+      if (this.draft.html) this.draft = { html: '', thought: '' };
+    }
+    return entries.slice(known + 1);
+  }
+
+  /** @param {Entry[]} entries */
+  #take(entries) {
+    for (const entry of entries) {
+      this.tools.note(entry);
+      if (entry.kind === 'user') this.requestIds.add(entry.requestId);
+    }
+    return entries.map((entry) => ({ ...entry, key: ++this.#lastKey }));
+  }
+
+  #closeChildren() {
+    for (const child of this.children.values()) child.close();
+    this.children.clear();
   }
 }

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 pub use error::{A2aError, Detail, HttpError, RETRY_AFTER, TRY_AGAIN};
 pub use file::{FileContent, FileHash, StoredFile};
 pub use operation::{Method, Operation, named_if_wrong, read_body};
-pub use options::{Answers, MessageOptions, OPTIONS_KEY, RepoOption};
+pub use options::{Answers, MessageOptions, OPTIONS_KEY, RepoOption, text_or_object};
 pub use part::{Content, Part};
 pub use placeholders::{Document, Placeholders};
 pub use requests::*;

@@ -58,7 +58,7 @@ impl RepoOption {
     }
 }
 
-fn text_or_object<'de, D: Deserializer<'de>>(from: D) -> Result<Option<RepoOption>, D::Error> {
+pub fn text_or_object<'de, D: Deserializer<'de>>(from: D) -> Result<Option<RepoOption>, D::Error> {
     match Value::deserialize(from)? {
         Value::String(text) => Ok((!text.is_empty()).then(|| RepoOption::of_name_or_url(text))),
         other => Option::deserialize(other).map_err(de::Error::custom),

@@ -46,8 +46,7 @@ pub struct Actors {
     pub quota: Quota,
     pub mirror: Mirror,
     pub remover: Remover,
-    /// An actor stops with its last handle, and would be blamed for a failure of the registry.
-    _repos: Repos,
+    pub repos: Repos,
 }
 
 impl Actors {
@@ -182,7 +181,7 @@ impl Actors {
             quota,
             mirror,
             remover,
-            _repos: repos,
+            repos,
         })
     }
 }

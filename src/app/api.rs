@@ -28,6 +28,7 @@ use crate::services::removal::Removal;
 use crate::services::reports::Reports;
 use crate::services::slots::Slots;
 use crate::services::webhooks::Webhooks;
+use crate::services::workers::Workers;
 use crate::stores::bundles::Bundles;
 
 pub fn assemble(actors: &Actors, capture_token: Secret, is_demo: bool) -> reqwest::Result<Api> {
@@ -122,6 +123,12 @@ pub fn assemble(actors: &Actors, capture_token: Secret, is_demo: bool) -> reqwes
             audit: audit.clone(),
             settings: settings.clone(),
         },
+        workers: Workers {
+            pool: pool.clone(),
+            audit: audit.clone(),
+            cluster: cluster.clone(),
+            peers: peers.clone(),
+        },
         health: console.health.clone(),
         chats: Chats { store: actors.storage.chats.clone(), settings: settings.clone() },
         a2a,
@@ -215,6 +222,7 @@ fn gateway(actors: &Actors, pool: Pool, prefix: &str, peers: &Peers) -> Gateway 
             quota: actors.quota.clone(),
             registry: actors.registry.clone(),
             audit: actors.storage.audit.clone(),
+            repos: actors.repos.clone(),
             tasks: tasks.clone(),
             journal: journal.clone(),
             cluster: cluster.clone(),

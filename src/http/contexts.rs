@@ -78,7 +78,7 @@ fn target<'a>(
     Ok(Target { requester: &auth.requester, endpoint, id })
 }
 
-fn respond<T>(answer: Answer<T>, local: impl FnOnce(T) -> HttpResponse) -> HttpResponse {
+pub fn respond<T>(answer: Answer<T>, local: impl FnOnce(T) -> HttpResponse) -> HttpResponse {
     match answer {
         Answer::Local(answer) => local(answer),
         Answer::Remote(response) => files::relayed(response),

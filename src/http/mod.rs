@@ -3,7 +3,6 @@
 mod a2a;
 mod admin;
 mod agents;
-mod assets;
 mod auth;
 mod body;
 mod card;
@@ -29,6 +28,7 @@ mod spool;
 mod sse;
 mod streams;
 mod webhooks;
+mod workers;
 
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -64,6 +64,7 @@ use crate::services::peers::Peers;
 use crate::services::removal::{ERASE_PATH, PRUNE_PATH, Removal};
 use crate::services::reports::{ALL_USAGE_PATH, AUDIT_PATH, Reports, USAGE_PATH};
 use crate::services::webhooks::Webhooks;
+use crate::services::workers::{WORKERS_PATH, Workers};
 
 /// Streams are ended before the server is stopped, so only ordinary requests are left to wait for.
 const SHUTDOWN_SECONDS: u64 = 5;
@@ -88,6 +89,7 @@ pub struct Api {
     pub downloads: Downloads,
     pub webhooks: Webhooks,
     pub admin: Admin,
+    pub workers: Workers,
     pub health: Health,
     pub reports: Reports,
     pub removal: Removal,
@@ -138,6 +140,7 @@ pub fn serve(
         grpc::Server::start(listener, api.clone(), shared, http_port, stopping.clone())
     });
     let app = move || {
+        crate::runtime::keep_until_thread_ends();
         App::new()
             .app_data(Data::from(api.config.clone()))
             .app_data(Data::from(api.base.clone()))
@@ -149,6 +152,7 @@ pub fn serve(
             .app_data(Data::new(api.downloads.clone()))
             .app_data(Data::new(api.webhooks.clone()))
             .app_data(Data::new(api.admin.clone()))
+            .app_data(Data::new(api.workers.clone()))
             .app_data(Data::new(api.health.clone()))
             .app_data(Data::new(api.reports.clone()))
             .app_data(Data::new(api.removal.clone()))
@@ -188,6 +192,8 @@ fn add_routes(routes: &mut web::ServiceConfig) {
         .service(resource("/admin/backfill").post(admin::backfill))
         .service(resource("/admin/sessions/{id}/archive").post(admin::archive))
         .service(resource("/admin/set-aside").get(admin::set_aside))
+        .service(resource(WORKERS_PATH).get(workers::list))
+        .service(resource(format!("{WORKERS_PATH}/{{id}}/stop")).post(workers::stop))
         .service(resource(PRUNE_PATH).post(removal::prune))
         .service(resource(ERASE_PATH).post(removal::erase))
         .service(resource(USAGE_PATH).get(reports::own_usage))

@@ -60,7 +60,7 @@ struct Part {
     is_up: Option<bool>,
     about: String,
     /// Each count with what it counts.
-    lags: Vec<(i64, &'static str)>,
+    lags: Vec<(i64, String)>,
     last_error: Option<LastError>,
 }
 
@@ -170,10 +170,7 @@ impl Health {
             (_, false) => format!("{SUPPORTED_VERSION}, attached"),
         };
         let is_up = self.is_dsh_up();
-        Part {
-            lags: vec![(self.metrics.journal_gaps.get(), "sessions with missing events")],
-            ..self.part("dsh", &["dsh"], is_up, about)
-        }
+        self.part("dsh", &["dsh"], is_up, about)
     }
 
     async fn store_part(&self) -> Part {
@@ -187,7 +184,7 @@ impl Health {
         }
         let about = self.config.tasks.store.name().to_owned();
         Part {
-            lags: vec![(lag, "tasks to write")],
+            lags: vec![counted(lag, "task", "to write")],
             ..self.part("Task store", &["tasks"], Some(is_up), about)
         }
     }
@@ -216,7 +213,7 @@ impl Health {
         let waiting = |name| self.metrics.spans_waiting.get_or_create(&[("sink", name)]).get();
         let lags = vec![
             self.lag(Sink::Traces),
-            (sources.iter().copied().map(waiting).sum(), "spans to send"),
+            counted(sources.iter().copied().map(waiting).sum(), "span", "to send"),
         ];
         sources.push(Sink::Traces.name());
         let is_up =
@@ -231,8 +228,9 @@ impl Health {
         let is_up = Some(self.journal.refusal().is_none());
         Part {
             lags: vec![
-                (metrics.journal_missed_events.get(), "refused events to read again"),
-                (metrics.set_aside.get(), "items at /admin/set-aside"),
+                counted(metrics.journal_gaps.get(), "session", "with missing events"),
+                counted(metrics.journal_missed_events.get(), "refused event", "to read again"),
+                counted(metrics.set_aside.get(), "item", "at /admin/set-aside"),
             ],
             ..self.part("Journal", &["journal"], is_up, about)
         }
@@ -269,7 +267,7 @@ impl Health {
         let (is_up, about) =
             (Some(self.metrics.cluster_up.get() == 1), format!("This is node {}", cluster.id()));
         Some(Part {
-            lags: vec![(down as i64, "nodes down")],
+            lags: vec![counted(down as i64, "node", "down")],
             ..self.part("Cluster", &["cluster"], is_up, about)
         })
     }
@@ -278,8 +276,16 @@ impl Health {
         self.metrics.sink_up.get_or_create(&[("sink", sink)]).get() == 1
     }
 
-    fn lag(&self, sink: Sink) -> (i64, &'static str) {
+    fn lag(&self, sink: Sink) -> (i64, String) {
         let is_enabled = Sink::all(&self.settings.borrow()).contains(&(sink, true));
-        (self.metrics.measure_lag(sink, is_enabled, *self.journal.head().borrow()), "events behind")
+        counted(
+            self.metrics.measure_lag(sink, is_enabled, *self.journal.head().borrow()),
+            "event",
+            "behind",
+        )
     }
+}
+
+fn counted(count: i64, noun: &str, rest: &str) -> (i64, String) {
+    (count, format!("{noun}{} {rest}", if count == 1 { "" } else { "s" }))
 }

@@ -17,3 +17,4 @@ pub mod removal;
 pub mod reports;
 pub mod slots;
 pub mod webhooks;
+pub mod workers;

@@ -176,6 +176,18 @@ impl Journal {
         self.store.sessions(query).await
     }
 
+    pub async fn session(&self, id: &SessionId) -> Result<Option<LoggedSession>, JournalError> {
+        self.store.session(id).await
+    }
+
+    pub async fn gaps(
+        &self,
+        id: &SessionId,
+        seqs: std::ops::Range<u64>,
+    ) -> Result<Vec<(u64, u64)>, JournalError> {
+        self.store.gaps(id, seqs).await
+    }
+
     pub async fn events(
         &self,
         session_id: &SessionId,

@@ -10,12 +10,14 @@ use std::time::{Duration, Instant};
 use actix::prelude::*;
 use tokio::sync::oneshot;
 use tracing::{error, info, warn};
+use uuid::Uuid;
 
 use super::PoolError;
 use super::home::Home;
 use super::housekeeping::Moving;
 use super::lease::{Lease, LeaseRequest, Purpose};
 use super::lifecycle::{Ending, Failure, Launcher, Origin, Report, Running};
+use super::overview::WorkerOverview;
 use super::slot::Slot;
 use super::state::{HomeState, Waiter};
 use crate::actors::worker::Worker;
@@ -53,6 +55,8 @@ pub enum Command {
         done: oneshot::Sender<Result<(), PoolError>>,
     },
     Close(oneshot::Sender<()>),
+    List(oneshot::Sender<Vec<WorkerOverview>>),
+    Stop(Uuid, oneshot::Sender<Option<WorkerOverview>>),
     Lease(Arc<Home>, LeaseRequest, oneshot::Sender<Result<Lease, DshError>>),
     Release {
         worker: WorkerId,
@@ -134,6 +138,12 @@ impl PoolActor {
                 self.open(homes, adopted, done);
             }
             Command::Close(done) => self.close(done),
+            Command::List(reply) => drop(reply.send(self.overviews().collect())),
+            Command::Stop(uuid, reply) => {
+                let found = self.slots().find(|slot| slot.uuid == uuid).map(|slot| slot.id);
+                found.inspect(|id| self.stop(*id, Reason::Admin));
+                drop(reply.send(self.overviews().find(|worker| worker.id == uuid)));
+            }
             #[cfg(test)]
             Command::Panic => panic!("a test asked for it"),
             Command::Lease(home, request, reply) => {
@@ -381,6 +391,12 @@ impl PoolActor {
 
     fn slots(&self) -> impl Iterator<Item = &Slot> {
         self.homes.iter().flat_map(|state| &state.slots)
+    }
+
+    fn overviews(&self) -> impl Iterator<Item = WorkerOverview> {
+        self.homes.iter().flat_map(|state| {
+            state.slots.iter().map(|slot| WorkerOverview::new(&state.home.id, slot))
+        })
     }
 
     fn home(&mut self, id: &HomeId) -> Option<&mut HomeState> {

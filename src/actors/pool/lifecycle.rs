@@ -331,6 +331,11 @@ impl Launcher {
         worker.stop().await;
         match how {
             Ok(Ending::Linger) => return Ok(Reason::Linger),
+            // Only this one may be stopped while browsers show its requests.
+            Ok(Ending::Sweep { reason: Reason::Admin, .. }) => {
+                home.notices.cut(DshError::NotRunning);
+                process.stop().await;
+            }
             Ok(_) => process.stop().await,
             Err(_) => {
                 home.notices.cut(DshError::NotRunning);

@@ -11,6 +11,7 @@ mod housekeeping;
 mod lease;
 mod lifecycle;
 mod modules;
+mod overview;
 mod removal;
 mod slot;
 mod state;
@@ -21,8 +22,9 @@ mod transfer;
 use std::sync::Arc;
 
 use actix::prelude::*;
+use uuid::Uuid;
 
-use super::mailbox::ask;
+use super::mailbox::{Stopped, ask};
 use super::worker::switchboard::Notices;
 use super::worker::{WorkerError, WorkerFactory};
 use crate::config::{Agent, Frozen, Workers};
@@ -39,6 +41,7 @@ pub use homes::{Homes, ListError, Wanted};
 pub use housekeeping::Housekeeper;
 pub use lease::{Lease, LeaseRequest, Purpose};
 use lifecycle::Launcher;
+pub use overview::WorkerOverview;
 use transfer::Transfer;
 pub use transfer::TransferError;
 
@@ -153,6 +156,16 @@ impl Pool {
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Homes>> {
         self.agents.iter()
+    }
+
+    /// Those that the relay has launched.
+    pub async fn workers(&self) -> Result<Vec<WorkerOverview>, Stopped> {
+        ask(&self.actor, Command::List).await
+    }
+
+    /// Begins to stop it, whatever it is doing. `None` if there is no such worker.
+    pub async fn stop_worker(&self, id: Uuid) -> Result<Option<WorkerOverview>, Stopped> {
+        ask(&self.actor, |reply| Command::Stop(id, reply)).await
     }
 
     /// Returns once every dsh that the relay launched has ended, or is left to linger.

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
 use super::lease::Purpose;
 use super::lifecycle::{Ending, Report};
@@ -20,6 +21,8 @@ const COOL_DOWN: Duration = Duration::from_secs(3);
 
 pub struct Slot {
     pub id: WorkerId,
+    /// Its id for admins. Unlike `id`, no worker of another node or a later relay has the same.
+    pub uuid: Uuid,
     pub phase: Phase,
     /// `None` while it starts.
     pub worker: Option<Arc<Worker>>,
@@ -54,6 +57,7 @@ impl Slot {
         let now = Instant::now();
         Self {
             id,
+            uuid: Uuid::new_v4(),
             phase: Phase::Starting,
             worker: None,
             report: None,

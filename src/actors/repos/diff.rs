@@ -8,6 +8,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use tempfile::NamedTempFile;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tracing::info;
 
@@ -15,8 +16,8 @@ use super::index::{ended_by_zeros, pattern_of};
 use super::{RepoError, Shared, within};
 use crate::a2a::Artifact;
 use crate::actors::pool::Home;
-use crate::domain::repo::{DIFF_ID, DiffSummary, name_each};
-use crate::domain::task::{DiffOrder, Diffed};
+use crate::domain::repo::{Checkout, DIFF_ID, DiffSummary, name_each};
+use crate::domain::task::{Context, DiffOrder, Diffed};
 use crate::git::{self, GitError, Output};
 use crate::offload::blocking;
 use crate::sandbox::Shown;
@@ -49,38 +50,62 @@ wait
 exec "$GIT" diff-index --cached --raw --numstat --patch --binary --find-renames --ignore-submodules=none "$BASE" --
 "#;
 
+pub struct Patch {
+    pub file: NamedTempFile,
+    pub checkout: Checkout,
+    pub summary: DiffSummary,
+    /// What of the workspace is not in it, in words.
+    pub omissions: Vec<String>,
+}
+
 impl Shared {
+    /// The patch as a task's artifact.
     pub(super) async fn diff(&self, home: &Home, order: &DiffOrder) -> Result<Diffed, RepoError> {
-        let (session, began) = (order.context.session_id.as_str(), Instant::now());
-        let alone = self.contexts.acquire(&order.context.session_id).await;
-        let diffed = within(TIME_LIMIT, self.make_diff(home, order)).await;
-        match &diffed {
+        let Patch { file, summary, omissions, .. } = self.patch(home, &order.context).await?;
+        let url = format!("{}{}", order.base_url, url_path(&order.task_id, DIFF_ID, FILE_NAME));
+        let files = self.files.clone();
+        let part = blocking(move || files.keep_as_part(file, FILE_NAME, MEDIA_TYPE, url)).await?;
+        let metadata =
+            if let Value::Object(members) = json!(summary) { members } else { Default::default() };
+        let (artifact_id, name, description) =
+            (DIFF_ID.to_owned(), DIFF_ID.to_owned(), summary.to_string());
+        Ok(Diffed {
+            artifact: Artifact { artifact_id, name, description, parts: vec![part], metadata },
+            omissions,
+        })
+    }
+
+    pub(super) async fn patch(&self, home: &Home, context: &Context) -> Result<Patch, RepoError> {
+        let (session, began) = (context.session_id.as_str(), Instant::now());
+        let alone = self.contexts.acquire(&context.session_id).await;
+        let patch = within(TIME_LIMIT, self.make_patch(home, context)).await;
+        match &patch {
             Ok(_) => info!(session, ms = began.elapsed().as_millis(), "made a diff"),
             Err(error) => info!(session, %error, "cannot make a diff"),
         }
-        let scratch = self.folders.of_context(&order.context.session_id).scratch();
+        let scratch = self.folders.of_context(&context.session_id).scratch();
         tokio::task::spawn_blocking(move || drop((remove_tree(&scratch), alone)));
-        diffed
+        patch
     }
 
-    async fn make_diff(&self, home: &Home, order: &DiffOrder) -> Result<Diffed, RepoError> {
-        let folder = self.folders.of_context(&order.context.session_id);
+    async fn make_patch(&self, home: &Home, context: &Context) -> Result<Patch, RepoError> {
+        let folder = self.folders.of_context(&context.session_id);
         let record = folder.record()?.ok_or(RepoError::NoCheckout)?;
-        match self.diff_from(home, order, &record).await {
+        match self.patch_from(home, context, &record).await {
             // A cache that has been made anew may lack the commit.
             Err(RepoError::Git(GitError::Failed(said))) if said.contains("bad object") => {
-                self.diff_from(home, order, &CheckoutRecord { store: None, ..record }).await
+                self.patch_from(home, context, &CheckoutRecord { store: None, ..record }).await
             }
-            diffed => diffed,
+            patch => patch,
         }
     }
 
-    async fn diff_from(
+    async fn patch_from(
         &self,
         home: &Home,
-        DiffOrder { task_id, context, base_url }: &DiffOrder,
+        context: &Context,
         record: &CheckoutRecord,
-    ) -> Result<Diffed, RepoError> {
+    ) -> Result<Patch, RepoError> {
         let (folder, files) = (self.folders.of_context(&context.session_id), self.files.clone());
         let listed = tokio::fs::read(folder.submodules()).await?;
         let submodules = Vec::from_iter(
@@ -111,15 +136,13 @@ impl Shared {
         let (mut changes, warnings) =
             git::read(&mut scratch.command(self, home, DIFF).await?, read).await?;
 
-        let url = format!("{base_url}{}", url_path(task_id, DIFF_ID, FILE_NAME));
         let workspace = home.workspace(&context.workspace);
-        let (part, filled) = blocking(move || {
+        let filled = blocking(move || {
             let root = workspace.open()?;
             let has_files = |path: &Vec<u8>| {
                 root.read_dir(OsStr::from_bytes(path)).is_ok_and(|mut it| it.next().is_some())
             };
-            let filled = Vec::from_iter(submodules.into_iter().filter(has_files));
-            files.keep_as_part(draft, FILE_NAME, MEDIA_TYPE, url).map(|part| (part, filled))
+            io::Result::Ok(Vec::from_iter(submodules.into_iter().filter(has_files)))
         })
         .await?;
         changes.nested.extend(filled);
@@ -136,14 +159,7 @@ impl Shared {
         }
         let summary =
             DiffSummary { base_commit: record.checkout.commit.clone(), ..changes.summary };
-        let metadata =
-            if let Value::Object(members) = json!(summary) { members } else { Default::default() };
-        let (artifact_id, name, description) =
-            (DIFF_ID.to_owned(), DIFF_ID.to_owned(), summary.to_string());
-        Ok(Diffed {
-            artifact: Artifact { artifact_id, name, description, parts: vec![part], metadata },
-            omissions,
-        })
+        Ok(Patch { file: draft, checkout: record.checkout.clone(), summary, omissions })
     }
 }
 

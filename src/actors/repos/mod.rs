@@ -22,10 +22,10 @@ use futures_util::FutureExt;
 use tokio::sync::{OnceCell, mpsc, oneshot};
 
 use super::group::ActorGroup;
-use super::mailbox::ask;
+use super::mailbox::{Stopped, ask};
 use super::pool::Home;
 use crate::config::Frozen;
-use crate::domain::task::{CheckedOut, CheckoutOrder, DiffOrder, Diffed};
+use crate::domain::task::{self, CheckedOut, CheckoutOrder, DiffOrder, Diffed};
 use crate::git::{Git, GitError};
 use crate::ids::{CallerId, SessionId};
 use crate::locks::KeyedLocks;
@@ -33,6 +33,7 @@ use crate::net::FetchError;
 use crate::offload::blocking;
 use crate::stores::files::PresentedFiles;
 use crate::stores::repos::RepoFolders;
+pub use diff::Patch;
 pub use remote::check;
 
 const CHECKOUTS_PER_CALLER: u32 = 4;
@@ -94,6 +95,7 @@ impl Repos {
             git: OnceCell::new(),
             contexts: KeyedLocks::new(),
             stores: KeyedLocks::new(),
+            previews: KeyedLocks::new(),
             checkouts: KeyedLocks::shared_by(CHECKOUTS_PER_CALLER),
         };
         Self {
@@ -125,6 +127,15 @@ impl Repos {
     ) -> Option<Result<Diffed, String>> {
         ask(&self.actor, |reply| Command::Diff(home, order, reply)).await.ok()
     }
+
+    /// The changes so far, which are kept nowhere.
+    pub async fn patch(
+        &self,
+        home: Arc<Home>,
+        context: task::Context,
+    ) -> Result<Result<Patch, String>, Stopped> {
+        ask(&self.actor, |reply| Command::Patch(home, context.into(), reply)).await
+    }
 }
 
 #[derive(Message)]
@@ -132,6 +143,7 @@ impl Repos {
 enum Command {
     CheckOut(Arc<Home>, Box<CheckoutOrder>, mpsc::UnboundedSender<CheckoutNews>),
     Diff(Arc<Home>, Box<DiffOrder>, oneshot::Sender<Result<Diffed, String>>),
+    Patch(Arc<Home>, Box<task::Context>, oneshot::Sender<Result<Patch, String>>),
 }
 
 struct RepoActor(Rc<Shared>);
@@ -145,6 +157,7 @@ struct Shared {
     /// A bare repository is not copied while it is fetched into.
     stores: KeyedLocks<PathBuf>,
     checkouts: KeyedLocks<CallerId>,
+    previews: KeyedLocks<SessionId>,
 }
 
 impl Shared {
@@ -183,6 +196,16 @@ impl Handler<Command> for RepoActor {
                         shared.diff(&home, &order).await.map_err(|it| shared.describe(&it))
                     };
                     let _ = reply.send(survive(diffing).await);
+                }
+                Command::Patch(home, context, reply) => {
+                    // So a task's own diff waits for one at most, and for none that nobody wants.
+                    let _alone = shared.previews.acquire(&context.session_id).await;
+                    if !reply.is_closed() {
+                        let diffing = shared
+                            .patch(&home, &context)
+                            .map(|made| made.map_err(|it| shared.describe(&it)));
+                        let _ = reply.send(survive(diffing).await);
+                    }
                 }
             }
         }));

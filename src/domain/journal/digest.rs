@@ -11,8 +11,10 @@ pub enum SessionState {
     Idle,
     Running,
     Failed,
-    /// For a person. This is never stored.
+    /// For a person. This and the next are never stored.
     Waiting,
+    /// Running by the last that another dsh has sent, which was a while ago.
+    Silent,
 }
 
 #[derive(Debug, Default)]

@@ -52,6 +52,8 @@ pub enum Reason {
     Memory,
     Idle,
     Room,
+    /// An admin has asked for it.
+    Admin,
     Shutdown,
     /// The relay has stopped, and left it running.
     Linger,
@@ -179,6 +181,16 @@ impl Phase {
 
     pub fn label(self) -> String {
         format!("{self:?}").to_lowercase()
+    }
+}
+
+impl Load {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Idle | Self::Watched => "idle",
+            Self::Busy => "busy",
+            Self::OpenEnded => "waiting",
+        }
     }
 }
 

@@ -23,7 +23,6 @@ pub struct Trace {
     pub task_id: Option<TaskId>,
     pub user: Option<CallerId>,
     /// The caller has this trace in Langfuse, with its own name, root, session and user.
-    #[serde(default)]
     pub is_in_langfuse: bool,
 }
 

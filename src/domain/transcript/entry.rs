@@ -26,6 +26,8 @@ enum Content {
     User {
         text: String,
         attachments: Vec<Value>,
+        /// By this its sender knows that it has arrived.
+        request_id: String,
     },
     Assistant {
         html: String,
@@ -61,6 +63,10 @@ enum Content {
         text: String,
         code: String,
     },
+    /// So many events before this one have never come.
+    Gap {
+        missing: u64,
+    },
 }
 
 #[derive(Debug, Serialize)]
@@ -81,14 +87,23 @@ impl Entry {
         Some(Self { seq: event.seq, time: event.time, content: Content::of(&event.body)? })
     }
 
+    pub fn gap(seq: u64, missing: u64) -> Self {
+        Self { seq, time: 0, content: Content::Gap { missing } }
+    }
+
     /// A row holds its calls' results too.
     pub fn of_row(row: &MessageRow) -> Vec<Self> {
         let mut contents = Vec::new();
         if row.kind == "user" {
             let message =
                 row.metadata.get("message").and_then(|json| Message::deserialize(json).ok());
-            let plain =
-                || Some(Content::User { text: row.content.clone(), attachments: Vec::new() });
+            let plain = || {
+                Some(Content::User {
+                    text: row.content.clone(),
+                    attachments: Vec::new(),
+                    request_id: String::new(),
+                })
+            };
             contents.extend(message.as_ref().map_or_else(plain, Content::from_user));
         } else {
             let thoughts = row.thoughts.iter().filter_map(Value::as_array).flatten();
@@ -158,11 +173,11 @@ impl Content {
     fn from_user(message: &Message) -> Option<Self> {
         let text = message.texts().join("\n\n");
         match message.source["kind"].as_str().unwrap_or("user") {
-            "user" => {
-                let attachments =
-                    message.content.iter().filter_map(|block| block.get("attachment"));
-                Some(Self::User { text, attachments: attachments.cloned().collect() })
-            }
+            "user" => Some(Self::User {
+                text,
+                attachments: attachments(message),
+                request_id: message.sender().rpc_id,
+            }),
             "subagent-settled" => Some(Self::notice("A subagent has reported.")),
             "goal" => Some(Self::notice("The next round towards the goal begins.")),
             _ if message.source["form"] == "notice" => {
@@ -213,6 +228,10 @@ impl Call {
         let arguments = plain_text(&block["arguments"]);
         Self { id: plain_text(&block["id"]), name: plain_text(&block["name"]), arguments }
     }
+}
+
+pub(super) fn attachments(message: &Message) -> Vec<Value> {
+    message.content.iter().filter_map(|block| block.get("attachment")).cloned().collect()
 }
 
 fn plain_text(value: &Value) -> String {

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
+use super::entry::attachments;
 use super::{Entry, markdown};
 use crate::dsh::event::{Body, Event, InboxTarget, Message, Splice};
 use crate::dsh::frames::{ChunkKind, FollowItem, LiveFrame, LiveKind, Snapshot};
@@ -36,12 +37,36 @@ pub enum ReadOnly {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Status {
     title: Option<String>,
     running: bool,
     todos: Value,
     /// What people have sent that the agent has yet to read.
-    queued: Vec<String>,
+    queued: Vec<Queued>,
+    /// A message has left the queue, and is not yet an entry.
+    is_reading: bool,
+    #[serde(flatten)]
+    delivery: Delivery,
+}
+
+/// How the events of another dsh's session arrive.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Delivery {
+    /// Its turn has not ended, and nothing has come for a while.
+    pub silent_since: Option<i64>,
+    /// Later events wait for some that are missing.
+    pub is_held_back: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Queued {
+    item_id: Option<String>,
+    request_id: String,
+    text: String,
+    attachments: Vec<Value>,
 }
 
 /// The model call under way.
@@ -81,7 +106,8 @@ impl LiveTranscript {
                 title: values.title,
                 running: state.turn_open,
                 todos: values.todos,
-                queued: Vec::new(),
+                is_reading: events.iter().rev().find_map(shows_reading).unwrap_or(false),
+                ..Status::default()
             },
             next_step: values.inbox.next_step,
             next_turn: values.inbox.next_turn,
@@ -117,7 +143,12 @@ impl LiveTranscript {
             Body::Todos(todos) => self.status.todos = todos.clone(),
             _ => {}
         }
+        self.status.is_reading = shows_reading(event).unwrap_or(self.status.is_reading);
         self.entries.extend(Entry::of(event));
+    }
+
+    pub fn set_delivery(&mut self, delivery: Delivery) {
+        self.status.delivery = delivery;
     }
 
     /// What each rendering of the draft costs.
@@ -132,7 +163,13 @@ impl LiveTranscript {
             .iter()
             .chain(&self.next_turn)
             .filter(|message| message.sender().kind == "user");
-        self.status.queued = from_people.map(|message| message.joined("text")).collect();
+        let queued = |message: &Message| Queued {
+            item_id: message.id.clone(),
+            request_id: message.sender().rpc_id,
+            text: message.joined("text"),
+            attachments: attachments(message),
+        };
+        self.status.queued = from_people.map(queued).collect();
         let is_news = self.sent_status.replace(self.status.clone()).as_ref() != Some(&self.status);
         let draft = || Draft { html: markdown::render(&self.text), thought: self.thought.clone() };
         let change = Change {
@@ -168,5 +205,14 @@ impl LiveTranscript {
             InboxTarget::NextTurn => &mut self.next_turn,
         };
         queue.splice(splice.range_in(queue.len()), splice.inserted);
+    }
+}
+
+/// `None` for an event that does not say. dsh can take a second between these.
+fn shows_reading(event: &Event) -> Option<bool> {
+    match &event.body {
+        Body::InboxSpliced(splice) if splice.removed_count > 0 => Some(splice.outcome.is_none()),
+        Body::UserMessage(_) | Body::TurnEnd(_) | Body::Resumed { .. } => Some(false),
+        _ => None,
     }
 }

@@ -5,4 +5,4 @@ mod live;
 mod markdown;
 
 pub use entry::Entry;
-pub use live::{Change, LiveTranscript, PageInfo, ReadOnly};
+pub use live::{Change, Delivery, LiveTranscript, PageInfo, ReadOnly};

@@ -1,6 +1,7 @@
 //! One session's entries: from dsh if it has the session, or else from the journal and the mirror.
 
 use std::fs::File;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,13 +17,13 @@ use crate::actors::mirror::Mirror;
 use crate::actors::pool::Home;
 use crate::actors::worker::feed;
 use crate::domain::caller::Caller;
-use crate::domain::transcript::{Change, Entry, LiveTranscript, PageInfo, ReadOnly};
+use crate::domain::transcript::{Change, Delivery, Entry, LiveTranscript, PageInfo, ReadOnly};
 use crate::dsh::Address;
 use crate::dsh::event::Body;
 use crate::dsh::frames::FollowItem;
 use crate::ids::SessionId;
 use crate::services::gateway::{GatewayError, Items, LocalGateway};
-use crate::stores::SessionQuery;
+use crate::stores::LoggedSession;
 use crate::text::file_name;
 
 const PAGE_MESSAGES: u32 = 60;
@@ -154,31 +155,68 @@ impl Conversations {
     ) -> impl Stream<Item = Result<String, GatewayError>> {
         async_stream::try_stream! {
             let journal = &self.journal;
-            let query = SessionQuery { among: Some(std::slice::from_ref(&id)), search: "", limit: 1 };
-            let mut transcript = LiveTranscript::new(journal.sessions(&query).await?.pop().and_then(|session| session.title));
-            let mut next = match (journal.length(&id).await?, why) {
-                (None, ReadOnly::NotInDsh) => Err(GatewayError::NotFound(id.clone()))?,
-                (length, _) => length.unwrap_or(0),
-            };
+            let logged = journal.session(&id).await?;
+            if logged.is_none() && why == ReadOnly::NotInDsh {
+                Err(GatewayError::NotFound(id.clone()))?;
+            }
+            let mut next = logged.as_ref().map_or(0, |it| it.next_seq);
+            let mut transcript = LiveTranscript::new(logged.as_ref().and_then(|it| it.title.clone()));
+            transcript.set_delivery(logged.as_ref().map(delivery).unwrap_or_default());
             let (entries, start) = self.stored_page(&id, next).await?;
             journal.events(&id, start..next, PAGE_EVENTS).await?.iter().for_each(|event| transcript.event(event));
             let opening = Some(PageInfo { start, read_only: Some(why) });
             yield encode(Change { opening, entries, ..transcript.take_change().unwrap_or_default() });
             while why == ReadOnly::NotInDsh || home.as_ref().is_none_or(|home| !home.is_serving()) {
                 sleep(STORED_PAUSE).await;
-                let end = journal.length(&id).await?.unwrap_or(0).clamp(next, next + u64::from(PAGE_EVENTS));
-                for event in journal.events(&id, std::mem::replace(&mut next, end)..end, u32::MAX).await? {
+                let Some(logged) = journal.session(&id).await? else { continue };
+                transcript.set_delivery(delivery(&logged));
+                let end = logged.next_seq.clamp(next, next + u64::from(PAGE_EVENTS));
+                let fresh = std::mem::replace(&mut next, end)..end;
+                for event in journal.events(&id, fresh.clone(), u32::MAX).await? {
                     transcript.event(&event);
                 }
-                if let Some(change) = transcript.take_change() {
+                let change = transcript.take_change();
+                let has_changed = change.is_some();
+                let mut change = change.unwrap_or_default();
+                change.entries = self.with_gaps(&id, change.entries, fresh).await?;
+                if has_changed || !change.entries.is_empty() {
                     yield encode(change);
                 }
             }
         }
     }
 
-    /// The entries, and the seq at which they start. What the journal has trimmed comes from the mirror.
+    async fn with_gaps(
+        &self,
+        id: &SessionId,
+        entries: Vec<Entry>,
+        seqs: Range<u64>,
+    ) -> Result<Vec<Entry>, GatewayError> {
+        if seqs.is_empty() {
+            return Ok(entries);
+        }
+        let gaps = self
+            .journal
+            .gaps(id, seqs)
+            .await?
+            .into_iter()
+            .map(|(seq, missing)| Entry::gap(seq, missing));
+        let mut all = Vec::from_iter(gaps.chain(entries));
+        all.sort_by_key(|entry| entry.seq);
+        Ok(all)
+    }
+
     async fn stored_page(
+        &self,
+        id: &SessionId,
+        before: u64,
+    ) -> Result<(Vec<Entry>, u64), GatewayError> {
+        let (entries, start) = self.stored_entries(id, before).await?;
+        Ok((self.with_gaps(id, entries, start..before).await?, start))
+    }
+
+    /// The entries, and the seq at which they start. What the journal has trimmed comes from the mirror.
+    async fn stored_entries(
         &self,
         session_id: &SessionId,
         before: u64,
@@ -198,6 +236,10 @@ impl Conversations {
         let start = rows.get(cut).filter(|_| cut > 0).map_or(0, |row| row.seq());
         Ok((rows.iter().filter(|row| row.seq() >= start).flat_map(Entry::of_row).collect(), start))
     }
+}
+
+fn delivery(session: &LoggedSession) -> Delivery {
+    Delivery { silent_since: session.silent_since(), is_held_back: session.has_gap }
 }
 
 fn live(snapshot: String, mut items: Items) -> impl Stream<Item = Result<String, GatewayError>> {

@@ -4,6 +4,7 @@ mod conversation;
 mod sessions;
 mod tasks;
 mod views;
+pub mod workspace;
 
 use std::time::Duration;
 

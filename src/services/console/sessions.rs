@@ -52,6 +52,14 @@ struct Line {
     state: SessionState,
     tokens: u64,
     active_at: i64,
+    silent_since: Option<i64>,
+}
+
+impl Filter {
+    fn fits(&self, id: &SessionId, title: Option<&str>) -> bool {
+        let search = self.search.to_lowercase();
+        title.into_iter().chain([id.as_str()]).any(|text| text.to_lowercase().contains(&search))
+    }
 }
 
 #[derive(PartialEq, Serialize)]
@@ -107,11 +115,9 @@ impl SessionLists {
         caller: &Caller,
         wanted: &Filter,
     ) -> Result<Vec<LoggedSession>, GatewayError> {
-        let search = wanted.search.to_lowercase();
         let fits = |session: &Summary| {
-            let title = session.projections.values.title.as_deref();
-            let mut texts = title.into_iter().chain([session.session_id.as_str()]);
-            !session.is_subagent() && texts.any(|text| text.to_lowercase().contains(&search))
+            !session.is_subagent()
+                && wanted.fits(&session.session_id, session.projections.values.title.as_deref())
         };
         let sessions = self.gateway.list(caller, &fits, wanted.limit as usize + 1).await?;
         let lines = sessions.into_iter().map(|session| session.summary).map(|session| {
@@ -125,6 +131,9 @@ impl SessionLists {
                 state: SessionState::Idle,
                 active_at: session.updated_at,
                 followed: true,
+                touched_at: session.updated_at,
+                next_seq: 0,
+                has_gap: false,
             }
         });
         Ok(lines.collect())
@@ -148,7 +157,7 @@ impl SessionLists {
             self.journal.sessions(&SessionQuery { among: own.as_deref(), search, limit }).await?;
         found.extend(
             self.journal
-                .sessions(&SessionQuery { among: Some(&also), search, limit: u32::MAX })
+                .sessions(&SessionQuery { among: Some(&also), search: "", limit: u32::MAX })
                 .await?,
         );
 
@@ -158,6 +167,13 @@ impl SessionLists {
             .iter()
             .chain(in_dsh)
             .filter(|line| seen.insert(line.session_id.clone()))
+            // dsh's list was read once, so the journal has the newer title.
+            .filter(|line| match &line.title {
+                Some(title) => wanted.fits(&line.session_id, Some(title)),
+                None => {
+                    ids_in_dsh.contains(&line.session_id) || wanted.fits(&line.session_id, None)
+                }
+            })
             .collect();
         found.sort_by_key(|line| Reverse((waiting.contains(&line.session_id), line.active_at)));
         let mut sessions = Vec::new();
@@ -192,8 +208,10 @@ impl SessionLists {
             None if is_in_dsh => Origin::Dsh,
             None => Origin::Webhook,
         };
+        let silent_since = session.silent_since().filter(|_| origin == Origin::Webhook);
         let state = live_state.unwrap_or(match session.state {
             SessionState::Running if origin != Origin::Webhook => SessionState::Idle,
+            SessionState::Running if silent_since.is_some() => SessionState::Silent,
             logged => logged,
         });
         let LoggedSession { tokens, active_at, .. } = *session;
@@ -206,6 +224,7 @@ impl SessionLists {
             state,
             tokens,
             active_at,
+            silent_since,
         })
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::views::{self, Pace, changes_of};
-use crate::a2a::{Cursor, ListRequest, Task, TaskState};
+use crate::a2a::{A2aError, Cursor, ListRequest, Task, TaskState};
 use crate::actors::cluster::Cluster;
 use crate::actors::tasks::Tasks;
 use crate::config::{LiveSettings, Role};
@@ -35,7 +35,8 @@ pub const NAMESPACES_PATH: &str = "/api/namespaces";
 pub struct Filter {
     /// As A2A 0.3 names it. Empty for all.
     state: String,
-    context_id: ContextId,
+    /// The whole id of a task, a context or a session. Empty for all.
+    search: String,
     page_token: String,
 }
 
@@ -116,12 +117,26 @@ impl TaskPages {
         let (mut found, mut total, mut has_more) = (Vec::new(), 0, false);
         // A list may end early for its size.
         let mut known_to = None;
-        for Namespace { owner, agent } in self.namespaces(requester).await? {
-            let Ok(service) = self.a2a.of(&agent) else { continue };
-            let owner = &Caller::new(owner, Role::Client);
+        let of_session = self.tasks.context_of(&wanted.search.as_str().into()).await?;
+        let state = TaskState::from_label(&wanted.state);
+        for namespace in self.namespaces(requester).await? {
+            let Ok(service) = self.a2a.of(&namespace.agent) else { continue };
+            let owner = &Caller::new(namespace.owner.clone(), Role::Client);
+            if !wanted.search.is_empty() && wanted.page_token.is_empty() {
+                match service.reader.load(owner, &wanted.search.as_str().into()).await {
+                    Ok(record) if state.is_none_or(|it| it == record.task.status.state) => {
+                        total += 1;
+                        found.push((namespace.clone(), record.task));
+                    }
+                    Ok(_) | Err(A2aError::TaskNotFound(_)) => {}
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            let context = of_session.as_ref().filter(|it| it.namespace() == namespace);
             let request = ListRequest {
-                status: TaskState::from_label(&wanted.state).unwrap_or_default(),
-                context_id: wanted.context_id.clone(),
+                status: state.unwrap_or_default(),
+                context_id: context
+                    .map_or_else(|| wanted.search.as_str().into(), |it| it.id.clone()),
                 page_token: wanted.page_token.clone(),
                 page_size: Some(PAGE_SIZE as i64),
                 ..ListRequest::default()
@@ -132,11 +147,7 @@ impl TaskPages {
             }
             (total, has_more) =
                 (total + list.total_size, has_more || !list.next_page_token.is_empty());
-            found.extend(
-                list.tasks
-                    .into_iter()
-                    .map(|task| (service.reader.agent.namespace(&owner.id), task)),
-            );
+            found.extend(list.tasks.into_iter().map(|task| (namespace.clone(), task)));
             found.sort_by_cached_key(|(_, task)| Reverse(Cursor::at(task)));
             has_more |= found.len() > PAGE_SIZE;
             found.truncate(PAGE_SIZE);

@@ -39,9 +39,9 @@ pub struct WorkspaceFiles {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct FileQuery {
-    folder: String,
-    page_size: Option<usize>,
-    page_token: String,
+    pub folder: String,
+    pub page_size: Option<usize>,
+    pub page_token: String,
 }
 
 #[derive(Serialize)]

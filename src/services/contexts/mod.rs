@@ -21,7 +21,7 @@ use crate::domain::context::Namespace;
 use crate::ids::ContextId;
 use crate::stores::StoreError;
 use crate::stores::files::{FileError, path_segment};
-pub use files::WorkspaceFiles;
+pub use files::{FileQuery, WorkspaceFiles};
 pub use upload::BundleUploads;
 
 /// Under an agent's path.

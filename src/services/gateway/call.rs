@@ -5,6 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::error::GatewayError;
+use crate::a2a::RepoOption;
 use crate::domain::task::REQUEST_PREFIX;
 use crate::dsh::Address;
 use crate::dsh::frames::Payload;
@@ -45,6 +46,9 @@ pub struct NewSession {
     pub session_id: Option<SessionId>,
     pub cwd: Option<String>,
     pub agent_preset: Option<String>,
+    /// Ours.
+    #[serde(deserialize_with = "crate::a2a::text_or_object")]
+    pub repo: Option<RepoOption>,
 }
 
 #[derive(Debug, Deserialize)]

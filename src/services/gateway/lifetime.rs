@@ -1,6 +1,7 @@
 //! Making and deleting a session.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use serde_json::json;
 use tracing::warn;
@@ -11,14 +12,16 @@ use super::error::GatewayError;
 use super::local::LocalGateway;
 use crate::a2a::A2aError;
 use crate::actors::cluster::Subject;
-use crate::actors::mailbox::to_completion;
-use crate::actors::pool::{LeaseRequest, Purpose};
+use crate::actors::mailbox::{Stopped, to_completion};
+use crate::actors::pool::{Home, LeaseRequest, Purpose};
+use crate::actors::repos::CheckoutNews;
 use crate::actors::session::{Ask, Rejection, Until};
 use crate::config::Role;
 use crate::domain::audit::{Action, Entry};
 use crate::domain::caller::Caller;
 use crate::domain::context::PLAIN_ID_RULE;
-use crate::domain::task::{Context, is_plain_id};
+use crate::domain::repo::{RepoRequest, Source};
+use crate::domain::task::{CheckoutOrder, Context, is_plain_id};
 use crate::dsh::{Client, DshError, Outcome};
 use crate::ids::SessionId;
 
@@ -45,21 +48,36 @@ impl LocalGateway {
         } else {
             home
         };
-        let worker = home.lease(LeaseRequest::new(Purpose::Call, &caller.id, &id)).await?;
-        let client = &worker.link.connection()?.client;
-        match (client.has_session(&id).await?, audience.includes(caller)) {
+        let repo = new.repo.map(|option| RepoRequest::new(option, None, &home.agent)).transpose();
+        let repo = repo
+            .map_err(|problem| GatewayError::BadRequest(format!("args.request.repo {problem}")))?;
+        let lease = || home.lease(LeaseRequest::new(Purpose::Call, &caller.id, &id));
+        let mut worker = lease().await?;
+        let is_in_dsh = worker.link.connection()?.client.has_session(&id).await?;
+        match (is_in_dsh, audience.includes(caller)) {
             (true, true) => return Ok(Outcome::of(json!({ "sessionId": id }))),
             (true, false) => return Err(GatewayError::Taken(id)),
             (false, _) => {}
         }
         let mut context = worker.agent.new_context(&caller.id, &id.as_str().into(), id.clone());
-        if let Some(cwd) = new.cwd.filter(|_| caller.has(Role::Admin) && home.id.caller.is_none()) {
-            context.workspace = cwd.into();
+        let mut default_repo = home.agent.default_repo.clone();
+        if let Some(cwd) = new
+            .cwd
+            .filter(|_| caller.has(Role::Admin) && home.id.caller.is_none() && repo.is_none())
+        {
+            (context.workspace, default_repo) = (cwd.into(), None);
         }
         // A session of the caller's that dsh lacks is one whose making was cut short.
         if audience.owner.as_ref() != Some(&caller.id) || !audience.includes(caller) {
             self.claim(&context).await?;
         }
+        if repo.is_some() || default_repo.is_some() {
+            // A checkout can take minutes, for which others may need the worker's place.
+            drop(worker);
+            self.check_out(caller, &home, &context, (repo, default_repo)).await?;
+            worker = lease().await?;
+        }
+        let client = &worker.link.connection()?.client;
         // dsh would make it too, but not the link by which the host knows it.
         if home.id.caller.is_some() {
             home.make_workspace(&context.workspace).await;
@@ -74,6 +92,37 @@ impl LocalGateway {
             client.select_model(&id, model).await?;
         }
         Ok(created)
+    }
+
+    async fn check_out(
+        &self,
+        caller: &Caller,
+        home: &Arc<Home>,
+        context: &Context,
+        (asked, default): (Option<RepoRequest>, Option<String>),
+    ) -> Result<(), GatewayError> {
+        if let Some(repo) = &asked {
+            self.note(
+                Entry::new(Action::Send).with("repo", &repo.to_string()),
+                caller,
+                &context.session_id,
+            )
+            .await;
+        }
+        let order = CheckoutOrder {
+            // No task makes it, and one that comes later must not take it for its own.
+            task_id: Uuid::new_v4().to_string().into(),
+            context: context.clone(),
+            asked,
+            default: default
+                .map(|name| RepoRequest { source: Source::Name(name), reference: None }),
+        };
+        let mut news = self.repos.check_out(home.clone(), order.into());
+        loop {
+            if let CheckoutNews::Done(done) = news.recv().await.ok_or(Stopped)? {
+                return done.map(drop).map_err(GatewayError::BadRequest);
+            }
+        }
     }
 
     /// Stores the owner before dsh learns of the session.

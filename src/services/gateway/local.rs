@@ -19,6 +19,7 @@ use crate::actors::mailbox::to_completion;
 use crate::actors::pool::{Home, Homes, Lease, LeaseRequest, Pool, Purpose, Wanted};
 use crate::actors::quota::{Quota, Work};
 use crate::actors::registry::Registry;
+use crate::actors::repos::Repos;
 use crate::actors::tasks::Tasks;
 use crate::actors::worker::switchboard::{OfferedRequest, StreamCut};
 use crate::actors::worker::{Observation, Worker};
@@ -41,7 +42,8 @@ pub struct LocalGateway {
     pub quota: Quota,
     pub registry: Registry,
     pub audit: Audit,
-    /// These three are for making and deleting a session.
+    /// The rest are for making and deleting a session.
+    pub repos: Repos,
     pub tasks: Tasks,
     pub journal: Journal,
     pub cluster: Option<Cluster>,

@@ -93,6 +93,8 @@ fn table(task: &Value, presented_at: &Value) -> Vec<Row> {
         get("/admin/usage", Admin),
         get("/admin/audit", Admin),
         get("/admin/set-aside", Admin),
+        get("/admin/workers", Admin),
+        post("/admin/workers/{id}/stop", Admin).at("/admin/workers/none/stop"),
         get("/admin/cluster", Admin),
         post("/admin/cluster/{node}/release", Admin).at("/admin/cluster/n/release"),
         post("/admin/backfill", Admin).at("/admin/backfill?traces=true"),
@@ -101,6 +103,15 @@ fn table(task: &Value, presented_at: &Value) -> Vec<Row> {
         post("/admin/erase", Admin).at("/admin/erase?caller=nobody"),
         post("/webhooks/dsh", Webhook),
         get("/console/{file}", Nothing).at("/console/main.js"),
+        get("/console/vendor/{file}", Nothing).at("/console/vendor/preact.js"),
+        get("/console/api/changes", Client)
+            .at(&format!("/console/api/changes?sessionId={session}")),
+        get("/console/api/workspace", Client)
+            .at(&format!("/console/api/workspace?sessionId={session}"))
+            .shows("a.txt"),
+        get("/console/api/workspace/file", Client)
+            .at(&format!("/console/api/workspace/file?sessionId={session}&path=a.txt"))
+            .shows(SECRET),
         get("/console/api/sign-in", Nothing),
         post("/console/api/sign-in", Nothing),
         get("/console/api/about", Client),

@@ -219,3 +219,26 @@ async fn an_upload_is_for_one_context_of_one_caller() {
     relay.erase("caller=ann").await;
     assert_eq!(files_below(&relay.folder().join("data/repos")).len(), 0);
 }
+
+#[tokio::test]
+#[ignore = "needs git; scripts/test-all runs it"]
+async fn a_gateway_session_begins_in_a_checkout_whose_changes_only_its_owner_and_admins_see() {
+    let relay = with_local_repo(Setup::attached().with_tokens()).0.start();
+    let ann = relay.caller("ann");
+    for (repo, cause) in
+        [(json!("other"), "args.request.repo"), (json!({"name": "app", "ref": "nope"}), "nope")]
+    {
+        let refused = ann.try_call("session/create", json!({"request": {"repo": repo}})).await;
+        assert_contains(refused.to_string(), cause);
+    }
+    assert_eq!(ann.sessions().await, [""; 0]);
+
+    let created = ann.call("session/create", json!({"repo": "app"})).await;
+    let id = text(&created["sessionId"]);
+    let task = ann.send(in_context(id, &write("b.txt", "beta\n"))).await;
+    assert_eq!(changed_files(&ann, &task).await, ["b.txt"]);
+    let changes = format!("/console/api/changes?sessionId={id}");
+    let shown = relay.caller("admin").fetch(&changes).await.bytes().await.unwrap();
+    assert!(shown.ends_with(&ann.patch_of(&task).await));
+    assert_eq!(relay.caller("bob").fetch(&changes).await.status(), 404);
+}

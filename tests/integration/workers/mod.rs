@@ -4,6 +4,7 @@ mod lingering;
 mod parking;
 mod pool;
 mod replacing;
+mod stopping;
 
 use std::cell::Cell;
 

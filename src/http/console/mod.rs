@@ -1,34 +1,41 @@
 //! `/console/…`: the page, and what it needs besides the gateway. Only that page may rely on these routes.
 
+mod about;
+mod assets;
+mod workspace;
+
 use actix_web::web::Data;
 use actix_web::{HttpRequest, HttpResponse, guard, web};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::a2a::{self, A2aBinding};
 use super::auth::{AdminRoute, Auth, ClientRoute, SocketRoute};
 use super::streams::{SocketError, Sockets};
-use super::{assets, files, oidc, resource};
+use super::{files, oidc, resource};
 use crate::a2a::{A2aError, Binding, Operation, Responder, TaskRequest, Version};
-use crate::config::{Frozen, Role};
+use crate::config::Role;
 use crate::domain::caller::Caller;
 use crate::ids::{AgentId, CallerId, TaskId};
 use crate::services::a2a::Endpoint;
 use crate::services::access::{Access, Denied, Requester};
 use crate::services::console::{Console, NAMESPACES_PATH, PATH, Target};
 use crate::services::downloads::Downloads;
-
-pub struct IsDemo(pub bool);
+pub use about::IsDemo;
 
 pub fn add_routes(routes: &mut web::ServiceConfig) {
     let at = |path: &str| resource(format!("{PATH}{path}"));
     routes
         .service(resource("/").guard(guard::Get()).to(assets::get))
-        .service(at("/api/about").get(about))
+        .service(at("/api/about").get(about::get))
         .service(at("/api/sign-in").get(oidc::ways).post(oidc::redeem))
         .service(at("/api/remote.mux").get(socket))
         .service(at("/api/file").get(file))
+        .service(at("/api/changes").get(workspace::changes))
+        .service(at("/api/workspace").get(workspace::list))
+        .service(at("/api/workspace/file").get(workspace::download))
         .service(at("/api/cancel").post(cancel))
         .service(at(NAMESPACES_PATH).get(namespaces))
+        .service(at("/vendor/{file}").get(assets::get))
         .service(at("/{file}").get(assets::get));
 }
 
@@ -38,39 +45,6 @@ async fn namespaces(
     console: Data<Console>,
 ) -> actix_web::Result<HttpResponse> {
     Ok(HttpResponse::Ok().json(console.tasks.used_namespaces(&auth.requester).await?))
-}
-
-async fn about(
-    auth: Auth<ClientRoute>,
-    config: Data<Frozen>,
-    base: Data<Endpoint>,
-    is_demo: Data<IsDemo>,
-) -> HttpResponse {
-    #[derive(Serialize)]
-    #[serde(rename_all = "camelCase")]
-    struct About<'a> {
-        agent: &'a str,
-        caller: &'a CallerId,
-        is_admin: bool,
-        is_demo: bool,
-        has_dsh: bool,
-        has_agents: bool,
-        url: &'a str,
-        a2a_url: String,
-        body_bytes: usize,
-    }
-    let Requester { caller, url, .. } = &auth.requester;
-    HttpResponse::Ok().json(About {
-        agent: &base.agent.name,
-        caller: &caller.id,
-        is_admin: caller.has(Role::Admin),
-        is_demo: is_demo.0,
-        has_dsh: config.dsh.enabled,
-        has_agents: !config.agents.is_empty(),
-        url,
-        a2a_url: format!("{url}{}", config.a2a.base_path),
-        body_bytes: config.limits.body_bytes,
-    })
 }
 
 async fn socket(
