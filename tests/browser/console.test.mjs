@@ -1,46 +1,13 @@
-// The console in a browser. RELAY_URL is a relay with tokens and the scripted model, and SCRATCH a folder.
+// The console's main path. SCRATCH is a folder outside the workspaces.
 
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
 import fs from 'node:fs';
-import { after, test } from 'node:test';
 
-import { answered, click, launch, numbered, proxyTo, send, signIn, tool } from './support.mjs';
+import { deliver, scenario, startTask } from './scenario.mjs';
+import { answered, click, download, draft, guardedWrite, numbered, send, signIn, tool } from './support.mjs';
 
-const { RELAY_URL, SCRATCH } = process.env;
-const browser = await launch();
-after(() => browser.close());
-
-/** Runs a scenario in a page of its own. A script error or a blocked resource fails it. */
-function scenario(name, caller, steps, options = {}) {
-  test(name, async () => {
-    const [context, proxy, errors] = [await browser.newContext(options), await proxyTo(RELAY_URL), []];
-    const page = await context.newPage();
-    page.setDefaultTimeout(60_000);
-    page.on('pageerror', (error) => errors.push(error));
-    page.on('console', (message) => message.text().includes('Content Security Policy') && errors.push(message.text()));
-    await page.goto(proxy.url);
-    if (caller) await signIn(page, caller);
-    await steps(page, proxy);
-    assert.deepEqual(errors, []);
-    await context.close();
-  });
-}
-
-async function post(caller, path, body) {
-  const headers = { authorization: `Bearer ${caller}-secret`, 'a2a-version': '1.0' };
-  const response = await fetch(RELAY_URL + path, { method: 'POST', headers, body: JSON.stringify(body) });
-  assert.equal(response.status, 200);
-  return response.json();
-}
-
-async function startTask(caller, text) {
-  const message = { messageId: crypto.randomUUID(), role: 'ROLE_USER', parts: [{ text }] };
-  return (await post(caller, '/a2a/rest/message:send', { message, configuration: { returnImmediately: true } })).task;
-}
-
-const draft = (page, text) => page.locator('.draft .markdown', { hasText: text }).waitFor();
-const guardedWrite = (path) => tool('write', { file_path: path, content: 'x', sandbox_permissions: 'danger-full-access', justification: 'a test' });
+const { SCRATCH } = process.env;
 
 scenario('an answer streams, resumes after a reload, and can be steered and stopped', 'ann', async (page) => {
   await send(page, '@stream 150 60');
@@ -136,8 +103,7 @@ scenario('files go in and out, and thoughts, todos and subagents unfold', 'ann',
   await send(page, tool('write', { file_path: 'out.html', content: '<b>beta</b>' }));
   await answered(page, 'out.html');
   await send(page, tool('present', { files: [{ path: 'out.html' }] }));
-  const [download] = await Promise.all([page.waitForEvent('download'), click(page, 'Download')]);
-  assert.deepEqual([download.suggestedFilename(), fs.readFileSync(await download.path(), 'utf8')], ['out.html', '<b>beta</b>']);
+  assert.equal(fs.readFileSync(await download(page, page.getByRole('button', { name: 'Download' }), 'out.html'), 'utf8'), '<b>beta</b>');
 
   await page.getByRole('button', { name: 'Send' }).waitFor();
   await send(page, '@think');
@@ -178,12 +144,7 @@ scenario("a token sees only its own, and another client's turn is live", undefin
 });
 
 scenario('an admin pages through 2,000 messages of a webhook session, and sees the health', 'admin', async (page) => {
-  const event = (seq) => {
-    const message = { id: `m${seq}`, content: [{ type: 'text', text: `number ${seq}` }], source: { kind: seq % 2 ? 'model' : 'user' } };
-    return { seq, time: Date.now(), ...(seq % 2 ? { type: 'assistant/message', data: { message } } : { type: 'user/message', data: message }) };
-  };
-  const deliver = (seqs) => post('hook', '/webhooks/dsh', { session: { id: 'from afar/1', createdAt: 1 }, events: seqs.map(event) });
-  await deliver([...Array(2000).keys()]);
+  await deliver('from afar/1', [...Array(2000).keys()]);
   await page.getByLabel('Search sessions').fill('AFAR');
   await page.waitForFunction(() => document.querySelectorAll('.session').length === 1);
   await page.locator('.session', { hasText: 'Webhook' }).click();
@@ -191,7 +152,7 @@ scenario('an admin pages through 2,000 messages of a webhook session, and sees t
   const messages = page.locator('.entries > *');
   assert.ok((await messages.count()) <= 300);
   assert.equal(await page.locator('.composer').isVisible(), false);
-  await deliver([2000]);
+  await deliver('from afar/1', [2000]);
   await page.getByText('number 2000').waitFor();
 
   await page.waitForFunction(() => {

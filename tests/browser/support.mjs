@@ -1,15 +1,34 @@
-// A real Chromium that can reach only loopback, and a proxy whose connections can be cut.
+// A real browser that can reach only loopback, a proxy whose connections can be cut, and a person's steps.
 
+import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
+import fs from 'node:fs';
 import net from 'node:net';
 
-import { chromium } from 'playwright-core';
+import { chromium, firefox } from 'playwright-core';
+
+const { IN_FIREFOX, SCRATCH } = process.env;
+const find = (program) => execFileSync('sh', ['-c', `command -v ${program}`], { encoding: 'utf8' }).trim();
 
 export function launch() {
-  const executablePath = process.env.CHROMIUM ?? execFileSync('sh', ['-c', 'command -v chromium'], { encoding: 'utf8' }).trim();
+  if (IN_FIREFOX) {
+    const firefoxUserPrefs = {
+      // Loopback alone is exempt from this proxy, which is not there.
+      'network.proxy.type': 1,
+      'network.proxy.socks': '127.0.0.1',
+      'network.proxy.socks_port': 9,
+      'network.proxy.allow_bypass': false,
+      'network.proxy.failover_direct': false,
+      'network.dns.forceResolve': '127.0.0.1',
+      'network.trr.mode': 5,
+      'browser.download.dir': SCRATCH,
+      'browser.download.folderList': 2,
+    };
+    return firefox.launch({ channel: 'moz-firefox', executablePath: find('firefox-esr'), firefoxUserPrefs, downloadsPath: SCRATCH });
+  }
   const args = ['--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1', '--no-proxy-server', '--disable-quic'];
-  return chromium.launch({ executablePath, args });
+  return chromium.launch({ executablePath: process.env.CHROMIUM ?? find('chromium'), args });
 }
 
 export async function proxyTo(url) {
@@ -58,4 +77,31 @@ export async function answered(page, text) {
   await answer.waitFor();
   await page.getByRole('button', { name: 'Send' }).waitFor();
   return answer;
+}
+
+export const draft = (page, text) => page.locator('.draft .markdown', { hasText: text }).waitFor();
+
+export const guardedWrite = (path) => tool('write', { file_path: path, content: 'x', sandbox_permissions: 'danger-full-access', justification: 'a test' });
+
+export const follow = (page, name) => page.getByRole('link', { name, exact: true }).click();
+
+export const composer = (page) => page.getByLabel('Message', { exact: true });
+
+export const prompts = (page) => page.locator('.entries > .user').allInnerTexts();
+
+export const sessionOf = (page) => decodeURIComponent(new URL(page.url()).hash.split('/')[2]);
+
+export const attach = (page, name, content, mimeType = 'text/plain') => page.locator('input[type=file]').setInputFiles({ name, mimeType, buffer: Buffer.from(content) });
+
+/** Returns the path of what the button saves under that name. */
+export async function download(page, button, name) {
+  if (IN_FIREFOX) {
+    // Playwright misses its event for a blob.
+    await button.click();
+    for (let tries = 0; tries < 600 && !fs.statSync(`${SCRATCH}/${name}`, { throwIfNoEntry: false })?.size; tries++) await page.waitForTimeout(100);
+    return `${SCRATCH}/${name}`;
+  }
+  const [saved] = await Promise.all([page.waitForEvent('download'), button.click()]);
+  assert.equal(saved.suggestedFilename(), name);
+  return saved.path();
 }

@@ -240,7 +240,7 @@ fn the_plugin_copes_with_relays_that_misbehave() {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
 }
 
-fn patch_for(relay: &Relay) -> String {
+pub fn patch_for(relay: &Relay) -> String {
     let mut hook = relay.command("hook");
     let output =
         hook.args(["--url", &relay.url]).env("DSH_RELAY__DATA_DIR", "hook data").output().unwrap();

@@ -236,19 +236,14 @@ async fn the_keys_follow_a_rotation_and_outlast_an_outage_and_a_socket_ends_with
     assert_eq!(status(&holding(&relay, new.token.as_ref().unwrap())).await, 200);
 }
 
-#[test]
+#[tokio::test]
 #[ignore = "needs Node.js and Chromium; scripts/test-all runs it"]
-fn the_console_signs_in_at_the_issuer() {
+async fn the_console_signs_in_at_the_issuer() {
     let provider = Provider::start();
     let settings = provider.settings() + "[[agent.rules]]\ncommand = 'echo'\ndecision = 'ask'\n";
     let relay =
         Setup::launching().config(&settings).set("server.port", &provider.relay_port).start();
-    let mut node = std::process::Command::new("node");
-    node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/oidc.test.mjs"));
-    let output = node.env("RELAY_URL", &relay.url).env("ISSUER", &provider.url).output().unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
-    );
+    let mut node = scenarios("oidc", &relay);
+    node.env("ISSUER", &provider.url);
+    browse(node, async |_| unreachable!()).await;
 }

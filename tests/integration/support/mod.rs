@@ -1,5 +1,6 @@
 mod a2a;
 mod bindings;
+mod browser;
 mod chat;
 mod database;
 mod dsh;
@@ -25,6 +26,7 @@ use std::time::{Duration, Instant};
 
 pub use a2a::*;
 pub use bindings::*;
+pub use browser::*;
 pub use chat::*;
 pub use database::*;
 pub use dsh::*;

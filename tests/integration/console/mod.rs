@@ -1,36 +1,24 @@
 //! The console: in a real browser, and what its streams give to whom.
 
-use std::process::Command;
+mod browser;
 
 use reqwest::Method;
 
 use crate::support::*;
-
-#[test]
-#[ignore = "needs Chromium; scripts/test-all runs it"]
-fn in_a_browser() {
-    let dsh = Dsh::start();
-    let relay = Setup::attached_to(&dsh.url()).set("dsh.follow", "true").with_tokens().start();
-    let mut node = Command::new("node");
-    node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/console.test.mjs"));
-    let output = node.env("RELAY_URL", &relay.url).env("SCRATCH", relay.folder()).output().unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
-    );
-}
 
 #[tokio::test]
 async fn the_page_needs_no_token_and_may_load_nothing_from_elsewhere() {
     let relay = Setup::without_dsh().with_tokens().start();
     let policy = relay.fetch("/").await.headers()["content-security-policy"].clone();
     assert_contains(policy.to_str().unwrap(), "default-src 'none'; script-src 'self'");
-    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/console")).unwrap() {
-        let name = file.unwrap().file_name().into_string().unwrap();
-        let is_for_the_type_checker = ["types.d.ts", "tsconfig.json"].contains(&&*name);
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/console/");
+    for file in walkdir::WalkDir::new(folder).into_iter().flatten().filter(|it| it.path().is_file())
+    {
+        let name = file.path().strip_prefix(folder).unwrap().to_str().unwrap();
+        let is_only_in_the_source =
+            [".d.ts", "tsconfig.json"].iter().any(|end| name.ends_with(end));
         let status = relay.fetch(&format!("/console/{name}")).await.status();
-        assert_eq!(status, if is_for_the_type_checker { 404 } else { 200 }, "{name}");
+        assert_eq!(status, if is_only_in_the_source { 404 } else { 200 }, "{name}");
     }
 }
 
