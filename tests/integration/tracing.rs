@@ -52,7 +52,7 @@ async fn each_kind_of_turn_of_a_launched_dsh_gets_its_tree() {
     let expected = "\
 dsh-turn
   llm-call [w0 w1]
-  llm-call [session-title] [@stream 2]
+  llm-call [session-title] [@stream 2 300]
 dsh-turn
   llm-call
   tool:write [a.txt]
@@ -80,7 +80,7 @@ dsh-turn
   llm-call [echo: Background…]
 ";
     // The title's call runs beside the first, and either may start first.
-    let (title, answer) = ("  llm-call [session-title] [@stream 2]\n", "  llm-call [w0 w1]\n");
+    let (title, answer) = ("  llm-call [session-title] [@stream 2 300]\n", "  llm-call [w0 w1]\n");
     assert_eq!(
         receiver
             .tree("s", 8)
