@@ -18,6 +18,18 @@ export function go(hash, { replaces = false } = {}) {
 }
 
 /**
+ * Follows a link to a view with `go`. The browser would change the view a moment later, and a key
+ * pressed meanwhile would go into the draft of the session that was left.
+ * @param {MouseEvent} event
+ */
+export function followLink(event) {
+  const link = event.target instanceof Element ? event.target.closest('a[href^="#/"]:not([target])') : null;
+  if (!(link instanceof HTMLAnchorElement) || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  go(link.hash, { replaces: link.hash === location.hash });
+}
+
+/**
  * Changes filters, and goes back to the first page unless `page` is among them.
  * @param {Record<string, string | string[]>} changes
  */

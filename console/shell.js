@@ -10,7 +10,7 @@ import { HealthReports, HealthView } from './health.js';
 import { AppContext, useApp, useChanges } from './hooks.js';
 import { Outbox } from './outbox.js';
 import { Requests } from './requests.js';
-import { currentRoute } from './router.js';
+import { currentRoute, followLink } from './router.js';
 import { Saved } from './saved.js';
 import { Sidebar } from './session-list.js';
 import { Sessions } from './sessions.js';
@@ -45,6 +45,7 @@ export function showConsole(relay, about, signOut) {
     pages.set('health', { label: 'Health', view: () => h(HealthView, { reports }) });
   }
   relay.connect();
+  document.addEventListener('click', followLink);
   render(h(AppContext.Provider, { value: app }, h(Shell, { pages, signOut })), document.body);
 }
 
