@@ -25,6 +25,10 @@ pub async fn context_of(
     id: &SessionId,
 ) -> Result<Context, GatewayError> {
     gateway.require(caller, id).await?;
+    stored_context(gateway, id).await
+}
+
+async fn stored_context(gateway: &LocalGateway, id: &SessionId) -> Result<Context, GatewayError> {
     let problem =
         "This session was not begun through the relay, so the relay does not have its workspace.";
     gateway.tasks.context_of(id).await?.ok_or_else(|| GatewayError::BadRequest(problem.into()))
@@ -40,7 +44,7 @@ pub async fn changes(
     if !gateway.repos.has_checkout(id) {
         return Ok(None);
     }
-    let made = gateway.repos.patch(home, context_of(gateway, caller, id).await?).await?;
+    let made = gateway.repos.patch(home, stored_context(gateway, id).await?).await?;
     let Patch { file, checkout, summary, omissions } = made.map_err(|problem| {
         GatewayError::BadRequest(format!("The diff cannot be made: {problem}"))
     })?;
