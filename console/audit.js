@@ -1,7 +1,7 @@
 // The audit log, newest first.
 
 import { SearchField, badge, button, empty, missingNodes, page, pager, problemLine, select } from './dom.js';
-import { exactly, sessionLink } from './format.js';
+import { exactly, nameOf, sessionLink } from './format.js';
 import { useApp, useCounter, useLoaded } from './hooks.js';
 import { filter, pageTokens, setFilters } from './router.js';
 import { table } from './rows.js';
@@ -33,7 +33,7 @@ export function AuditView() {
       table(value.entries, [
         { name: 'Time', cell: ({ time }) => exactly(time) },
         { name: 'Action', cell: ({ action }) => badge(REFUSALS.includes(action) ? 'rejected' : action, action) },
-        { name: 'Caller', cell: ({ caller, action }) => (caller === null ? (action === 'sign-in-failure' ? 'unknown' : 'the relay') : caller || '(unnamed)') },
+        { name: 'Caller', cell: ({ caller, action }) => (caller === null ? (action === 'sign-in-failure' ? 'unknown' : 'the relay') : nameOf(caller)) },
         about.hasAgents && { name: 'Agent', cell: ({ agent }) => agent },
         { name: 'Details', class: 'wide', cell: details },
       ], route),

@@ -13,6 +13,9 @@ export const count = (number) => COMPACT.format(number);
  */
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? '' : 's'}`;
 
+/** @param {string} name the anonymous caller's is empty */
+export const nameOf = (name) => name || '(unnamed)';
+
 /** @param {number} usd */
 export const dollars = (usd) => usd.toLocaleString('en', { style: 'currency', currency: 'USD', maximumFractionDigits: usd < 1 ? 4 : 2 });
 

@@ -2,7 +2,7 @@
 
 import { barChart, sum } from './chart.js';
 import { badge, empty, missingNodes, muted, page, problemLine, select } from './dom.js';
-import { count, counted, dollars, exactly } from './format.js';
+import { count, counted, dollars, exactly, nameOf } from './format.js';
 import { useApp, useLoaded, useTicks } from './hooks.js';
 import { filter, setFilters } from './router.js';
 import { table } from './rows.js';
@@ -80,9 +80,6 @@ function grouped(rows, group) {
 
 /** @param {UsageRow[]} rows */
 const tokensOf = (rows) => sum(rows.map(({ totalTokens }) => totalTokens));
-
-/** @param {string} name */
-const nameOf = (name) => name || '(unnamed)';
 
 /**
  * @param {UsageRow[]} rows

@@ -1,7 +1,7 @@
 // The dsh processes that the relay has launched.
 
 import { badge, empty, missingNodes, muted, page, problemLine } from './dom.js';
-import { duration, size } from './format.js';
+import { duration, nameOf, size } from './format.js';
 import { useApp, useLoaded, useTicks } from './hooks.js';
 import { RowAction, table } from './rows.js';
 import { h } from './vendor/preact.js';
@@ -25,7 +25,7 @@ export function WorkersView() {
     muted('Each is a dsh that the relay has launched. Another starts when it is needed, with the same sessions.'),
     value &&
       table(workers, [
-        { name: 'Caller', class: 'wide', cell: ({ caller }) => (caller === null ? 'All callers' : caller || '(unnamed)') },
+        { name: 'Caller', class: 'wide', cell: ({ caller }) => (caller === null ? 'All callers' : nameOf(caller)) },
         { name: 'Agent', cell: ({ agent }) => agent },
         workers.some(({ node }) => node) && { name: 'Node', cell: ({ node }) => node },
         { name: 'State', cell: ({ state }, { isGone }) => badge(isGone ? 'stopped' : state) },
