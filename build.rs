@@ -4,8 +4,6 @@ use std::error::Error;
 use std::path::Path;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    // Migrations are embedded by a macro, which cargo does not watch for new files.
-    println!("cargo:rerun-if-changed=migrations");
     println!("cargo:rerun-if-changed=proto");
     let mut compiler = protox::Compiler::new(["proto"])?;
     compiler.include_imports(true).open_file("a2a.proto")?;

@@ -92,9 +92,16 @@ impl Directory {
         Ok(Audience { owner, agent, hidden_from: self.store.hidden_from(&root).await? })
     }
 
-    /// As [`Self::audience`] has it, for one read less.
+    /// That of the session, or of the one whose subagent it is.
+    pub async fn context_of(
+        &self,
+        session_id: &SessionId,
+    ) -> Result<Option<context::Context>, StoreError> {
+        self.tasks.context_of(&self.root_of(session_id).await?).await
+    }
+
     pub async fn owner_of(&self, session_id: &SessionId) -> Result<Option<CallerId>, StoreError> {
-        Ok(self.tasks.context_of(&self.root_of(session_id).await?).await?.map(|it| it.owner))
+        Ok(self.context_of(session_id).await?.map(|context| context.owner))
     }
 
     pub async fn visibility(&self, caller: &Caller) -> Result<Visibility, StoreError> {
@@ -268,7 +275,14 @@ impl Directory {
 
     /// Its id is not given out again, since the mirror still has its rows.
     pub async fn was_removed(&self, session_id: &SessionId) -> Result<bool, StoreError> {
-        self.store.was_removed(session_id).await
+        Ok(self.session_removed_at(session_id).await?.is_some())
+    }
+
+    pub async fn session_removed_at(
+        &self,
+        id: &SessionId,
+    ) -> Result<Option<Timestamp>, StoreError> {
+        self.store.session_removed_at(id).await
     }
 }
 

@@ -1,11 +1,13 @@
 //! One open stream. Its actor always takes what the session sends, so a reader who stalls slows
 //! nobody. What waits for the reader is held in a [`Backlog`], which bounds it.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
 use actix::prelude::*;
-use tokio::sync::mpsc::{self, error::TrySendError};
+use futures_channel::mpsc;
+use futures_util::FutureExt;
 
 use crate::domain::task::{Backlog, Update};
 use crate::metrics::Metrics;
@@ -46,21 +48,20 @@ impl Drop for StreamSender {
 
 /// Starts the actor on the current thread, which should be the one that writes the response.
 pub fn open(metrics: Arc<Metrics>) -> (StreamSender, mpsc::Receiver<Frame>) {
-    let (frames, receiver) = mpsc::channel(1);
-    let backlog = Backlog::default();
-    let actor =
-        StreamActor { backlog, frames, metrics, ends: false, detached: false, blocked: false };
+    // With its one sender, this holds one frame.
+    let (frames, receiver) = mpsc::channel(0);
+    let (backlog, frames) = (Backlog::default(), Some(frames));
+    let actor = StreamActor { backlog, frames, metrics, ends: false, detached: false };
     (StreamSender(actor.start()), receiver)
 }
 
 struct StreamActor {
     backlog: Backlog,
-    frames: mpsc::Sender<Frame>,
+    /// `None` while it waits for the body to take the previous frame.
+    frames: Option<mpsc::Sender<Frame>>,
     metrics: Arc<Metrics>,
     ends: bool,
     detached: bool,
-    /// Waiting for the body to take the previous frame.
-    blocked: bool,
 }
 
 impl Actor for StreamActor {
@@ -68,7 +69,9 @@ impl Actor for StreamActor {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         ctx.run_interval(KEEP_ALIVE, |stream, ctx| {
-            if let Err(TrySendError::Closed(_)) = stream.frames.try_send(Frame::KeepAlive) {
+            let Some(frames) = &mut stream.frames else { return };
+            let _ = frames.try_send(Frame::KeepAlive);
+            if frames.is_closed() {
                 ctx.stop();
             }
         });
@@ -77,23 +80,23 @@ impl Actor for StreamActor {
 
 impl StreamActor {
     fn feed(&mut self, ctx: &mut Context<Self>) {
-        while !self.blocked && !self.backlog.is_empty() {
-            match self.frames.try_reserve() {
-                Ok(room) => {
+        while let Some(mut frames) = self.frames.take_if(|_| !self.backlog.is_empty()) {
+            match poll_fn(|context| frames.poll_ready(context)).now_or_never() {
+                Some(Ok(())) => {
                     let updates =
                         std::iter::from_fn(|| self.backlog.pop()).take(UPDATES_PER_FRAME).collect();
-                    room.send(Frame::Updates {
-                        updates,
-                        ends: self.ends && self.backlog.is_empty(),
-                    });
+                    let ends = self.ends && self.backlog.is_empty();
+                    let _ = frames.try_send(Frame::Updates { updates, ends });
+                    self.frames = Some(frames);
                 }
-                Err(TrySendError::Closed(())) => return ctx.stop(),
-                Err(TrySendError::Full(())) => {
-                    self.blocked = true;
-                    let room = self.frames.clone().reserve_owned();
-                    ctx.spawn(fut::wrap_future(room).map(|room, stream: &mut Self, ctx| {
-                        drop(room);
-                        stream.blocked = false;
+                Some(Err(_)) => return ctx.stop(),
+                None => {
+                    let room = async move {
+                        let _ = poll_fn(|context| frames.poll_ready(context)).await;
+                        frames
+                    };
+                    ctx.spawn(room.into_actor(self).map(|frames, stream, ctx| {
+                        stream.frames = Some(frames);
                         stream.feed(ctx);
                     }));
                 }

@@ -1,5 +1,6 @@
 //! Starts the actors, each with the handles that it uses.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use tracing::warn;
@@ -98,7 +99,7 @@ impl Actors {
         });
         let files = Arc::new(PresentedFiles::new(storage.files.clone(), &config.limits));
         let repos = Repos::start(&group, config.clone(), files.clone());
-        let sessions = SessionFactory {
+        let sessions = Rc::new(SessionFactory {
             repos: repos.clone(),
             pool: pool.clone(),
             storage: task_storage.clone(),
@@ -106,7 +107,7 @@ impl Actors {
             audit: audit.clone(),
             journal: journal.clone(),
             metrics: metrics.clone(),
-        };
+        });
         let registry = Registry::start(
             &group,
             config.limits.live_sessions,

@@ -26,7 +26,7 @@ impl Key {
     pub const MODEL_CHARACTERS: usize = 200;
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, sqlx::FromRow)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Amount {
     pub calls: u64,

@@ -67,9 +67,10 @@ impl LogState {
             InboxTarget::NextTurn => &mut self.next_turn,
             InboxTarget::NextStep => &mut self.next_step,
         };
-        queue
-            .splice(splice.range_in(queue.len()), splice.inserted.iter().map(Queued::from))
-            .collect()
+        let inserted = splice.inserted.iter().map(Queued::from);
+        let removed = queue.splice(splice.range_in(queue.len()), inserted).collect();
+        queue.shrink_to_fit();
+        removed
     }
 }
 

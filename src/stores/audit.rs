@@ -28,7 +28,7 @@ impl AuditStore {
                 row.push_bind(session_id).push_bind(task_id);
                 row.push_bind(serde_json::to_string(detail).unwrap_or_default());
             });
-            insert.build().execute(&self.0.writer).await?;
+            self.0.commits.write(insert).await?;
         }
         Ok(())
     }

@@ -3,11 +3,11 @@
 mod audit;
 pub mod bundles;
 mod chats;
+mod columns;
 pub mod disk;
 pub mod dsh_home;
 pub mod files;
 pub mod gcs;
-mod ids;
 mod journal;
 mod kept_archives;
 mod memory;
@@ -44,8 +44,8 @@ use crate::time::Timestamp;
 pub use audit::AuditStore;
 pub use chats::{ChatStore, LastTurn};
 pub use journal::{
-    JournalBatch, JournalError, JournalStore, LoggedSession, SessionQuery, TraceCommit, TraceState,
-    WaitingSpan,
+    JournalBatch, JournalError, JournalStore, LoggedSession, SessionQuery, SpanBacklog,
+    TraceCommit, TraceState, WaitingSpan,
 };
 pub use kept_archives::KeptArchives;
 pub use memory::MemoryTasks;

@@ -68,7 +68,7 @@ impl PushStore {
 
     /// Queues what each config still needs of the task, and returns those that got something.
     pub async fn enqueue(&self, record: &TaskRecord) -> Result<Vec<ConfigKey>, StoreError> {
-        let mut db = self.0.writer.begin_with("BEGIN IMMEDIATE").await?;
+        let mut db = self.0.writer.begin().await?;
         let query = sqlx::query_as("SELECT key, version, told FROM push_configs WHERE task_id = ?");
         let configs: Vec<(ConfigKey, String, String)> =
             query.bind(&record.task.id).fetch_all(&mut *db).await?;

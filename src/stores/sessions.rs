@@ -9,16 +9,19 @@ use super::{RelayDb, StoreError};
 use crate::domain::context::{Context, Namespace};
 use crate::dsh::listing::MAX_DEPTH;
 use crate::ids::{CallerId, ContextId, SessionId};
+use crate::stores::columns::from_row;
 use crate::time::Timestamp;
 
 #[derive(Clone)]
 pub struct SessionStore(pub RelayDb);
 
-#[derive(Debug, sqlx::FromRow)]
+#[derive(Debug)]
 pub struct Subagent {
     pub id: SessionId,
     pub parent_id: SessionId,
 }
+
+from_row!(Subagent { id, parent_id });
 
 impl SessionStore {
     /// `parents` has each subagent's parent.
@@ -104,11 +107,19 @@ impl SessionStore {
         namespace: &Namespace,
         id: &ContextId,
     ) -> Result<Option<Timestamp>, StoreError> {
-        Ok(removed_at(&self.0.readers, context_digest(namespace, id)).await?)
+        self.removal_time(context_digest(namespace, id)).await
     }
 
-    pub async fn was_removed(&self, session_id: &SessionId) -> Result<bool, StoreError> {
-        Ok(was_removed(&self.0.readers, session_id).await?)
+    pub async fn session_removed_at(
+        &self,
+        id: &SessionId,
+    ) -> Result<Option<Timestamp>, StoreError> {
+        self.removal_time(session_digest(id)).await
+    }
+
+    async fn removal_time(&self, digest: i64) -> Result<Option<Timestamp>, StoreError> {
+        let query = sqlx::query_scalar("SELECT at FROM removed WHERE digest = ?").bind(digest);
+        Ok(query.fetch_optional(&self.0.readers).await?.map(Timestamp))
     }
 
     pub async fn hidden_from(&self, session_id: &SessionId) -> Result<Vec<CallerId>, StoreError> {
@@ -137,26 +148,11 @@ pub(super) async fn add_subagents(
     Ok(())
 }
 
-pub(super) async fn was_removed(
-    db: impl sqlx::SqliteExecutor<'_>,
-    session_id: &SessionId,
-) -> sqlx::Result<bool> {
-    Ok(removed_at(db, session_digest(session_id)).await?.is_some())
-}
-
-async fn removed_at(
-    db: impl sqlx::SqliteExecutor<'_>,
-    digest: i64,
-) -> sqlx::Result<Option<Timestamp>> {
-    let query = sqlx::query_scalar("SELECT at FROM removed WHERE digest = ?").bind(digest);
-    Ok(query.fetch_optional(db).await?.map(Timestamp))
-}
-
 fn context_digest(namespace: &Namespace, id: &ContextId) -> i64 {
     shorten(namespace.digest(id))
 }
 
-fn session_digest(id: &SessionId) -> i64 {
+pub(super) fn session_digest(id: &SessionId) -> i64 {
     shorten(Sha256::digest(format!("session {id}")).into())
 }
 

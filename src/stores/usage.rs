@@ -14,6 +14,7 @@ use crate::domain::usage::{Amount, Filter, Key, Row, Totals};
 use crate::dsh::event::{EventType, ModelCall};
 use crate::dsh::frames::Header;
 use crate::ids::{AgentId, CallerId};
+use crate::stores::columns::from_row;
 use crate::time::Timestamp;
 
 /// A command in a sandbox can name any model. Past this many on one day, a caller's go under one name.
@@ -21,6 +22,18 @@ const MODELS_PER_DAY: u32 = 64;
 const OTHER_MODELS: &str = "(other)";
 /// How many positions of the journal are read at a time.
 const READ_POSITIONS: i64 = 5000;
+
+from_row!(Amount {
+    calls,
+    input_tokens,
+    cache_read_tokens,
+    cache_write_tokens,
+    output_tokens,
+    total_tokens,
+    usd,
+    estimated_tokens,
+    estimated_usd
+});
 
 /// A model call as dsh has logged it.
 pub struct LoggedCall {
@@ -40,7 +53,7 @@ impl UsageStore {
 
     /// All or none. `position` is how far the journal has been counted with them.
     pub async fn add(&self, totals: &Totals, position: Option<i64>) -> Result<(), StoreError> {
-        let mut db = self.0.writer.begin_with("BEGIN IMMEDIATE").await?;
+        let mut db = self.0.writer.begin().await?;
         for row in totals.rows() {
             add_row(&mut db, row).await?;
         }
@@ -102,7 +115,7 @@ impl UsageStore {
     }
 
     pub async fn save_budgets(&self, all: &HashMap<CallerId, Budget>) -> Result<(), StoreError> {
-        let mut db = self.0.writer.begin_with("BEGIN IMMEDIATE").await?;
+        let mut db = self.0.writer.begin().await?;
         for (caller, budget) in all {
             let query = match budget.is_set() {
                 true => sqlx::query("REPLACE INTO last_budgets (budget, caller) VALUES (?, ?)")

@@ -21,7 +21,7 @@ use crate::config::{LiveSettings, Reloadable};
 use crate::domain::journal::Sink;
 use crate::domain::trace::{Destination, Masker};
 use crate::metrics::Metrics;
-use crate::stores::{JournalError, JournalStore};
+use crate::stores::{JournalError, JournalStore, SpanBacklog};
 use crate::time::Timestamp;
 pub use client::check;
 use pass::Pass;
@@ -97,15 +97,7 @@ impl JournalReader for SpanMaker {
         let cursor = journal.cursor(Sink::Traces).await?;
         let destinations: Vec<_> =
             Destination::ALL.into_iter().filter(|d| d.is_enabled(&self.config)).collect();
-        let mut waiting = Vec::new();
-        for destination in &destinations {
-            let backlog = journal.span_backlog(*destination).await?;
-            self.metrics
-                .spans_waiting
-                .get_or_create(&[("sink", destination.name())])
-                .set(backlog.spans);
-            waiting.push(backlog);
-        }
+        let waiting = self.measure(&destinations).await?;
         if waiting.iter().all(|backlog| backlog.never_refused >= ENOUGH_SPANS)
             || waiting.iter().any(|backlog| backlog.bytes >= MAX_SPAN_BYTES)
         {
@@ -128,8 +120,28 @@ impl JournalReader for SpanMaker {
         if position != cursor || !commit.states.is_empty() {
             let has_spans = !commit.spans.is_empty();
             journal.commit_traces(commit).await?;
-            self.made.send_if_modified(|()| has_spans);
+            if self.made.send_if_modified(|()| has_spans) {
+                self.measure(&destinations).await?;
+            }
         }
         Ok(position)
+    }
+}
+
+impl SpanMaker {
+    /// What waits for each destination, which also goes into the metrics.
+    async fn measure(
+        &self,
+        destinations: &[Destination],
+    ) -> Result<Vec<SpanBacklog>, JournalError> {
+        let mut waiting = Vec::new();
+        for destination in destinations {
+            let backlog = self.journal.span_backlog(*destination).await?;
+            let gauge =
+                self.metrics.spans_waiting.get_or_create_owned(&[("sink", destination.name())]);
+            gauge.set(backlog.spans);
+            waiting.push(backlog);
+        }
+        Ok(waiting)
     }
 }

@@ -1,6 +1,7 @@
 //! Counts the model calls that pass no proxy, from dsh's events in the journal. The rows and the position that
 //! they reach are one transaction, so a crash counts nothing twice.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use super::{Ledger, Refused, Work};
 use crate::actors::directory::Directory;
 use crate::actors::group::ActorGroup;
 use crate::actors::journal::Journal;
-use crate::domain::context::Namespace;
+use crate::domain::context::{Context, Namespace};
 use crate::domain::usage::{Amount, Key, Row, Totals};
 use crate::dsh::event::ModelCall;
 use crate::ids::{AgentId, CallerId, SessionId};
@@ -99,9 +100,13 @@ impl EventCounter {
         *position = store.position().await?.max(*position);
         while *position < head {
             let (calls, end) = store.logged_calls((*position, head), &self.proxied).await?;
-            let mut totals = Totals::default();
+            let (mut totals, mut contexts) = (Totals::default(), HashMap::new());
             for call in calls {
-                self.row(call).await?.into_iter().for_each(|row| totals.add(row));
+                let key = (call.header.id.clone(), call.is_followed);
+                if !contexts.contains_key(&key) {
+                    contexts.insert(key.clone(), self.context_of(&call).await?);
+                }
+                self.row(call, contexts[&key].as_ref()).into_iter().for_each(|row| totals.add(row));
             }
             if totals.rows().next().is_some() {
                 store.add(&totals, Some(end)).await?;
@@ -122,21 +127,25 @@ impl EventCounter {
         Ok(())
     }
 
-    /// `None` for a call of some other dsh, which has only sent its events here.
-    async fn row(
-        &self,
-        LoggedCall { header, is_followed, time, call }: LoggedCall,
-    ) -> Result<Option<Row>, StoreError> {
-        let mut audience = self.directory.audience(&header.id).await?;
-        if let Some(parent) =
-            header.delegating_session().filter(|_| is_followed && audience.owner.is_none())
-        {
-            audience = self.directory.audience(parent).await?;
+    /// A subagent's first calls can be here before the directory knows of it.
+    async fn context_of(&self, call: &LoggedCall) -> Result<Option<Context>, StoreError> {
+        let context = self.directory.context_of(&call.header.id).await?;
+        match call.header.delegating_session().filter(|_| call.is_followed && context.is_none()) {
+            Some(parent) => self.directory.context_of(parent).await,
+            None => Ok(context),
         }
-        let Some(caller) = audience.owner.or(is_followed.then_some(CallerId::Anonymous)) else {
-            return Ok(None);
+    }
+
+    /// `None` for a call of some other dsh, which has only sent its events here.
+    fn row(
+        &self,
+        LoggedCall { header, is_followed, time, call: ModelCall { model, usage } }: LoggedCall,
+        context: Option<&Context>,
+    ) -> Option<Row> {
+        let (caller, agent) = match context {
+            Some(context) => (context.owner.clone(), context.agent.clone()),
+            None => is_followed.then_some((CallerId::Anonymous, header.agent))?,
         };
-        let (ModelCall { model, usage }, agent) = (call, audience.agent.unwrap_or(header.agent));
         let amount =
             Amount { calls: 1, ..Amount::reported(usage, self.ledger.price(&model).as_ref()) };
         let key = Key {
@@ -145,6 +154,6 @@ impl EventCounter {
             agent,
             model: excerpt(&model, Key::MODEL_CHARACTERS).into(),
         };
-        Ok((!self.proxied.contains(&key.agent)).then_some(Row { key, amount }))
+        (!self.proxied.contains(&key.agent)).then_some(Row { key, amount })
     }
 }

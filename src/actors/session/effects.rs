@@ -68,7 +68,7 @@ impl Session {
             }
             Effect::Prompt(prompt) => {
                 let (home, lease, id) = (self.home.clone(), self.lease(), self.id.clone());
-                let files = self.files.store.clone();
+                let files = self.shared.files.store.clone();
                 let report = async move {
                     let result =
                         async { send_prompt((&home, &lease?), &files, &id, &prompt).await }.await;
@@ -91,7 +91,7 @@ impl Session {
             }
             Effect::Present(presented) => {
                 let workspace = self.home.workspace(presented.workspace.as_ref());
-                Self::await_input(present(self.files.clone(), presented, workspace), ctx)
+                Self::await_input(present(self.shared.files.clone(), presented, workspace), ctx)
             }
             Effect::ConfirmFiles(places) if self.home.is_launched() => {
                 let (saved, lease, id) = (self.sequencer.flushed(), self.lease(), self.id.clone());
@@ -108,7 +108,7 @@ impl Session {
                 self.sequencer.push(Step::Archive(record, workspace, lease));
             }
             Effect::Restore { task_id, context } => {
-                let (storage, packed) = (self.storage.clone(), self.sequencer.flushed());
+                let (storage, packed) = (self.shared.storage.clone(), self.sequencer.flushed());
                 let (workspace, patience) =
                     (self.home.workspace(&context.workspace), self.home.agent.outage_timeout);
                 let report = async move {
@@ -122,13 +122,13 @@ impl Session {
             Effect::CheckOut(order) => {
                 self.stop_checkout(ctx);
                 let task_id = order.task_id.clone();
-                let news = into_stream(self.repos.check_out(self.home.clone(), order));
+                let news = into_stream(self.shared.repos.check_out(self.home.clone(), order));
                 let inputs = news.map(move |news| checkout_input(task_id.clone(), news));
                 self.volatile.checkout = Some(Self::listen(inputs, ctx));
             }
             Effect::Diff(order) => {
                 let task_id = order.task_id.clone();
-                let diffed = stream::once(self.repos.clone().diff(self.home.clone(), order));
+                let diffed = stream::once(self.shared.repos.clone().diff(self.home.clone(), order));
                 let inputs = diffed.flat_map(stream::iter).map(move |diffed| {
                     let task_id = task_id.clone();
                     Input::report(move |conversation| conversation.diffed(&task_id, diffed))
@@ -138,7 +138,7 @@ impl Session {
             Effect::StopAbandonedTurn => {
                 drop(actix::spawn(stop_turn(self.home.clone(), self.id.clone())))
             }
-            Effect::Audit(entry) => self.audit.record(*entry),
+            Effect::Audit(entry) => self.shared.audit.record(*entry),
             Effect::Refollow => self.close_feed(REFOLLOW_DELAY, ctx),
             Effect::FollowChild { child_id, address, start } => {
                 let follow = Follow { address, start, deltas: false, journal: None, create: None };

@@ -27,8 +27,12 @@ impl Session {
         let (home, request) =
             (self.home.clone(), LeaseRequest::new(Purpose::Task, &owner, &self.id));
         let number = self.volatile.lease_number;
+        let leasing = Box::pin(async move {
+            home.check_workspace(&workspace)?;
+            home.lease(request).await
+        });
         let inputs = async_stream::stream! {
-            let lease = async { home.check_workspace(&workspace)?; home.lease(request).await }.await;
+            let lease = leasing.await;
             let revoked = lease.as_ref().ok().map(Lease::revoked);
             yield Input::Lease(number, Some(lease));
             if let Some(revoked) = revoked {
@@ -98,7 +102,7 @@ impl Session {
         let (link, address, create) = match (conversation.context_to_follow(), &self.observed) {
             (Some(context), _) => {
                 let Some(lease) = &self.volatile.lease else { return };
-                let archiver = self.storage.archiver.clone();
+                let archiver = self.shared.storage.archiver.clone();
                 let create = NewSession {
                     context: context.clone(),
                     preset: self.home.agent.preset.clone(),
@@ -114,19 +118,17 @@ impl Session {
             deltas: matches!(address, Address::Session { .. }),
             address,
             start: conversation.follow_from(),
-            journal: Some(self.journal.clone()),
+            journal: Some(self.shared.journal.clone()),
             create,
         };
         self.watch_requests(&link, ctx);
         let (number, delay) =
             (self.volatile.feed_number, std::mem::take(&mut self.volatile.feed_delay));
         let items = feed::follow(link, follow).map(Some).chain(stream::iter([None]));
-        let items = stream::once(async move {
-            pause(delay).await;
-            items
-        });
+        let items =
+            stream::once(Box::pin(pause(delay))).flat_map(|()| stream::empty()).chain(items);
         self.volatile.feed =
-            Some(Self::listen(items.flatten().map(move |item| Input::Feed(number, item)), ctx));
+            Some(Self::listen(items.map(move |item| Input::Feed(number, item)), ctx));
     }
 
     fn tell(&mut self, news: impl FnOnce(&mut Conversation)) {

@@ -15,6 +15,7 @@ mod tests;
 
 use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -60,7 +61,7 @@ pub struct SessionFactory {
 
 impl SessionFactory {
     pub fn start(
-        &self,
+        self: &Rc<Self>,
         namespace: &Namespace,
         id: SessionId,
         registry: Recipient<Idle>,
@@ -68,12 +69,7 @@ impl SessionFactory {
         let session = Session {
             id,
             home: self.pool.home(namespace)?,
-            storage: self.storage.clone(),
-            files: self.files.clone(),
-            repos: self.repos.clone(),
-            journal: self.journal.clone(),
-            audit: self.audit.clone(),
-            metrics: self.metrics.clone(),
+            shared: self.clone(),
             registry,
             sequencer: Sequencer::start(self.storage.clone(), self.metrics.clone()),
             commands: VecDeque::new(),
@@ -98,12 +94,7 @@ pub struct Idle {
 struct Session {
     id: SessionId,
     home: Arc<Home>,
-    storage: Arc<TaskStorage>,
-    files: Arc<PresentedFiles>,
-    repos: Repos,
-    journal: Journal,
-    audit: Audit,
-    metrics: Arc<Metrics>,
+    shared: Rc<SessionFactory>,
     registry: Recipient<Idle>,
     sequencer: Sequencer,
     /// These wait for the conversation to be restored.
@@ -191,7 +182,7 @@ impl Session {
         let mut backoff = Backoff::default();
         let delay = (1..self.panics).map(|_| backoff.next_wait()).last();
         let (flushed, tasks, id) =
-            (self.sequencer.flushed(), self.storage.tasks.clone(), self.id.clone());
+            (self.sequencer.flushed(), self.shared.storage.tasks.clone(), self.id.clone());
         let restoring = async move {
             pause(delay.unwrap_or_default()).await;
             let _ = flushed.await;
@@ -203,7 +194,7 @@ impl Session {
     fn restored(&mut self, unfinished: Vec<TaskRecord>, ctx: &mut Context<Self>) {
         let mut conversation =
             Conversation::new(self.home.agent.clone(), unfinished, Timestamp::now());
-        if self.repos.has_checkout(&self.id) {
+        if self.shared.repos.has_checkout(&self.id) {
             conversation.found_checkout();
         }
         if self.panics >= MAX_PANICS {
@@ -236,6 +227,7 @@ impl Session {
                 self.execute(command, ctx);
                 self.carry_out_effects(ctx);
             }
+            self.commands.shrink_to_fit();
             self.finish_if_asked();
             if !self.volatile.conversation.as_ref().is_some_and(Conversation::is_checking_out) {
                 self.stop_checkout(ctx);
@@ -251,7 +243,7 @@ impl Session {
 
     fn crash(&mut self, ctx: &mut Context<Self>) {
         error!(session = self.id.as_str(), "restarting a session after a panic");
-        self.metrics.session_panics.inc();
+        self.shared.metrics.session_panics.inc();
         self.panics += 1;
         self.volatile.conversation = None;
         ctx.stop();

@@ -8,7 +8,9 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{mpsc, oneshot};
+use futures_channel::mpsc;
+use futures_util::StreamExt;
+use tokio::sync::oneshot;
 
 use super::subscribers::{Listener, Rejection, Subscribers};
 use crate::actors::archiver::Archiver;
@@ -45,26 +47,27 @@ pub struct TaskStorage {
     pub archiver: Option<Archiver>,
 }
 
-/// Steps are boxed, since a channel holds room for 32 even while it is empty.
+/// A session's channels are those of `futures`. One of tokio's holds room for 32 items even while it is empty.
 pub struct Sequencer(mpsc::UnboundedSender<Box<Step>>);
 
 impl Sequencer {
     pub fn start(storage: Arc<TaskStorage>, metrics: Arc<Metrics>) -> Self {
-        let (sender, mut receiver) = mpsc::unbounded_channel::<Box<Step>>();
+        let (sender, mut receiver) = mpsc::unbounded::<Box<Step>>();
         actix::spawn(async move {
             let mut executor = Executor { storage, metrics, subscribers: Subscribers::default() };
-            while let Some(step) = receiver.recv().await {
+            while let Some(step) = receiver.next().await {
                 executor.take(*step).await;
-                if receiver.is_empty() {
-                    executor.subscribers.flush();
+                while let Ok(step) = receiver.try_recv() {
+                    executor.take(*step).await;
                 }
+                executor.subscribers.flush();
             }
         });
         Self(sender)
     }
 
     pub fn push(&self, step: Step) {
-        let _ = self.0.send(Box::new(step));
+        let _ = self.0.unbounded_send(Box::new(step));
     }
 
     pub fn flushed(&self) -> oneshot::Receiver<()> {

@@ -90,6 +90,7 @@ impl Subscribers {
             let (task_id, unsent) = (record.task.id.clone(), Vec::new());
             let mut subscriber = Subscriber { task_id, delivery, until, turns_ahead, unsent };
             backlog.inspect(|update| subscriber.take(update));
+            self.0.reserve_exact(1);
             self.0.push(subscriber);
         }
         let _ = opened.send(Ok(record));

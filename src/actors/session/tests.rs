@@ -31,7 +31,7 @@ impl Handler<Idle> for NoRegistry {
 
 struct Rig {
     stores: Stores,
-    factory: SessionFactory,
+    factory: std::rc::Rc<SessionFactory>,
     sessions: std::cell::RefCell<HashMap<SessionId, Recipient<Command>>>,
 }
 
@@ -54,7 +54,7 @@ impl Rig {
             journal: journal.clone(),
             metrics: metrics.clone(),
         };
-        Self { stores, factory, sessions: Default::default() }
+        Self { stores, factory: factory.into(), sessions: Default::default() }
     }
 
     fn send(&self, id: &SessionId, command: Command) {

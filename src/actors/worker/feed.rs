@@ -1,6 +1,8 @@
 //! One `session/follow` stream, with the gap before its snapshot filled in.
 
-use futures_util::Stream;
+use std::iter;
+
+use futures_util::{Stream, StreamExt};
 use serde_json::json;
 use tracing::warn;
 
@@ -9,6 +11,7 @@ use crate::actors::archiver::Archiver;
 use crate::actors::journal::Journal;
 use crate::domain::journal::{Batch, Tracing};
 use crate::domain::task::{Context, Start};
+use crate::dsh::event::Event;
 use crate::dsh::frames::{FollowItem, Header, Snapshot};
 use crate::dsh::log::CatchUp;
 use crate::dsh::{Address, Client, DshError};
@@ -44,55 +47,72 @@ pub enum FeedItem {
 
 /// Waits for the link, and ends when the stream closes, with an error if there is a cause to name.
 pub fn follow(link: Link, follow: Follow) -> impl Stream<Item = Result<FeedItem, DshError>> {
+    // Boxed, so that its room is given back once the stream is open.
+    let opening = Box::pin(OpenFeed::begin(link, follow));
     async_stream::try_stream! {
-        // Boxed, so that its room is given back once the stream is open.
-        let (mut subscription, snapshot, created) = Box::pin(begin(&link, &follow)).await?;
-        let header = Header { agent: link.agent.clone(), ..snapshot.header.clone() };
-        let record = |events, tracing| {
-            if let Some(journal) = &follow.journal {
-                journal.offer(Batch::new(header.clone(), events, tracing));
-            }
-        };
-        record(snapshot.records.iter().map(|record| record.event.raw.clone()).collect(), Tracing::Recent);
-        let from = if let Start::After(position) = &follow.start { Some(position) } else { None };
-        yield FeedItem::CaughtUp(Box::new(CatchUp { created, ..CatchUp::new(*snapshot, from) }));
-
-        loop {
-            let mut waiting = Vec::new();
-            if subscription.items.recv_many(&mut waiting, BATCH_ITEMS).await == 0 {
-                break;
-            }
-            // A stream that had opened and then fails, as when dsh stops, is only a closed stream.
-            let waiting: Vec<_> = waiting.into_iter().flatten().collect();
-            let size = waiting.iter().map(String::len).sum();
-            let parse = move || waiting.iter().map(|item| FollowItem::parse(item)).collect::<Result<Vec<_>, _>>();
-            let items = if_large(size, parse).await?;
-            let durable = items.iter().filter_map(FollowItem::as_event);
-            for (event, why) in durable.clone().filter_map(|event| Some((event, event.unreadable.as_ref()?))) {
-                warn!(session = header.id.as_str(), seq = event.seq, kind = event.kind, "cannot read an event: {why}");
-            }
-            record(durable.map(|event| event.raw.clone()).collect(), Tracing::New);
+        let (mut feed, catch_up) = opening.await?;
+        yield FeedItem::CaughtUp(catch_up);
+        while let Some(items) = feed.next().await? {
             yield FeedItem::Items(items);
         }
     }
 }
 
-/// Also says whether the session had to be made without a history.
-async fn begin(
-    link: &Link,
-    follow: &Follow,
-) -> Result<(Subscription, Box<Snapshot>, bool), DshError> {
-    let connection = link.connected(|_, _| false).await?;
-    let client = &connection.client;
-    let ((subscription, mut snapshot), created) = match (open(link, follow).await, &follow.create) {
-        (Err(error), Some(new)) if error.is_not_found() => {
-            let is_blank = create(client, new).await?;
-            (open(link, follow).await?, is_blank)
+struct OpenFeed {
+    subscription: Subscription,
+    header: Header,
+    journal: Option<Journal>,
+}
+
+impl OpenFeed {
+    async fn begin(link: Link, follow: Follow) -> Result<(Box<Self>, Box<CatchUp>), DshError> {
+        let connection = link.connected(|_, _| false).await?;
+        let client = &connection.client;
+        let ((subscription, mut snapshot), created) =
+            match (open(&link, &follow).await, &follow.create) {
+                (Err(error), Some(new)) if error.is_not_found() => {
+                    let is_blank = create(client, new).await?;
+                    (open(&link, &follow).await?, is_blank)
+                }
+                (opened, _) => (opened?, false),
+            };
+        link.read_log(fill_gap(client, &follow, &mut snapshot)).await?;
+
+        let header = Header { agent: link.agent.clone(), ..snapshot.header.clone() };
+        let feed = Box::new(Self { subscription, header, journal: follow.journal });
+        feed.record(snapshot.records.iter().map(|record| &record.event), Tracing::Recent);
+        let from = if let Start::After(position) = &follow.start { Some(position) } else { None };
+        Ok((feed, Box::new(CatchUp { created, ..CatchUp::new(*snapshot, from) })))
+    }
+
+    /// The items that are waiting, once there is one.
+    async fn next(&mut self) -> Result<Option<Vec<FollowItem>>, DshError> {
+        let Some(first) = self.subscription.items.next().await else { return Ok(None) };
+        let rest = iter::from_fn(|| self.subscription.items.try_recv().ok());
+        // A stream that had opened and then fails, as when dsh stops, is only a closed stream.
+        let waiting: Vec<_> = iter::once(first).chain(rest).take(BATCH_ITEMS).flatten().collect();
+        let size = waiting.iter().map(String::len).sum();
+        let parse = move || {
+            waiting.iter().map(|item| FollowItem::parse(item)).collect::<Result<Vec<_>, _>>()
+        };
+        let items = if_large(size, parse).await?;
+        let durable = items.iter().filter_map(FollowItem::as_event);
+        for (event, why) in
+            durable.clone().filter_map(|event| Some((event, event.unreadable.as_ref()?)))
+        {
+            let session = self.header.id.as_str();
+            warn!(session, seq = event.seq, kind = event.kind, "cannot read an event: {why}");
         }
-        (opened, _) => (opened?, false),
-    };
-    link.read_log(fill_gap(client, follow, &mut snapshot)).await?;
-    Ok((subscription, snapshot, created))
+        self.record(durable, Tracing::New);
+        Ok(Some(items))
+    }
+
+    fn record<'a>(&self, events: impl Iterator<Item = &'a Event>, tracing: Tracing) {
+        let events: Vec<_> = events.map(|event| event.raw.clone()).collect();
+        if let Some(journal) = self.journal.as_ref().filter(|_| !events.is_empty()) {
+            journal.offer(Batch::new(self.header.clone(), events, tracing));
+        }
+    }
 }
 
 /// Returns whether it is blank.
@@ -123,7 +143,7 @@ async fn open(link: &Link, follow: &Follow) -> Result<(Subscription, Box<Snapsho
         request["assistantStream"] = true.into();
     }
     let mut subscription = link.follow(json!({ "request": request })).await?;
-    let first = subscription.items.recv().await.ok_or_else(|| link.down_cause())??;
+    let first = subscription.items.next().await.ok_or_else(|| link.down_cause())??;
     match if_large(first.len(), move || FollowItem::parse(&first)).await? {
         FollowItem::Snapshot(snapshot) => {
             link.check_header(follow.address.session_id(), &snapshot.header).await?;

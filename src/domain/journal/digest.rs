@@ -1,12 +1,11 @@
 //! What a run of events changes in a session's line of a list.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::dsh::event::{Body, EventType, RawEvent, Usage};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, sqlx::Type)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[sqlx(rename_all = "lowercase")]
 pub enum SessionState {
     Idle,
     Running,

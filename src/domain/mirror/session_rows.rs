@@ -1,5 +1,7 @@
 //! One session's rows while a batch is folded into them.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -77,6 +79,11 @@ pub struct SessionRows {
     takeover: Takeover,
     is_first_write: bool,
     rows: Vec<(MessageRow, Status)>,
+    /// The first of `rows` with each key, and with each of dsh's ids.
+    by_key: HashMap<String, usize>,
+    by_logical_id: HashMap<String, usize>,
+    /// Those that have had each tool call.
+    by_call: HashMap<String, Vec<usize>>,
 }
 
 impl SessionRows {
@@ -111,6 +118,9 @@ impl SessionRows {
             takeover,
             is_first_write,
             rows: Vec::new(),
+            by_key: HashMap::new(),
+            by_logical_id: HashMap::new(),
+            by_call: HashMap::new(),
         }
     }
 
@@ -152,14 +162,35 @@ impl SessionRows {
 
     pub fn load(&mut self, rows: Vec<MessageRow>) {
         for row in rows {
-            if self.rows.iter().all(|(known, _)| known.id != row.id) {
-                self.rows.push((row, Status::Stored));
+            if !self.by_key.contains_key(&row.id) {
+                self.add(row, Status::Stored);
             }
         }
     }
 
+    fn add(&mut self, row: MessageRow, status: Status) {
+        self.rows.push((row, status));
+        self.index(self.rows.len() - 1);
+    }
+
+    fn index(&mut self, at: usize) {
+        let row = &self.rows[at].0;
+        self.by_key.entry(row.id.clone()).or_insert(at);
+        self.by_logical_id.entry(row.logical_id().to_owned()).or_insert(at);
+        for call_id in row.calls().iter().filter_map(|call| call["id"].as_str()) {
+            self.by_call.entry(call_id.to_owned()).or_default().push(at);
+        }
+    }
+
+    /// The newest row that has the call.
+    fn holder_of(&self, call_id: &str) -> Option<usize> {
+        let places = self.by_call.get(call_id)?.iter().copied();
+        let holders = places.filter(|at| self.rows[*at].0.holds_call(call_id));
+        holders.max_by_key(|at| (self.rows[*at].0.recency(), *at))
+    }
+
     pub fn holds_call(&self, call_id: &str) -> bool {
-        self.rows.iter().rev().any(|(row, _)| row.holds_call(call_id))
+        self.holder_of(call_id).is_some()
     }
 
     /// Returns false for a tool result whose call is in no row.
@@ -211,12 +242,12 @@ impl SessionRows {
 
     /// Returns whether the row is new. A known one keeps its key, its results and others' metadata.
     fn put(&mut self, mut row: MessageRow) -> bool {
-        let same =
-            |known: &MessageRow| known.id == row.id || known.logical_id() == row.logical_id();
-        let Some((known, status)) = self.rows.iter_mut().find(|(known, _)| same(known)) else {
-            self.rows.push((row, Status::New));
+        let same = [self.by_key.get(&row.id), self.by_logical_id.get(row.logical_id())];
+        let Some(&at) = same.into_iter().flatten().min() else {
+            self.add(row, Status::New);
             return true;
         };
+        let (known, status) = &mut self.rows[at];
         // A snapshot that is stored is no worse than one that lacks something.
         if known.deleted || row.metadata.contains_key(INCOMPLETE) {
             return false;
@@ -239,14 +270,13 @@ impl SessionRows {
         known.tool_calls = row.tool_calls.or(known.tool_calls.take());
         known.agent_id = row.agent_id;
         status.change();
+        self.index(at);
         false
     }
 
     fn merge(&mut self, result: &ToolResult) -> bool {
-        let holders = self.rows.iter_mut().filter(|(row, _)| row.holds_call(&result.call_id));
-        let Some((row, status)) = holders.max_by_key(|(row, _)| row.recency()) else {
-            return false;
-        };
+        let Some(at) = self.holder_of(&result.call_id) else { return false };
+        let (row, status) = &mut self.rows[at];
         row.merge(result);
         status.change();
         true

@@ -159,6 +159,7 @@ impl Entry {
             }
             None if text.is_empty() => return,
             None => {
+                self.record.task.artifacts.reserve_exact(1);
                 self.record.task.artifacts.insert(0, answer_artifact(text.to_owned()));
                 false
             }

@@ -16,6 +16,8 @@ mod push_cursor;
 mod record;
 pub mod reply;
 mod runner;
+#[cfg(any(test, fuzzing))]
+pub mod samples;
 #[cfg(test)]
 pub mod tests;
 mod text_buffer;

@@ -112,7 +112,7 @@ pub struct Run {
     pub(super) unattended: bool,
     pub(super) stop: Option<StopCause>,
     #[serde(rename = "offer")]
-    pub(super) open_request: Option<OpenRequest>,
+    pub(super) open_request: Option<Box<OpenRequest>>,
     /// Set once a request has been offered: the text, if any, of the latest reply that dsh took.
     pub(super) last_reply: Option<String>,
 }

@@ -2,7 +2,7 @@
 
 mod entry;
 mod live;
-mod markdown;
+pub mod markdown;
 
 pub use entry::Entry;
 pub use live::{Change, Delivery, LiveTranscript, PageInfo, ReadOnly};

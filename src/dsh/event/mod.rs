@@ -8,7 +8,7 @@ mod model_call;
 mod tests;
 mod types;
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use serde::de::{DeserializeOwned, Error};
@@ -66,6 +66,23 @@ impl RawEvent {
             usage: Value,
         }
         serde_json::from_str(&self.json).ok().map(|reply: Reply| Usage::read(&reply.data.usage))
+    }
+
+    /// Where its JSON has an array that most sessions have alike: the system prompt, or the tools' schemas.
+    pub fn repeated_array(&self) -> Option<Range<usize>> {
+        #[derive(Deserialize)]
+        struct Part<'a> {
+            #[serde(borrow, alias = "header", alias = "message")]
+            data: Option<Box<Part<'a>>>,
+            #[serde(borrow, alias = "content")]
+            tools: Option<&'a RawValue>,
+        }
+        if !matches!(self.event_type()?, EventType::SystemMessage | EventType::RequestHeader) {
+            return None;
+        }
+        let array = serde_json::from_str::<Part>(&self.json).ok()?.data?.data?.tools?.get();
+        let start = array.as_ptr().addr() - self.json.as_ptr().addr();
+        Some(start..start + array.len())
     }
 
     /// Decodes it for a sink, so with values that [every database takes](json::parse_storable).

@@ -1,9 +1,9 @@
 //! What an operation gives its binding.
 
+use futures_channel::mpsc;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
-use tokio::sync::mpsc;
 
 use crate::a2a::push::{PushConfig, PushConfigList};
 use crate::a2a::{A2aError, StreamEvent, Task, TaskList};
@@ -60,7 +60,7 @@ impl OpenStream {
         match &mut self.0 {
             Source::Nothing => Ok(None),
             Source::Peer(batches) => batches.next().await.transpose(),
-            Source::Session { frames, header, .. } => match frames.recv().await {
+            Source::Session { frames, header, .. } => match frames.next().await {
                 Some(Frame::KeepAlive) => Ok(Some(Batch::default())),
                 Some(Frame::Updates { updates, ends }) => {
                     let events =

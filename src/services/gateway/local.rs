@@ -160,7 +160,7 @@ impl LocalGateway {
             loop {
                 let item = tokio::select! {
                     biased;
-                    item = subscription.items.recv() => item,
+                    item = subscription.items.next() => item,
                     () = &mut revoked => None,
                 };
                 let Some(item) = item else { break };

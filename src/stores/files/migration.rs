@@ -68,7 +68,7 @@ impl FileStore {
         }
         let record = self.by_reference(record).await?.into();
         let json = encode(&record).await?;
-        let mut db = self.0.db.writer.begin_with("BEGIN IMMEDIATE").await?;
+        let mut db = self.0.db.writer.begin().await?;
         let update = sqlx::query("UPDATE tasks SET record = ? WHERE id = ? AND revision = ?");
         let update = update.bind(json).bind(task_id).bind(record.revision);
         if update.execute(&mut *db).await?.rows_affected() > 0 {

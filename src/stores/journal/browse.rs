@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use sqlx::QueryBuilder;
 
+use super::rows::whole_json;
 use super::{EventRow, JournalError, JournalStore, event};
 use crate::domain::journal::digest::SessionState;
 use crate::dsh::event::{Event, EventType};
 use crate::ids::SessionId;
+use crate::stores::columns::from_row;
 use crate::time::Timestamp;
 
 /// A long model call or command is silent too, so this proves nothing.
 const SILENCE: Duration = Duration::from_secs(30);
 
-#[derive(Debug, sqlx::FromRow)]
+#[derive(Debug)]
 pub struct LoggedSession {
     pub session_id: SessionId,
     pub title: Option<String>,
@@ -28,6 +30,18 @@ pub struct LoggedSession {
     /// Later events wait for some that are missing.
     pub has_gap: bool,
 }
+
+from_row!(LoggedSession {
+    session_id,
+    title,
+    tokens,
+    state,
+    active_at,
+    followed,
+    touched_at,
+    next_seq,
+    has_gap
+});
 
 impl LoggedSession {
     /// For a turn of another dsh, which says nothing when it is killed.
@@ -105,10 +119,10 @@ impl JournalStore {
         limit: u32,
     ) -> Result<Vec<Event>, JournalError> {
         let query = sqlx::query_as(
-            "SELECT seq, time, type, json FROM journal
+            concat!("SELECT seq, time, type, ", whole_json!(), " FROM journal
              WHERE log_id = (SELECT id FROM logs WHERE session_id = ? ORDER BY created_at DESC LIMIT 1)
                  AND seq >= ? AND seq < ? AND type NOT LIKE 'relay/%' AND type != ?
-             ORDER BY seq DESC, time DESC LIMIT ?",
+             ORDER BY seq DESC, time DESC LIMIT ?"),
         );
         let [start, end] = bounds(seqs);
         let mut rows: Vec<EventRow> = query

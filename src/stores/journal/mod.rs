@@ -2,8 +2,10 @@
 
 mod append;
 mod browse;
+mod logs;
 mod release;
 mod removal;
+mod rows;
 mod spans;
 mod traces;
 mod upkeep;
@@ -18,9 +20,11 @@ use crate::domain::journal::{Entry, SetAside, Sink};
 use crate::dsh::event::{Event, EventType, RawEvent};
 use crate::dsh::frames::Header;
 use crate::ids::SessionId;
+use crate::offload::if_large;
 use crate::time::Timestamp;
 pub use browse::{LoggedSession, SessionQuery};
-pub use spans::WaitingSpan;
+use rows::whole_json;
+pub use spans::{SpanBacklog, WaitingSpan};
 pub use traces::{TraceCommit, TraceState};
 
 /// What a sink takes at a time.
@@ -99,24 +103,28 @@ impl JournalStore {
         head: i64,
         until: Timestamp,
     ) -> Result<JournalBatch, JournalError> {
-        let query = sqlx::query_as(
-            "SELECT position, received_at, log_id, header, seq, time, type, CASE WHEN sinks & ?1 THEN json END
+        let query = sqlx::query_as(concat!(
+            "SELECT position, received_at, log_id, header, seq, time, type, CASE WHEN sinks & ?1 THEN ",
+            whole_json!(),
+            " END
              FROM journal CROSS JOIN logs ON logs.id = log_id
              WHERE position > ?2 AND (?4 IS NULL OR type IN (SELECT value FROM json_each(?4)))
-             ORDER BY position LIMIT ?3",
-        );
+             ORDER BY position LIMIT ?3"
+        ));
         type Row = (i64, i64, i64, String, u64, i64, String, Option<String>);
         let query = query.bind(sink as i32).bind(after).bind(READ_EVENTS + 1);
         let mut rows = query.bind(sink.event_types().map(names)).fetch(&self.db.readers);
         let mut headers: HashMap<i64, Arc<Header>> = HashMap::new();
-        let (mut entries, mut end, mut count, mut bytes) = (Vec::new(), after, 0, 0);
+        let (mut found, mut end, mut count, mut bytes) = (Vec::new(), after, 0, 0);
+        let (mut is_cut, mut is_current) = (false, true);
         while let Some::<Row>((position, received_at, log_id, header, seq, time, kind, json)) =
             rows.try_next().await?
         {
             // A time in the future is from before the clock was set back.
             let is_too_new = received_at > until.0 && received_at <= Timestamp::now().0;
             if is_too_new || count == READ_EVENTS || bytes >= READ_BYTES {
-                return Ok(JournalBatch { entries, end, is_current: is_too_new });
+                (is_cut, is_current) = (true, is_too_new);
+                break;
             }
             (end, count) = (position, count + 1);
             let Some(json) = json else { continue };
@@ -128,10 +136,14 @@ impl JournalStore {
                 Some(header) => header.clone(),
                 None => headers.entry(log_id).or_insert(serde_json::from_str(&header)?).clone(),
             };
-            entries.push(Entry { position, log_id, header, event: event((seq, time, kind, json)) });
+            found.push((position, log_id, header, (seq, time, kind, json)));
         }
+        drop(rows);
+        let entry =
+            |(position, log_id, header, row)| Entry { position, log_id, header, event: event(row) };
+        let entries = if_large(bytes, move || found.into_iter().map(entry).collect()).await;
         // Whatever else lay before the head has been trimmed, or is of another type.
-        Ok(JournalBatch { entries, end: end.max(head), is_current: true })
+        Ok(JournalBatch { entries, end: if is_cut { end } else { end.max(head) }, is_current })
     }
 
     /// The newest `limit` message events that came before `entry` in its log, oldest first. Where dsh
@@ -141,15 +153,17 @@ impl JournalStore {
         entry: &Entry,
         limit: u32,
     ) -> Result<Vec<Event>, JournalError> {
-        let query = sqlx::query_as(
-            "SELECT seq, time, type, json FROM journal AS event
+        let query = sqlx::query_as(concat!(
+            "SELECT seq, time, type, ",
+            whole_json!(),
+            " FROM journal AS event
              WHERE log_id = ?1 AND seq < ?2 AND type IN (SELECT value FROM json_each(?5))
                  AND NOT EXISTS (
                      SELECT 1 FROM journal WHERE log_id = ?1 AND seq = event.seq
                          AND time > event.time AND time <= ?3 AND type NOT LIKE 'relay/%'
                  ) AND time <= ?3
-             ORDER BY seq DESC LIMIT ?4",
-        );
+             ORDER BY seq DESC LIMIT ?4"
+        ));
         let query =
             query.bind(entry.log_id).bind(entry.event.seq.cast_signed()).bind(entry.event.time);
         let types = names(&EventType::MESSAGES);

@@ -111,7 +111,7 @@ impl JournalStore {
     ) -> Result<(), JournalError> {
         for chunk in sessions.chunks(SESSIONS_PER_COMMIT) {
             let (_no_export, ids) = (self.exporting.lock().await, serde_json::to_string(chunk)?);
-            let mut db = self.db.writer.begin_with("BEGIN IMMEDIATE").await?;
+            let mut db = self.db.writer.begin().await?;
             for statement in statements {
                 sqlx::query(*statement).bind(&ids).execute(&mut *db).await?;
             }

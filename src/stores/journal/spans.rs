@@ -5,28 +5,30 @@ use futures_util::TryStreamExt;
 use super::{JournalError, JournalStore};
 use crate::domain::trace::Destination;
 use crate::ids::SessionId;
+use crate::stores::columns::from_row;
 use crate::time::Timestamp;
 
 const BATCH_BYTES: usize = 3 << 20;
 const BATCH_SPANS: u32 = 1000;
 
-#[derive(sqlx::FromRow)]
 pub struct WaitingSpan {
     id: i64,
     pub session_id: SessionId,
-    #[sqlx(rename = "span")]
     pub protobuf: Vec<u8>,
     pub refusals: i64,
     pub refused_at: i64,
     pub lone_refusals: u32,
 }
 
-#[derive(sqlx::FromRow)]
+from_row!(WaitingSpan { id, session_id, protobuf, refusals, refused_at, lone_refusals });
+
 pub struct SpanBacklog {
     pub spans: i64,
     pub never_refused: i64,
     pub bytes: i64,
 }
+
+from_row!(SpanBacklog { spans, never_refused, bytes });
 
 impl JournalStore {
     pub async fn span_backlog(
@@ -47,7 +49,7 @@ impl JournalStore {
         destination: Destination,
     ) -> Result<Vec<WaitingSpan>, JournalError> {
         let query = sqlx::query_as::<_, WaitingSpan>(
-            "SELECT id, session_id, span, refusals, refused_at, lone_refusals FROM spans
+            "SELECT id, session_id, span AS protobuf, refusals, refused_at, lone_refusals FROM spans
              WHERE destination = ?1 AND refusals = (SELECT min(refusals) FROM spans WHERE destination = ?1)
              ORDER BY id LIMIT ?2",
         );

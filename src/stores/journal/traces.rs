@@ -2,6 +2,7 @@
 
 use sqlx::SqliteConnection;
 
+use super::rows::whole_json;
 use super::{JournalError, JournalStore, event, save_cursor};
 use crate::domain::journal::{Entry, Sink};
 use crate::domain::trace::{Captured, Delegation, Destination, SIDE_CALL, State};
@@ -64,7 +65,9 @@ pub(super) async fn store_calls(
             .bind(SIDE_CALL)
             .bind(Sink::Traces as i32);
         if see.execute(&mut *db).await?.rows_affected() == 1 {
-            let insert = sqlx::query("INSERT INTO journal VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)");
+            let insert = sqlx::query(
+                "INSERT INTO journal (log_id, seq, time, type, sinks, received_at, json) VALUES (?, ?, ?, ?, ?, ?, ?)",
+            );
             let insert =
                 insert.bind(log_id).bind(call.after_seq).bind(call.started_at).bind(SIDE_CALL);
             insert.bind(Sink::Traces as i32).bind(now.0).bind(json).execute(&mut *db).await?;
@@ -145,10 +148,12 @@ impl JournalStore {
         from: i64,
         to: i64,
     ) -> Result<Vec<(i64, Event)>, JournalError> {
-        let query = sqlx::query_as(
-            "SELECT position, seq, time, type, json FROM journal INDEXED BY journal_by_log
-             WHERE log_id = ? AND position BETWEEN ? AND ? AND sinks & ? ORDER BY position",
-        );
+        let query = sqlx::query_as(concat!(
+            "SELECT position, seq, time, type, ",
+            whole_json!(),
+            " FROM journal INDEXED BY journal_by_log
+             WHERE log_id = ? AND position BETWEEN ? AND ? AND sinks & ? ORDER BY position"
+        ));
         let rows = query
             .bind(log_id)
             .bind(from)

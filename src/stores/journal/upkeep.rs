@@ -1,7 +1,8 @@
 //! Gives up on gaps, trims old sessions, and measures the journal.
 
-use super::append::Log;
+use super::logs::Log;
 use super::release::release;
+use super::rows::NewRows;
 use super::{JournalError, JournalStore, set_aside};
 use crate::config::Reloadable;
 use crate::domain::journal::{SetAside, Sink};
@@ -29,21 +30,18 @@ impl JournalStore {
         );
         let gaps: Vec<(i64, SessionId, u64, u64, i64)> =
             query.bind(before.0).bind(LOGS_PER_ROUND).fetch_all(&mut *db).await?;
+        let mut rows = NewRows::default();
         for (id, session_id, missing, present, own_since) in gaps {
-            release(
-                &mut db,
-                Log {
-                    id,
-                    next_seq: present,
-                    followed: false,
-                    own_since,
-                    has_seen: true,
-                    has_waiting: true,
-                },
-                Vec::new(),
-                now,
-            )
-            .await?;
+            let log = Log {
+                id,
+                next_seq: present,
+                followed: false,
+                own_since,
+                has_seen: true,
+                has_waiting: true,
+            };
+            release(&mut db, &mut rows, &log, Vec::new(), now).await?;
+            rows.write(&mut db, now).await?;
             let gap = SetAside {
                 source: "journal".to_owned(),
                 session_id,

@@ -20,7 +20,8 @@ impl MirrorDb {
         session_id: &str,
     ) -> Result<Option<String>, MirrorError> {
         // The plugin archived in several transactions, and may have been stopped between two.
-        let archived = self.rollups(session_id, Rollups::Archived).await?;
+        let Rollups { active, archived, .. } =
+            self.rollups(&[session_id]).await?.pop().unwrap_or_default();
         let unfinished =
             archived.into_iter().find(|rollup| rollup.metadata.contains_key(ARCHIVING));
         let count = self
@@ -30,12 +31,12 @@ impl MirrorDb {
         {
             return Ok(None);
         }
-        let mut active = self.rollups(session_id, Rollups::Active).await?.into_iter();
+        let mut active = active.into_iter();
         let mut history = match unfinished.or_else(|| active.next()) {
             Some(rollup) => rollup,
             None => {
                 let rollup = Rollup { id: Rollup::new_id(), ..Rollup::default() };
-                self.insert_rollup(session_id, &rollup).await?;
+                self.insert_rollups(&[(session_id, rollup.clone())]).await?;
                 rollup
             }
         };

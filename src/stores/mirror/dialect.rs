@@ -1,5 +1,7 @@
 //! Where the four databases spell the same thing differently.
 
+use std::fmt::Write;
+
 use serde_json::Value;
 
 use crate::time::Timestamp;
@@ -66,14 +68,16 @@ pub enum Param {
 #[derive(Clone, Debug)]
 pub struct Sql {
     dialect: Dialect,
-    hvarchar: bool,
+    has_varchar: bool,
     pub text: String,
     pub params: Vec<Param>,
+    postgres_types: Vec<&'static str>,
 }
 
 impl Sql {
-    pub fn new(dialect: Dialect, hvarchar: bool, text: &str) -> Self {
-        Self { dialect, hvarchar, text: text.to_owned(), params: Vec::new() }
+    pub fn new(dialect: Dialect, has_varchar: bool, text: &str) -> Self {
+        let (params, postgres_types) = Default::default();
+        Self { dialect, has_varchar, text: text.to_owned(), params, postgres_types }
     }
 
     pub fn then(mut self, text: &str) -> Self {
@@ -82,15 +86,16 @@ impl Sql {
     }
 
     /// `postgres_type` is for PostgreSQL, which converts no text by itself.
-    fn param(mut self, param: Param, postgres_type: &str) -> Self {
+    fn param(mut self, param: Param, postgres_type: &'static str) -> Self {
         self.params.push(param);
+        self.postgres_types.push(postgres_type);
         let number = self.params.len();
-        let placeholder = match self.dialect {
-            Dialect::Sqlite | Dialect::MySql => "?".to_owned(),
-            Dialect::Postgres => format!("${number}::{postgres_type}"),
-            Dialect::SqlServer => format!("@P{number}"),
+        let _ = match self.dialect {
+            Dialect::Sqlite | Dialect::MySql => self.text.write_char('?'),
+            Dialect::Postgres => write!(self.text, "${number}::{postgres_type}"),
+            Dialect::SqlServer => write!(self.text, "@P{number}"),
         };
-        self.then(&placeholder)
+        self
     }
 
     pub fn text<'a>(self, value: impl Into<Option<&'a str>>) -> Self {
@@ -107,7 +112,7 @@ impl Sql {
 
     /// To compare with the column, whose index needs a value of its own type.
     fn session_id(self, id: &str) -> Self {
-        if self.hvarchar { self.varchar(id) } else { self.text(id) }
+        if self.has_varchar { self.varchar(id) } else { self.text(id) }
     }
 
     fn varchar(self, value: &str) -> Self {
@@ -153,6 +158,63 @@ impl Sql {
             }
             _ => sql,
         }
+    }
+
+    /// With several ids, it may also match one that differs from them in case or in spaces at its end.
+    pub fn of_sessions(self, ids: &[&str]) -> Self {
+        match ids {
+            [id] => self.of_session(id),
+            _ => self.then(" session_id").among(ids, |sql, id| sql.session_id(id)),
+        }
+    }
+
+    /// Follows a column's name. `add` gives the value of each of the items, of which there is at least one.
+    pub fn among<T>(
+        self,
+        items: impl IntoIterator<Item = T>,
+        add: impl Fn(Self, T) -> Self,
+    ) -> Self {
+        match self.dialect {
+            Dialect::Postgres => self.then(" = ANY(").arrays(items, add).then(")"),
+            _ => self.then(" IN (").each(items, add).then(")"),
+        }
+    }
+
+    /// Follows the columns of an `INSERT`. `add` gives the values of each of the rows, of which there is at least one.
+    pub fn rows<T>(
+        self,
+        items: impl IntoIterator<Item = T>,
+        add: impl Fn(Self, T) -> Self,
+    ) -> Self {
+        match self.dialect {
+            Dialect::Postgres => self.then(" SELECT * FROM unnest(").arrays(items, add).then(")"),
+            _ => self.then(" VALUES ").each(items, |sql, item| add(sql.then("("), item).then(")")),
+        }
+    }
+
+    /// One parameter for each column. Behind a pooler PostgreSQL plans every statement anew, which for a
+    /// parameter for each value takes longer than running it.
+    fn arrays<T>(self, items: impl IntoIterator<Item = T>, add: impl Fn(Self, T) -> Self) -> Self {
+        let mut columns: Vec<(String, &str)> = Vec::new();
+        for item in items {
+            let row = add(Self::new(self.dialect, self.has_varchar, ""), item);
+            if columns.is_empty() {
+                columns.extend(row.postgres_types.iter().map(|kind| (String::new(), *kind)));
+            }
+            for ((array, _), param) in columns.iter_mut().zip(row.params) {
+                array.push(if array.is_empty() { '{' } else { ',' });
+                let _ = match param {
+                    Param::Text(None) => array.write_str("NULL"),
+                    Param::Text(Some(text)) => {
+                        write!(array, "\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+                    }
+                    Param::Integer(number) => write!(array, "{number}"),
+                };
+            }
+        }
+        self.each(columns, |sql, (array, kind)| {
+            sql.param(Param::Text(Some(array + "}")), kind).then("[]")
+        })
     }
 
     /// Adds each item with a comma between them.

@@ -1,4 +1,4 @@
-//! Reads and writes single rows of the two tables.
+//! Reads and writes the rows of the two tables.
 
 use serde_json::Value;
 
@@ -11,14 +11,13 @@ use crate::time::Timestamp;
 /// SQL Server takes 2,100 parameters.
 pub const ROWS_PER_STATEMENT: usize = 128;
 
-/// Which of a session's rollups.
-#[derive(Clone, Copy)]
-pub enum Rollups {
+/// One session's rollups, each list with the newest message first. Nothing keeps it from having several of a kind.
+#[derive(Default)]
+pub struct Rollups {
     /// No message points at them, so they count what is still going on.
-    Active,
-    Archived,
-    /// Archived or deleted.
-    Closed,
+    pub active: Vec<Rollup>,
+    pub archived: Vec<Rollup>,
+    pub deleted: Vec<Rollup>,
 }
 
 impl MirrorDb {
@@ -27,26 +26,44 @@ impl MirrorDb {
         &mut self,
         condition: impl FnOnce(Sql) -> Sql + Send,
     ) -> Result<Vec<MessageRow>, MirrorError> {
-        let columns = "id, type, content, thoughts, model, tokens, tool_calls, agent_id, metadata, created_at, deleted_at";
-        let select =
-            self.sql(&format!("SELECT {} FROM ai_messages WHERE", self.dialect.as_text(columns)));
-        let message = |row| {
-            let mut cells = Cells::new(row);
-            MessageRow {
-                id: cells.key(),
-                kind: cells.text().unwrap_or_default(),
-                content: cells.text().unwrap_or_default(),
-                thoughts: cells.json(),
-                model: cells.text(),
-                tokens: cells.json(),
-                tool_calls: cells.json(),
-                agent_id: cells.text(),
-                metadata: cells.metadata(),
-                created_at: cells.time().unwrap_or_default(),
-                deleted: cells.text().is_some(),
+        Ok(self.query(condition(self.select_messages())).await?.into_iter().map(message).collect())
+    }
+
+    fn select_messages(&self) -> Sql {
+        let columns = "id, type, content, thoughts, model, tokens, tool_calls, agent_id, metadata, created_at, deleted_at, session_id";
+        self.sql(&format!("SELECT {} FROM ai_messages WHERE", self.dialect.as_text(columns)))
+    }
+
+    /// For each of the sessions, its rows whose key is not the hash.
+    pub(super) async fn old_keyed_messages(
+        &mut self,
+        session_ids: &[&str],
+    ) -> Result<Vec<Vec<MessageRow>>, MirrorError> {
+        let short = format!(" {} < 36 AND", self.dialect.length_of("id"));
+        let found = self.by_session(self.select_messages().then(&short), session_ids).await?;
+        Ok(found.into_iter().map(|rows| rows.into_iter().map(message).collect()).collect())
+    }
+
+    /// The rows of each of the sessions. `select` has `session_id` as its last column, and ends before a condition.
+    async fn by_session(
+        &mut self,
+        select: Sql,
+        session_ids: &[&str],
+    ) -> Result<Vec<Vec<Row>>, MirrorError> {
+        let mut all = Vec::new();
+        // A VARCHAR column may not give back the id that it was given.
+        for ids in session_ids.chunks(if self.has_varchar { 1 } else { ROWS_PER_STATEMENT }) {
+            let mut found = vec![Vec::new(); ids.len()];
+            for mut row in self.query(select.clone().of_sessions(ids)).await? {
+                let stored = row.pop().flatten();
+                let is_its = |id: &&str| ids.len() == 1 || stored.as_deref() == Some(id);
+                if let Some(index) = ids.iter().position(is_its) {
+                    found[index].push(row);
+                }
             }
-        };
-        Ok(self.query(condition(select)).await?.into_iter().map(message).collect())
+            all.append(&mut found);
+        }
+        Ok(all)
     }
 
     /// What was said in the session and is not deleted, oldest first.
@@ -57,26 +74,19 @@ impl MirrorDb {
         Ok(rows)
     }
 
+    /// Each row comes with its session's id.
     pub(super) async fn insert_messages(
         &mut self,
-        session_id: &str,
-        rows: &[&MessageRow],
+        rows: &[(&str, &MessageRow)],
     ) -> Result<(), MirrorError> {
         let now = Timestamp::now();
         for chunk in rows.chunks(ROWS_PER_STATEMENT) {
-            let insert = self.sql(&format!("INSERT INTO ai_messages ({MESSAGE_COLUMNS}) VALUES "));
-            let insert = insert.each(chunk, |sql, row| {
-                let sql = sql
-                    .then("(")
-                    .key(&row.id)
-                    .then(", ")
-                    .text(session_id)
-                    .then(", ")
-                    .text(&*row.kind);
+            let insert = self.sql(&format!("INSERT INTO ai_messages ({MESSAGE_COLUMNS})"));
+            let insert = insert.rows(chunk, |sql, (session_id, row)| {
+                let sql = sql.key(&row.id).then(", ").text(*session_id).then(", ").text(&*row.kind);
                 message_values(sql.then(", ").message_time(row.created_at), row, now, |_| {
                     ", ".into()
                 })
-                .then(")")
             });
             self.execute(insert).await?;
         }
@@ -90,53 +100,48 @@ impl MirrorDb {
         self.execute(update.then(" WHERE id = ").key(&row.id)).await.map(drop)
     }
 
-    /// The one with the newest message first. Nothing keeps a session from having several.
+    /// Those of each of the sessions.
     pub(super) async fn rollups(
         &mut self,
-        session_id: &str,
-        which: Rollups,
-    ) -> Result<Vec<Rollup>, MirrorError> {
-        let columns = self.dialect.as_text(&ROLLUP_COLUMNS.replace("session_id, ", ""));
-        let archived = "EXISTS (SELECT 1 FROM ai_messages WHERE ai_messages.history_id = ai_chat_histories.id)";
-        let query = self
-            .sql(&format!("SELECT {columns} FROM ai_chat_histories WHERE"))
-            .of_session(session_id);
-        let query = query.then(&match which {
-            Rollups::Active => format!(" AND deleted_at IS NULL AND NOT {archived}"),
-            Rollups::Archived => format!(" AND deleted_at IS NULL AND {archived}"),
-            Rollups::Closed => format!(" AND (deleted_at IS NOT NULL OR {archived})"),
-        });
-        let rollup = |row| {
-            let mut cells = Cells::new(row);
-            Rollup {
-                id: cells.key(),
-                title: cells.text(),
-                message_count: cells.number(),
-                total_tokens: cells.number(),
-                first_message_at: cells.time(),
-                last_message_at: cells.time(),
-                metadata: cells.metadata(),
+        session_ids: &[&str],
+    ) -> Result<Vec<Rollups>, MirrorError> {
+        let kind = "CASE WHEN deleted_at IS NOT NULL THEN 'deleted' \
+            WHEN EXISTS (SELECT 1 FROM ai_messages WHERE ai_messages.history_id = ai_chat_histories.id) THEN 'archived' END";
+        let columns = format!("{}, {kind}, session_id", ROLLUP_COLUMNS.replace("session_id, ", ""));
+        let select =
+            format!("SELECT {} FROM ai_chat_histories WHERE", self.dialect.as_text(&columns));
+        let sort = |rows: Vec<Row>| {
+            let (mut found, mut rollups) =
+                (Vec::from_iter(rows.into_iter().map(rollup)), Rollups::default());
+            found.sort_by(|(a, _), (b, _)| {
+                (b.last_message_at, &b.id).cmp(&(a.last_message_at, &a.id))
+            });
+            for (rollup, kind) in found {
+                match kind.as_deref() {
+                    None => rollups.active.push(rollup),
+                    Some("archived") => rollups.archived.push(rollup),
+                    Some(_) => rollups.deleted.push(rollup),
+                }
             }
+            rollups
         };
-        let mut rollups: Vec<_> = self.query(query).await?.into_iter().map(rollup).collect();
-        rollups.sort_by(|a, b| (b.last_message_at, &b.id).cmp(&(a.last_message_at, &a.id)));
-        Ok(rollups)
+        Ok(self.by_session(self.sql(&select), session_ids).await?.into_iter().map(sort).collect())
     }
 
-    pub(super) async fn insert_rollup(
+    /// Each comes with its session's id.
+    pub(super) async fn insert_rollups(
         &mut self,
-        session_id: &str,
-        rollup: &Rollup,
+        rollups: &[(&str, Rollup)],
     ) -> Result<(), MirrorError> {
-        let insert =
-            self.sql(&format!("INSERT INTO ai_chat_histories ({ROLLUP_COLUMNS}) VALUES ("));
-        let insert = insert
-            .key(&rollup.id)
-            .then(", ")
-            .text(session_id)
-            .then(", ")
-            .text(rollup.title.as_deref());
-        self.execute(rollup_values(insert, rollup, |_| ", ".into()).then(")")).await.map(drop)
+        for chunk in rollups.chunks(ROWS_PER_STATEMENT) {
+            let insert = self.sql(&format!("INSERT INTO ai_chat_histories ({ROLLUP_COLUMNS})"));
+            let insert = insert.rows(chunk, |sql, (session_id, rollup)| {
+                let sql = sql.key(&rollup.id).then(", ").text(*session_id).then(", ");
+                rollup_values(sql.text(rollup.title.as_deref()), rollup, |_| ", ".into())
+            });
+            self.execute(insert).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn update_rollup(&mut self, rollup: &Rollup) -> Result<(), MirrorError> {
@@ -145,6 +150,38 @@ impl MirrorDb {
         let update = rollup_values(update, rollup, |column| format!(", {column} = "));
         self.execute(update.then(" WHERE id = ").key(&rollup.id)).await.map(drop)
     }
+}
+
+fn message(row: Row) -> MessageRow {
+    let mut cells = Cells::new(row);
+    MessageRow {
+        id: cells.key(),
+        kind: cells.text().unwrap_or_default(),
+        content: cells.text().unwrap_or_default(),
+        thoughts: cells.json(),
+        model: cells.text(),
+        tokens: cells.json(),
+        tool_calls: cells.json(),
+        agent_id: cells.text(),
+        metadata: cells.metadata(),
+        created_at: cells.time().unwrap_or_default(),
+        deleted: cells.text().is_some(),
+    }
+}
+
+/// With its kind, unless it is active.
+fn rollup(row: Row) -> (Rollup, Option<String>) {
+    let mut cells = Cells::new(row);
+    let rollup = Rollup {
+        id: cells.key(),
+        title: cells.text(),
+        message_count: cells.number(),
+        total_tokens: cells.number(),
+        first_message_at: cells.time(),
+        last_message_at: cells.time(),
+        metadata: cells.metadata(),
+    };
+    (rollup, cells.text())
 }
 
 /// The values that an insert and an update share. `lead` gives what goes before each.

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 use sqlx::mysql::MySqlConnectOptions;
-use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode};
 use sqlx::{ConnectOptions, Executor};
 
@@ -21,7 +20,7 @@ pub struct Target {
 
 enum Database {
     Sqlite(PathBuf),
-    Postgres(Box<PgConnectOptions>),
+    Postgres(Box<url_options::Postgres>),
     MySql(Box<MySqlConnectOptions>),
     SqlServer(Box<tiberius::Config>),
 }
@@ -37,9 +36,9 @@ impl Target {
                 Database::Sqlite(percent_decode_str(path).decode_utf8_lossy().as_ref().into())
             }
             Some(("postgres" | "postgresql", _)) => {
-                let options;
-                (options, schema) = url_options::postgres(url, &mut warnings)?;
-                Database::Postgres(options.into())
+                let mut postgres = url_options::postgres(url, &mut warnings)?;
+                schema = postgres.schema.take();
+                Database::Postgres(postgres.into())
             }
             Some(("mysql" | "mariadb", _)) => Database::MySql(url_options::mysql(url, &mut warnings)?.into()),
             Some(("sqlserver", rest)) => {
@@ -69,9 +68,15 @@ impl Target {
                     Dialect::Sqlite,
                 )
             }
-            Database::Postgres(options) => {
-                let options = options.clone().disable_statement_logging();
-                (Box::new(options.connect().await.map_err(failed)?), Dialect::Postgres)
+            Database::Postgres(postgres) => {
+                let options = postgres.options.clone().disable_statement_logging();
+                let mut connection = options.connect().await.map_err(failed)?;
+                if postgres.keeps_statements {
+                    // A plan that was made for empty tables would go on scanning them. Before 12 there is no such setting.
+                    let replan = "SELECT set_config(name, 'force_custom_plan', false) FROM pg_settings WHERE name = 'plan_cache_mode'";
+                    Executor::execute(&mut connection, replan).await.map_err(failed)?;
+                }
+                (Box::new(connection), Dialect::Postgres)
             }
             Database::MySql(options) => {
                 let mut connection =

@@ -35,15 +35,18 @@ struct Options {
     values: BTreeMap<String, String>,
 }
 
-/// Returns the schema too.
-pub fn postgres(
-    url: &str,
-    warnings: &mut Vec<String>,
-) -> Result<(PgConnectOptions, Option<String>), String> {
+pub struct Postgres {
+    pub options: PgConnectOptions,
+    pub schema: Option<String>,
+    pub keeps_statements: bool,
+}
+
+pub fn postgres(url: &str, warnings: &mut Vec<String>) -> Result<Postgres, String> {
     let mut given = Options::read(url, "sslrootcert")?;
     let (schema, least) = (given.values.remove("schema"), given.take_tls("sslrootcert"));
     // A pooler in transaction mode would lose a named statement.
-    given.values.entry("statement-cache-capacity".into()).or_insert("0".into());
+    let capacity = given.values.entry("statement-cache-capacity".into()).or_insert("0".into());
+    let keeps_statements = capacity != "0";
     let options =
         PgConnectOptions::from_url(&given.into_url(POSTGRES, warnings)).map_err(invalid)?;
     let mode = match (options.get_ssl_mode(), least) {
@@ -53,7 +56,11 @@ pub fn postgres(
         (_, Tls::Encrypted) => PgSslMode::Require,
     };
     // PgBouncer refuses a connection that sets `extra_float_digits`.
-    Ok((options.ssl_mode(mode).extra_float_digits(None), schema))
+    Ok(Postgres {
+        options: options.ssl_mode(mode).extra_float_digits(None),
+        schema,
+        keeps_statements,
+    })
 }
 
 pub fn mysql(url: &str, warnings: &mut Vec<String>) -> Result<MySqlConnectOptions, String> {
@@ -174,7 +181,10 @@ mod tests {
             let (url, warnings) =
                 (|scheme| format!("{scheme}://u:p@db/d?{query}"), &mut Vec::new());
             let modes = [
-                format!("{:?}", postgres(&url("postgres"), warnings).unwrap().0.get_ssl_mode()),
+                format!(
+                    "{:?}",
+                    postgres(&url("postgres"), warnings).unwrap().options.get_ssl_mode()
+                ),
                 format!("{:?}", mysql(&url("mysql"), warnings).unwrap().get_ssl_mode()),
             ];
             assert_eq!(

@@ -1,5 +1,7 @@
 //! Commits a batch: rows, rollups and the cursor in one transaction, which makes it exactly-once.
 
+use std::collections::HashMap;
+
 use tracing::warn;
 
 use super::tables::{ROWS_PER_STATEMENT, Rollups};
@@ -64,74 +66,104 @@ impl MirrorDb {
                 "its cursor was moved by another connection".to_owned(),
             ));
         }
-        for session in sessions {
-            self.write_session(journal_id, session).await?;
-        }
-        Ok(())
+        self.write_sessions(journal_id, sessions).await
     }
 
-    async fn write_session(
+    /// The sessions share their statements, since most have only a few rows.
+    async fn write_sessions(
         &mut self,
         journal_id: &str,
-        session: SessionChanges,
+        mut sessions: Vec<SessionChanges>,
     ) -> Result<(), MirrorError> {
-        let SessionChanges { session_id, parent, agent, owner, changes } = session;
-        let rollup = self.rollups(&session_id, Rollups::Active).await?.into_iter().next();
-        let mut session_rows = SessionRows::new(journal_id, rollup, parent, Timestamp::now());
-        session_rows.set_origin(&agent, owner.as_ref());
-        if session_rows.is_first_write() {
-            session_rows.load_closed(self.rollups(&session_id, Rollups::Closed).await?);
-        }
-        self.load_known_rows(&mut session_rows, &session_id, &changes).await?;
-        for change in changes {
-            if let Edit::ToolResult(result) = &change.edit {
-                self.load_call(&mut session_rows, &session_id, &result.call_id).await?;
-            }
-            let seq = change.seq;
-            if !session_rows.apply(change) {
-                warn!(
-                    session = session_id,
-                    seq, "the mirror has no row with the call of this tool result"
-                );
+        let mut all = self.load_sessions(journal_id, &sessions).await?;
+        self.load_known_rows(&mut all, &sessions).await?;
+        for (session_rows, SessionChanges { session_id, changes, .. }) in
+            all.iter_mut().zip(&mut sessions)
+        {
+            for change in changes.drain(..) {
+                if let Edit::ToolResult(result) = &change.edit {
+                    self.load_call(session_rows, session_id, &result.call_id).await?;
+                }
+                let seq = change.seq;
+                if !session_rows.apply(change) {
+                    warn!(
+                        session = session_id,
+                        seq, "the mirror has no row with the call of this tool result"
+                    );
+                }
             }
         }
-        self.insert_messages(&session_id, &session_rows.new_rows()).await?;
-        for row in session_rows.changed_rows() {
+        let ids = || sessions.iter().map(|session| session.session_id.as_str());
+        let new_rows = ids()
+            .zip(&all)
+            .flat_map(|(id, rows)| rows.new_rows().into_iter().map(move |row| (id, row)));
+        self.insert_messages(&Vec::from_iter(new_rows)).await?;
+        for row in Vec::from_iter(all.iter().flat_map(SessionRows::changed_rows)) {
             self.update_message(row).await?;
         }
-        match session_rows.into_rollup() {
-            Some((rollup, true)) => self.insert_rollup(&session_id, &rollup).await,
-            Some((rollup, false)) => self.update_rollup(&rollup).await,
-            None => Ok(()),
+        let mut new_rollups = Vec::new();
+        for (id, session_rows) in Vec::from_iter(ids().zip(all)) {
+            match session_rows.into_rollup() {
+                Some((rollup, true)) => new_rollups.push((id, rollup)),
+                Some((rollup, false)) => self.update_rollup(&rollup).await?,
+                None => {}
+            }
         }
+        self.insert_rollups(&new_rollups).await
     }
 
-    /// Loads the stored rows of the messages that `changes` are about.
+    /// Each with its rollups, and its rows that have old keys.
+    async fn load_sessions(
+        &mut self,
+        journal_id: &str,
+        sessions: &[SessionChanges],
+    ) -> Result<Vec<SessionRows>, MirrorError> {
+        let ids = Vec::from_iter(sessions.iter().map(|session| session.session_id.as_str()));
+        let load = |(session, Rollups { active, archived, deleted }): (&SessionChanges, _)| {
+            let (rollup, parent) = (active.into_iter().next(), session.parent.clone());
+            let mut session_rows = SessionRows::new(journal_id, rollup, parent, Timestamp::now());
+            session_rows.set_origin(&session.agent, session.owner.as_ref());
+            if session_rows.is_first_write() {
+                session_rows.load_closed([archived, deleted].concat());
+            }
+            session_rows
+        };
+        let mut all = Vec::from_iter(sessions.iter().zip(self.rollups(&ids).await?).map(load));
+        let (ids, unsure): (Vec<_>, Vec<_>) =
+            ids.into_iter().zip(&mut all).filter(|(_, rows)| rows.may_have_old_keys()).unzip();
+        for (session_rows, found) in unsure.into_iter().zip(self.old_keyed_messages(&ids).await?) {
+            session_rows.load_old_keyed(found);
+        }
+        Ok(all)
+    }
+
+    /// Loads the stored rows of the messages that the changes are about.
     async fn load_known_rows(
         &mut self,
-        session_rows: &mut SessionRows,
-        session_id: &str,
-        changes: &[Change],
+        all: &mut [SessionRows],
+        sessions: &[SessionChanges],
     ) -> Result<(), MirrorError> {
-        if session_rows.may_have_old_keys() {
-            let short = format!(" AND {} < 36", self.dialect.length_of("id"));
-            session_rows.load_old_keyed(
-                self.messages(|sql| sql.of_session(session_id).then(&short)).await?,
-            );
+        let mut session_of = HashMap::new();
+        for (index, session) in sessions.iter().enumerate() {
+            for change in &session.changes {
+                if let Edit::Message(row) = &change.edit {
+                    session_of.insert(row.id.as_str(), index);
+                }
+            }
         }
-        let rows = changes.iter().filter_map(|change| {
-            if let Edit::Message(row) = &change.edit { Some(row) } else { None }
-        });
-        for chunk in rows.collect::<Vec<_>>().chunks(ROWS_PER_STATEMENT) {
-            let known = self.messages(|sql| {
-                sql.then(" id IN (").each(chunk, |sql, row| sql.key(&row.id)).then(")")
-            });
-            session_rows.load(known.await?);
+        for ids in Vec::from_iter(session_of.keys().copied()).chunks(ROWS_PER_STATEMENT) {
+            for row in
+                self.messages(|sql| sql.then(" id").among(ids, |sql, id| sql.key(id))).await?
+            {
+                if let Some(&index) = session_of.get(row.id.as_str()) {
+                    all[index].load(vec![row]);
+                }
+            }
         }
         Ok(())
     }
 
-    /// Loads the row that made a tool call, if the session_rows lacks it.
+    /// Loads the row that made a tool call, if `session_rows` lacks it.
     async fn load_call(
         &mut self,
         session_rows: &mut SessionRows,

@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
-use sqlx::SqliteConnection;
 use tokio::sync::Notify;
 
 use crate::domain::task::TaskRecord;
 use crate::ids::TaskId;
+use crate::stores::columns::from_row;
 use crate::stores::sqlite::read_task;
-use crate::stores::{RelayDb, StoreError, Write};
+use crate::stores::{RelayDb, StoreError};
 use crate::time::Timestamp;
-
-const NOTE_CHANGE: &str = "ON CONFLICT (task_id) DO UPDATE SET changes = changes + 1";
 
 #[derive(Clone)]
 pub struct TaskOutbox {
@@ -19,12 +17,14 @@ pub struct TaskOutbox {
     added: Arc<Notify>,
 }
 
-#[derive(Debug, sqlx::FromRow)]
+#[derive(Debug)]
 pub struct Unsent {
     pub position: i64,
     pub task_id: TaskId,
     changes: i64,
 }
+
+from_row!(Unsent { position, task_id, changes });
 
 impl TaskOutbox {
     pub fn new(db: RelayDb) -> Self {
@@ -36,32 +36,18 @@ impl TaskOutbox {
         self.added.notified().await;
     }
 
-    /// Call once a [noted](Self::note) write is committed.
+    /// Call once a write of a task is committed, which may have added a row.
     pub fn announce(&self) {
         self.added.notify_one();
     }
 
-    /// Call before the write, in its transaction. One that a reader would not notice is left out.
-    pub async fn note(
-        db: &mut SqliteConnection,
-        Write { record, message }: &Write,
-    ) -> Result<bool, StoreError> {
-        let insert = sqlx::query(sqlx::AssertSqlSafe(format!(
-            "INSERT INTO task_outbox (task_id) SELECT ?1 WHERE ?2 OR NOT EXISTS
-             (SELECT 1 FROM tasks WHERE id = ?1 AND state = ?3 AND status_at = ?4) {NOTE_CHANGE}"
-        )));
-        let status = &record.task.status;
-        let insert = insert.bind(&record.task.id).bind(message.is_some() || record.run.is_none());
-        let insert = insert.bind(status.state as i32).bind(status.timestamp.0);
-        Ok(insert.execute(db).await?.rows_affected() > 0)
-    }
-
     /// For a store that is new to this relay, or has been emptied.
     pub async fn add_all_since(&self, since: Timestamp) -> Result<(), StoreError> {
-        let insert = sqlx::query(sqlx::AssertSqlSafe(format!(
+        let insert = sqlx::query(
             "INSERT INTO task_outbox (task_id) SELECT id FROM tasks
-             WHERE status_at >= ? OR unfinished ORDER BY status_at DESC {NOTE_CHANGE}"
-        )));
+             WHERE status_at >= ? OR unfinished ORDER BY status_at DESC
+             ON CONFLICT (task_id) DO UPDATE SET changes = changes + 1",
+        );
         insert.bind(since.0).execute(&self.db.writer).await?;
         self.announce();
         Ok(())

@@ -29,6 +29,7 @@ pub async fn suite_on(mut db: Database, url: &str) {
     suite.subagents_are_named_and_forks_do_not_count_their_inheritance().await;
     suite.a_compaction_leaves_a_snapshot().await;
     suite.awkward_text_is_made_storable().await;
+    suite.sessions_that_arrive_together_stay_apart().await;
     suite.a_row_that_still_fails_is_set_aside().await;
     suite.the_plugins_rows_are_continued().await;
     suite.soft_deleted_rows_are_left_alone().await;
@@ -264,6 +265,22 @@ impl Suite {
         );
         assert_eq!(rows[1]["tool_calls"][0]["deep\u{fffd}"].to_string().replace('"', ""), deep);
         assert_eq!(text(&self.db.rollups(&stored).await[0]["title"]), "t".repeat(254) + "…");
+    }
+
+    /// They share statements, and on PostgreSQL their values are in arrays.
+    async fn sessions_that_arrive_together_stay_apart(&mut self) {
+        let ids = ["pair", "PAIR", "NULL", r#"a","b"#, "{c}"];
+        let texts = ["NULL", r#"\","x\"#, "", " {1,2} ", r#"\\"\n"#];
+        let mut logs = ids.map(Log::new);
+        for id in ["first", "second"] {
+            let say = |(log, text): (&mut Log, _)| log.user(id, text).batch(..);
+            self.mirror(Value::from_iter(logs.iter_mut().zip(texts).map(say))).await;
+        }
+        for (id, said) in ids.into_iter().zip(texts) {
+            let rows = self.db.messages(id).await;
+            assert_eq!(Vec::from_iter(rows.iter().map(|row| text(&row["content"]))), [said; 2]);
+            assert_eq!(self.db.totals(id).await, (2, 0), "{id}");
+        }
     }
 
     async fn a_row_that_still_fails_is_set_aside(&mut self) {

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use actix::prelude::*;
+use futures_channel::mpsc;
 use futures_util::{SinkExt, StreamExt};
 use serde_json::Value;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 use tokio_tungstenite::tungstenite::Message as WsMessage;
 use tracing::{info, warn};
 
@@ -103,10 +104,10 @@ impl LinkActor {
 
     fn adopt(&mut self, socket: Socket, client: Client, ctx: &mut Context<Self>) {
         let (mut sink, source) = socket.split();
-        let (outgoing, mut queued) = mpsc::unbounded_channel::<String>();
+        let (outgoing, mut queued) = mpsc::unbounded::<String>();
         // A write that fails shows on the reading side too, which is where it is handled.
         let writer = async move {
-            while let Some(frame) = queued.recv().await
+            while let Some(frame) = queued.next().await
                 && sink.send(WsMessage::text(frame)).await.is_ok()
             {}
         };
@@ -143,7 +144,8 @@ impl LinkActor {
         }
         if socket.is_some() {
             self.publish(LinkEvent::Down);
-            self.sessions.retain(|_, session| session.send(RequestNotice::LinkDown).is_ok());
+            self.sessions
+                .retain(|_, session| session.unbounded_send(RequestNotice::LinkDown).is_ok());
         }
     }
 
@@ -212,7 +214,7 @@ impl LinkActor {
         }
     }
 
-    fn subscribe(&mut self, subscriber: mpsc::Sender<LinkEvent>) {
+    fn subscribe(&mut self, mut subscriber: mpsc::Sender<LinkEvent>) {
         if let LinkStatus::Up(_) = &*self.status.borrow() {
             let _ = subscriber.try_send(LinkEvent::Up);
         }
@@ -223,12 +225,12 @@ impl LinkActor {
     }
 
     fn publish(&mut self, event: LinkEvent) {
-        self.subscribers.retain(|subscriber| subscriber.try_send(event.clone()).is_ok());
+        self.subscribers.retain_mut(|subscriber| subscriber.try_send(event.clone()).is_ok());
     }
 
     fn notify(&self, session_id: &SessionId, notice: RequestNotice) {
         if let Some(session) = self.sessions.get(session_id) {
-            let _ = session.send(notice);
+            let _ = session.unbounded_send(notice);
         }
     }
 }
@@ -282,7 +284,8 @@ impl Handler<Command> for LinkActor {
             Command::Close(id) => self.socket.iter_mut().for_each(|socket| socket.close(id)),
             Command::WatchRequests(session_id, notices) => {
                 for pending in self.pending().filter(|pending| pending.session_id == session_id) {
-                    let _ = notices.send(RequestNotice::Asked(pending.request.clone().into()));
+                    let _ = notices
+                        .unbounded_send(RequestNotice::Asked(pending.request.clone().into()));
                 }
                 self.sessions.insert(session_id, notices);
             }

@@ -14,13 +14,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use actix::prelude::*;
-use futures_util::Stream;
+use futures_channel::mpsc;
+use futures_util::{Stream, StreamExt};
 use serde_json::Value;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 
 use super::scope::Scope;
 use crate::actors::group::ActorGroup;
-use crate::actors::mailbox::{ask, into_stream};
+use crate::actors::mailbox::ask;
 use crate::domain::context::Namespace;
 use crate::dsh::frames::Header;
 use crate::dsh::listing::Listed;
@@ -204,9 +205,9 @@ impl Link {
         &self,
         session_id: &SessionId,
     ) -> impl Stream<Item = RequestNotice> + use<> {
-        let (notices, receiver) = mpsc::unbounded_channel();
+        let (notices, receiver) = mpsc::unbounded();
         self.actor.do_send(Command::WatchRequests(session_id.clone(), notices));
-        into_stream(receiver)
+        receiver
     }
 
     /// Begins with the state of the link and the pending requests. To a reader who falls too far behind, the
@@ -217,7 +218,7 @@ impl Link {
         async_stream::stream! {
             while actor.connected() {
                 let mut events = subscribing.take().unwrap_or_else(|| subscribe(&actor));
-                while let Some(event) = events.recv().await {
+                while let Some(event) = events.next().await {
                     yield event;
                 }
                 yield LinkEvent::Down;
@@ -239,8 +240,13 @@ impl Link {
 #[cfg(test)]
 crate::testing::can_panic!(Link, actor: LinkActor);
 
+/// The sender has a place of its own.
+fn bounded<T>(capacity: usize) -> (mpsc::Sender<T>, mpsc::Receiver<T>) {
+    mpsc::channel(capacity - 1)
+}
+
 fn subscribe(actor: &Addr<LinkActor>) -> mpsc::Receiver<LinkEvent> {
-    let (sender, events) = mpsc::channel(EVENT_CAPACITY);
+    let (sender, events) = bounded(EVENT_CAPACITY);
     actor.do_send(Command::Subscribe(sender));
     events
 }

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use actix::SpawnHandle;
+use futures_channel::mpsc;
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 
-use super::{PendingRequest, STREAM_CAPACITY};
+use super::{PendingRequest, STREAM_CAPACITY, bounded};
 use crate::dsh::frames::{ClientFrame, Payload};
 use crate::dsh::{Client, Refusal};
 
@@ -44,15 +44,15 @@ impl OpenSocket {
     }
 
     pub fn follow(&mut self, id: u64, args: Value) -> mpsc::Receiver<Result<String, Refusal>> {
-        let (sender, items) = mpsc::channel(STREAM_CAPACITY);
+        let (sender, items) = bounded(STREAM_CAPACITY);
         self.streams.insert(id, sender);
         self.open(id, "session/follow", args);
         items
     }
 
     pub fn deliver(&mut self, id: u64, item: String) -> Result<(), Overflow> {
-        let sent = self.streams.get(&id).map(|stream| stream.try_send(Ok(item)));
-        if let Some(Err(mpsc::error::TrySendError::Full(_))) = sent {
+        let sent = self.streams.get_mut(&id).map(|stream| stream.try_send(Ok(item)));
+        if sent.is_some_and(|sent| sent.is_err_and(|error| error.is_full())) {
             self.close(id);
             return Err(Overflow);
         }
@@ -61,7 +61,7 @@ impl OpenSocket {
 
     /// dsh has ended the stream.
     pub fn ended(&mut self, id: u64, refusal: Option<Refusal>) {
-        if let Some((stream, refusal)) = self.streams.remove(&id).zip(refusal) {
+        if let Some((mut stream, refusal)) = self.streams.remove(&id).zip(refusal) {
             let _ = stream.try_send(Err(refusal));
         }
     }
@@ -81,6 +81,6 @@ impl OpenSocket {
     }
 
     fn send<Args: Serialize>(&self, frame: &ClientFrame<Args>) {
-        let _ = self.outgoing.send(serde_json::to_string(frame).unwrap_or_default());
+        let _ = self.outgoing.unbounded_send(serde_json::to_string(frame).unwrap_or_default());
     }
 }

@@ -26,8 +26,8 @@ async fn each_stream_gets_its_own_items_and_dropping_it_cancels_it() {
         [link.follow(json!({})).await.unwrap(), link.follow(json!({})).await.unwrap()];
     dsh.send("2", json!("b")).await;
     dsh.send("1", json!("a")).await;
-    assert_eq!(soon(one.items.recv()).await, Some(Ok("\"a\"".to_owned())));
-    assert_eq!(soon(two.items.recv()).await, Some(Ok("\"b\"".to_owned())));
+    assert_eq!(soon(one.items.next()).await, Some(Ok("\"a\"".to_owned())));
+    assert_eq!(soon(two.items.next()).await, Some(Ok("\"b\"".to_owned())));
     drop(two);
     was_cancelled(&dsh, "2").await;
 }
@@ -41,7 +41,7 @@ async fn a_reader_who_stalls_loses_its_stream_and_holds_up_no_other() {
         dsh.send("1", json!(0)).await;
     }
     dsh.send("2", json!(1)).await;
-    assert_eq!(soon(other.items.recv()).await, Some(Ok("1".to_owned())));
+    assert_eq!(soon(other.items.next()).await, Some(Ok("1".to_owned())));
     assert_eq!(metrics.follow_overflows.get(), 1);
     was_cancelled(&dsh, "1").await;
 }
@@ -69,7 +69,7 @@ async fn a_closed_socket_ends_its_streams_and_is_opened_again() {
     let (mut stream, mut events) =
         (link.follow(json!({})).await.unwrap(), pin!(link.events().skip(1)));
     dsh.close_socket().await;
-    assert_eq!(soon(stream.items.recv()).await, None);
+    assert_eq!(soon(stream.items.next()).await, None);
     assert!(matches!(soon(events.next()).await, Some(LinkEvent::Down)));
     assert!(matches!(soon(events.next()).await, Some(LinkEvent::Up)));
     assert_eq!(metrics.dsh_connects.get(), 2);

@@ -45,7 +45,7 @@ pub struct Runner {
     sends: HashMap<String, delivery::Send>,
     failed_sends: u32,
     children: HashMap<SessionId, children::Subagent>,
-    answering: Option<requests::Answering>,
+    answering: Option<Box<requests::Answering>>,
     files_pending: usize,
     /// The events that presented them.
     unconfirmed: Vec<String>,

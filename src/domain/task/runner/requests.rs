@@ -34,7 +34,7 @@ pub struct Answering {
 impl Runner {
     pub(super) fn handle_requests(&mut self, entry: &mut Entry, env: &mut Environment) {
         self.close_settled_request(entry, env);
-        if let Some(OpenRequest { request, since }) = &entry.run.open_request {
+        if let Some(OpenRequest { request, since }) = entry.run.open_request.as_deref() {
             if self.answering.is_none() && env.now.since(*since) >= env.agent.request_timeout {
                 env.answer(entry.stored(), request, (reply::decline(request), DecidedBy::Timeout));
             }
@@ -58,7 +58,7 @@ impl Runner {
         }
         let (parts, reason) = reply::present(&request, env.agent.style);
         let message = entry.agent_message(&Uuid::new_v4().to_string(), parts);
-        entry.run.open_request = Some(OpenRequest { request, since: env.now });
+        entry.run.open_request = Some(Box::new(OpenRequest { request, since: env.now }));
         entry.run.last_reply.get_or_insert_default();
         let details = Details::because(Some(reason));
         entry.change_state(TaskState::InputRequired, Some(message), details, env);
@@ -79,8 +79,14 @@ impl Runner {
         }
         let verdict = reply::read(&open.request, &message, env.agent.style)?;
         let request_id = open.request.request_id.clone();
-        self.answering =
-            Some(Answering { request_id, verdict, message, key, since: env.now, sent: false });
+        self.answering = Some(Box::new(Answering {
+            request_id,
+            verdict,
+            message,
+            key,
+            since: env.now,
+            sent: false,
+        }));
         Ok(())
     }
 
@@ -146,7 +152,7 @@ impl Runner {
         let delivered = self.answering.take_if(|answering| answering.sent);
         self.fail_reply("the request was settled by someone else", env);
         entry.change_state(TaskState::Working, None, Details::default(), env);
-        if let Some(Answering { message, key, .. }) = delivered {
+        if let Some(Answering { message, key, .. }) = delivered.map(|it| *it) {
             entry.run.last_reply = Some(message.text());
             entry.add_message(message, Vec::new());
             let admission = Admission { record: entry.revise(), key, turns_ahead: 0 };

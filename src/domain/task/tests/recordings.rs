@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::{context, incoming, new_task};
+use super::{RECORDINGS, context, incoming, new_task};
 use crate::a2a::{Task, TaskState};
 use crate::domain::task::update::Kind;
 use crate::domain::task::*;
@@ -16,41 +16,6 @@ use crate::dsh::log::CatchUp;
 use crate::ids::TaskId;
 use crate::json::mend_surrogates;
 use crate::time::Timestamp;
-
-/// Made by `scripts/record_streams.py`. Each comes with how its answer ends.
-pub const RECORDINGS: [(&str, TaskState, &str); 7] = [
-    (
-        include_str!("../../../../tests/fixtures/streams/think.jsonl"),
-        TaskState::Completed,
-        "thought done",
-    ),
-    (
-        include_str!("../../../../tests/fixtures/streams/retry.jsonl"),
-        TaskState::Completed,
-        "second try",
-    ),
-    (include_str!("../../../../tests/fixtures/streams/error.jsonl"), TaskState::Failed, ""),
-    (
-        include_str!("../../../../tests/fixtures/streams/odd-text.jsonl"),
-        TaskState::Completed,
-        "😀 end",
-    ),
-    (
-        include_str!("../../../../tests/fixtures/streams/tools.jsonl"),
-        TaskState::Completed,
-        "not found",
-    ),
-    (
-        include_str!("../../../../tests/fixtures/streams/subagent.jsonl"),
-        TaskState::Completed,
-        "w3 w4 ",
-    ),
-    (
-        include_str!("../../../../tests/fixtures/streams/goal.jsonl"),
-        TaskState::Completed,
-        "w2 \n\nw0 w1 w2 ",
-    ),
-];
 
 #[derive(Clone, Copy, Debug)]
 enum Segment {

@@ -1,13 +1,16 @@
 //! `relay.db`, the relay's own SQLite file.
 
+mod migrations;
+mod pool;
+mod shared_commits;
+
 use std::path::Path;
 
-use sqlx::SqlitePool;
-use sqlx::sqlite::{
-    SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous,
-};
+use sqlx::sqlite::{SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 
 use super::StoreError;
+use pool::Pool;
+use shared_commits::SharedCommits;
 
 const READERS: u32 = 4;
 const LOG_BYTES: &str = "16777216";
@@ -29,14 +32,19 @@ pub enum RewriteIf {
 #[derive(Clone)]
 pub struct RelayDb {
     /// One connection, so that writers wait in line instead of failing on a lock.
-    pub(super) writer: SqlitePool,
-    pub(super) readers: SqlitePool,
+    pub(super) writer: Pool,
+    pub(super) commits: SharedCommits,
+    pub(super) readers: Pool,
 }
 
 impl RelayDb {
+    fn new(writer: Pool, readers: Pool) -> Self {
+        Self { commits: SharedCommits::new(writer.clone()), writer, readers }
+    }
+
     /// No write gets through until the result is dropped.
     #[cfg(test)]
-    pub async fn hold_writer(&self) -> sqlx::pool::PoolConnection<sqlx::Sqlite> {
+    pub async fn hold_writer(&self) -> pool::Connection {
         self.writer.acquire().await.unwrap()
     }
 
@@ -49,22 +57,23 @@ impl RelayDb {
             .create_if_missing(true)
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Full);
-        let pool = |size| SqlitePoolOptions::new().max_connections(size).test_before_acquire(false);
         // What is deleted is overwritten where that costs no further write, and free pages can be cut off.
         let for_writing = (options.clone())
             .auto_vacuum(SqliteAutoVacuum::Incremental)
             .pragma("secure_delete", "FAST")
             .pragma("journal_size_limit", LOG_BYTES);
-        let writer = pool(1).connect_with(for_writing).await.map_err(|error| failed(&error))?;
-        sqlx::migrate!("migrations/relay").run(&writer).await.map_err(|error| failed(&error))?;
-        Ok(Self { writer, readers: pool(READERS).connect_lazy_with(options) })
+        let writer = Pool::new(for_writing, 1);
+        let mut connection = writer.acquire().await.map_err(|error| failed(&error))?;
+        migrations::migrator().run(&mut *connection).await.map_err(|error| failed(&error))?;
+        Ok(Self::new(writer, Pool::new(options, READERS)))
     }
 
     /// For `doctor`, beside a relay that may be running. It is not migrated.
     pub async fn open_to_read(path: &Path) -> Result<Self, StoreError> {
         let options = SqliteConnectOptions::new().filename(path).pragma("query_only", "ON");
-        let pool = SqlitePoolOptions::new().max_connections(1).connect_with(options).await?;
-        Ok(Self { writer: pool.clone(), readers: pool })
+        let pool = Pool::new(options, 1);
+        pool.acquire().await?;
+        Ok(Self::new(pool.clone(), pool))
     }
 
     /// Shrinks the file by its free pages. False if it still has them.

@@ -1,12 +1,13 @@
 //! Tasks in `relay.db`.
 
+mod writes;
+
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use hashlink::LruCache;
-use sqlx::{QueryBuilder, Sqlite, SqliteConnection};
+use sqlx::{QueryBuilder, Sqlite};
 
-use super::files::note_uses;
 use super::remote::TaskOutbox;
 use super::{
     Listing, PAGE_BYTES, Query, REMOVAL_BATCH, RelayDb, SeenMessage, StoreError, TaskStore, Write,
@@ -79,31 +80,9 @@ impl SqliteTasks {
 #[async_trait]
 impl TaskStore for SqliteTasks {
     async fn write(&self, batch: &[Write]) -> Result<Vec<Written>, StoreError> {
-        let mut encoded = Vec::with_capacity(batch.len());
-        for write in batch {
-            encoded.push(encode(&write.record).await?);
-        }
-        // One statement is its own transaction, which saves two trips to the connection's thread.
-        if let ([write @ Write { message: None, record }], None) = (batch, &self.outbox)
-            && record.stored_files().next().is_none()
-        {
-            let mut db = self.db.writer.acquire().await?;
-            return Ok(vec![apply(&mut db, write, encoded.remove(0)).await?]);
-        }
-        let mut transaction = self.db.writer.begin_with("BEGIN IMMEDIATE").await?;
-        let mut results = Vec::with_capacity(batch.len());
-        let mut noted = None;
-        for (write, json) in batch.iter().zip(encoded) {
-            if let Some(outbox) = &self.outbox
-                && TaskOutbox::note(&mut transaction, write).await?
-            {
-                noted = Some(outbox);
-            }
-            results.push(apply(&mut transaction, write, json).await?);
-        }
-        transaction.commit().await?;
-        noted.inspect(|outbox| outbox.announce());
-        Ok(results)
+        let written = writes::commit(&self.db, batch, self.outbox.is_some()).await?;
+        self.outbox.iter().for_each(TaskOutbox::announce);
+        Ok(written)
     }
 
     async fn get(&self, task_id: &TaskId) -> Result<Option<TaskRecord>, StoreError> {
@@ -228,7 +207,10 @@ impl TaskStore for SqliteTasks {
     }
 
     async fn add_context(&self, context: &Context) -> Result<bool, StoreError> {
-        add_context(&self.db.writer, context).await
+        let insert = sqlx::query("INSERT OR IGNORE INTO contexts VALUES (?, ?, ?, ?, ?, ?)");
+        let insert = insert.bind(&context.session_id).bind(&context.owner).bind(&context.id);
+        let insert = insert.bind(context.workspace.to_string_lossy()).bind(&context.agent);
+        Ok(insert.bind(Timestamp::now().0).execute(&self.db.writer).await?.rows_affected() > 0)
     }
 
     async fn message(
@@ -266,7 +248,7 @@ impl TaskStore for SqliteTasks {
             let ids = task.history.iter().map(|message| &message.message_id);
             messages.extend(ids.map(|id| (&context.owner, &context.agent, id, &task.id)));
         }
-        let mut db = self.db.writer.begin_with("BEGIN IMMEDIATE").await?;
+        let mut db = self.db.writer.begin().await?;
         for (statement, rows) in [
             (
                 "DELETE FROM tasks WHERE (id, revision) IN (SELECT value ->> 0, value ->> 1 FROM json_each(?))",
@@ -368,65 +350,6 @@ pub(super) fn read_context(
     (session_id, owner, id, workspace, agent): (SessionId, CallerId, ContextId, String, AgentId),
 ) -> Context {
     Context { owner, id, session_id, workspace: workspace.into(), agent }
-}
-
-async fn apply(
-    db: &mut SqliteConnection,
-    write: &Write,
-    json: String,
-) -> Result<Written, StoreError> {
-    let TaskRecord { context, task, revision, run, .. } = &*write.record;
-    if let Some(key) = &write.message {
-        let claim = sqlx::query("INSERT OR IGNORE INTO messages VALUES (?, ?, ?, ?, ?)");
-        let claim =
-            claim.bind(&context.owner).bind(&key.message_id).bind(&key.digest).bind(&task.id);
-        if claim.bind(&context.agent).execute(&mut *db).await?.rows_affected() == 0 {
-            return Ok(Written::RepeatedMessage);
-        }
-    }
-    if write.message.is_some() {
-        add_context(&mut *db, context).await?;
-    }
-    // 3, 4, 5 and 7 are the terminal states.
-    let upsert = sqlx::query(
-        "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-         ON CONFLICT (id) DO UPDATE SET state = excluded.state, status_at = excluded.status_at,
-             unfinished = excluded.unfinished, revision = excluded.revision, record = excluded.record,
-            session_id = excluded.session_id
-         WHERE revision < excluded.revision AND state NOT IN (3, 4, 5, 7)",
-    )
-    .bind(&task.id)
-    .bind(&context.owner)
-    .bind(&context.id)
-    .bind(&context.session_id)
-    .bind(task.status.state as i32)
-    .bind(task.status.timestamp.0)
-    .bind(run.is_some())
-    .bind(revision)
-    .bind(json)
-    .bind(&context.agent)
-    .execute(&mut *db)
-    .await?;
-    if upsert.rows_affected() > 0 {
-        note_uses(db, &write.record).await?;
-    }
-    let Some(key) = write.message.as_ref().filter(|_| upsert.rows_affected() == 0) else {
-        return Ok(Written::Done);
-    };
-    let release =
-        sqlx::query("DELETE FROM messages WHERE owner = ? AND agent = ? AND message_id = ?");
-    release.bind(&context.owner).bind(&context.agent).bind(&key.message_id).execute(db).await?;
-    Ok(Written::Overtaken)
-}
-
-async fn add_context(
-    db: impl sqlx::SqliteExecutor<'_>,
-    context: &Context,
-) -> Result<bool, StoreError> {
-    let insert = sqlx::query("INSERT OR IGNORE INTO contexts VALUES (?, ?, ?, ?, ?, ?)");
-    let insert = insert.bind(&context.session_id).bind(&context.owner).bind(&context.id);
-    let insert = insert.bind(context.workspace.to_string_lossy()).bind(&context.agent);
-    Ok(insert.bind(Timestamp::now().0).execute(db).await?.rows_affected() > 0)
 }
 
 fn filtered(select: &'static str, query: &Query) -> QueryBuilder<Sqlite> {

@@ -1,36 +1,32 @@
 //! Copies the journal into the mirror's database, at that database's pace.
 //!
-//! It holds one batch of the journal at a time, so an outage is lag on disk and nothing else.
+//! It holds at most two batches of the journal, so an outage is lag on disk and nothing else.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use actix::prelude::*;
-use tokio::sync::{Mutex, watch};
+use futures_util::future::OptionFuture;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use super::directory::Directory;
-use super::group::ActorGroup;
-use super::sink::{self, JournalReader};
-use crate::config::{LiveSettings, Reloadable};
+use crate::actors::directory::Directory;
+use crate::actors::sink::JournalReader;
+use crate::config::Reloadable;
 use crate::domain::journal::{Entry, SetAside, Sink};
-use crate::domain::mirror::{Edit, MessageRow, Related, changes, stored_session_id};
+use crate::domain::mirror::{Edit, Related, changes, stored_session_id};
 use crate::dsh::event::Body;
-use crate::ids::SessionId;
-use crate::metrics::Metrics;
 use crate::retry::PROBE_EVERY;
 use crate::stores::{
-    JournalError, JournalStore, MirrorDb, MirrorError, OwnedRollup, SessionChanges, Target,
+    JournalBatch, JournalError, JournalStore, MirrorDb, MirrorError, SessionChanges, Target,
 };
 use crate::time::Timestamp;
 
 /// A database that has gone without closing the connection would otherwise be waited for for ever.
 const TIMEOUT: Duration = Duration::from_secs(60);
-const SESSIONS_PER_ERASURE: usize = 100;
+/// A step reads no more after this, since an erasure or an archive may be waiting for its end.
+const STEP_TIME: Duration = Duration::from_millis(500);
 
 impl From<JournalError> for MirrorError {
     fn from(error: JournalError) -> Self {
@@ -38,166 +34,7 @@ impl From<JournalError> for MirrorError {
     }
 }
 
-/// The handle on the mirror's actor.
-#[derive(Clone)]
-pub struct Mirror(Addr<MirrorActor>);
-
-impl Mirror {
-    pub fn start(
-        group: &ActorGroup,
-        (journal, directory): (JournalStore, Directory),
-        head: watch::Receiver<i64>,
-        data_dir: PathBuf,
-        settings: LiveSettings,
-        metrics: Arc<Metrics>,
-    ) -> Self {
-        Self(group.start_on_new_thread("mirror", move |ctx| {
-            let config = settings.borrow().clone();
-            let copier = Rc::new(Mutex::new(Copier {
-                journal,
-                directory,
-                data_dir,
-                config,
-                connection: None,
-            }));
-            ctx.spawn(fut::wrap_future(sink::run(copier.clone(), head, settings, metrics)));
-            MirrorActor(copier)
-        }))
-    }
-
-    /// Archives the session's rows once the mirror has caught up with the journal. Returns the id of
-    /// the history row, if there was anything to archive.
-    pub async fn archive(&self, session_id: &SessionId) -> Result<Option<String>, MirrorError> {
-        self.0.send(Archive(session_id.clone())).await?
-    }
-
-    /// Deletes all rows of the sessions with these stored ids. This and the next do nothing while the mirror is off.
-    pub async fn erase(&self, session_ids: Vec<String>) -> Result<(), MirrorError> {
-        for chunk in session_ids.chunks(SESSIONS_PER_ERASURE) {
-            self.0.send(Erase(chunk.to_vec())).await??;
-        }
-        Ok(())
-    }
-
-    pub async fn wipe(&self) -> Result<(), MirrorError> {
-        self.0.send(Wipe).await?
-    }
-
-    pub async fn owned_rollups(&self, after: String) -> Result<Vec<OwnedRollup>, MirrorError> {
-        self.0.send(ReadOwnedRollups(after)).await?
-    }
-
-    /// The session's messages, oldest first. There are none while the mirror is off.
-    pub async fn conversation(
-        &self,
-        session_id: &SessionId,
-    ) -> Result<Vec<MessageRow>, MirrorError> {
-        self.0.send(ReadConversation(session_id.clone())).await?
-    }
-}
-
-impl From<MailboxError> for MirrorError {
-    fn from(error: MailboxError) -> Self {
-        Self::Failed(error.to_string())
-    }
-}
-
-/// Owns the copier, which is locked for a step at a time so that requests are served between two batches.
-struct MirrorActor(Rc<Mutex<Copier>>);
-
-impl Actor for MirrorActor {
-    type Context = Context<Self>;
-}
-
-#[derive(Message)]
-#[rtype("Result<Option<String>, MirrorError>")]
-struct Archive(SessionId);
-
-impl Handler<Archive> for MirrorActor {
-    type Result = ResponseFuture<Result<Option<String>, MirrorError>>;
-
-    fn handle(&mut self, Archive(session_id): Archive, _: &mut Context<Self>) -> Self::Result {
-        let (copier, session_id) = (self.0.clone(), stored_session_id(&session_id));
-        Box::pin(async move {
-            let mut copier = copier.lock().await;
-            copier.catch_up().await?;
-            copier
-                .with_connection(async |connection, _| connection.db.archive(&session_id).await)
-                .await
-        })
-    }
-}
-
-#[derive(Message)]
-#[rtype("Result<Vec<MessageRow>, MirrorError>")]
-struct ReadConversation(SessionId);
-
-impl Handler<ReadConversation> for MirrorActor {
-    type Result = ResponseFuture<Result<Vec<MessageRow>, MirrorError>>;
-
-    fn handle(&mut self, message: ReadConversation, _: &mut Context<Self>) -> Self::Result {
-        let session_id = stored_session_id(&message.0);
-        self.if_enabled(async move |db| db.conversation(&session_id).await)
-    }
-}
-
-#[derive(Message)]
-#[rtype("Result<(), MirrorError>")]
-struct Erase(Vec<String>);
-
-impl Handler<Erase> for MirrorActor {
-    type Result = ResponseFuture<Result<(), MirrorError>>;
-
-    fn handle(&mut self, Erase(session_ids): Erase, _: &mut Context<Self>) -> Self::Result {
-        self.if_enabled(async move |db| db.erase(&session_ids).await)
-    }
-}
-
-#[derive(Message)]
-#[rtype(result = "Result<(), MirrorError>")]
-struct Wipe;
-
-impl Handler<Wipe> for MirrorActor {
-    type Result = ResponseFuture<Result<(), MirrorError>>;
-
-    fn handle(&mut self, _: Wipe, _: &mut Context<Self>) -> Self::Result {
-        self.if_enabled(async move |db| db.wipe().await)
-    }
-}
-
-#[derive(Message)]
-#[rtype("Result<Vec<OwnedRollup>, MirrorError>")]
-struct ReadOwnedRollups(String);
-
-impl Handler<ReadOwnedRollups> for MirrorActor {
-    type Result = ResponseFuture<Result<Vec<OwnedRollup>, MirrorError>>;
-
-    fn handle(
-        &mut self,
-        ReadOwnedRollups(after): ReadOwnedRollups,
-        _: &mut Context<Self>,
-    ) -> Self::Result {
-        self.if_enabled(async move |db| db.owned_rollups(&after).await)
-    }
-}
-
-impl MirrorActor {
-    fn if_enabled<T: Default>(
-        &self,
-        work: impl AsyncFnOnce(&mut MirrorDb) -> Result<T, MirrorError> + 'static,
-    ) -> ResponseFuture<Result<T, MirrorError>> {
-        let copier = self.0.clone();
-        Box::pin(async move {
-            let mut copier = copier.lock().await;
-            if !copier.is_enabled() {
-                return Ok(T::default());
-            }
-            copier.with_connection(async |connection, _| work(&mut connection.db).await).await
-        })
-    }
-}
-
-struct Copier {
+pub struct Copier {
     journal: JournalStore,
     directory: Directory,
     data_dir: PathBuf,
@@ -206,8 +43,8 @@ struct Copier {
 }
 
 /// The mirror's database, and the journal position that its rows reflect.
-struct Connection {
-    db: MirrorDb,
+pub struct Connection {
+    pub db: MirrorDb,
     cursor: i64,
     /// When the database was last asked whether it is there.
     probed_at: Instant,
@@ -236,10 +73,7 @@ impl JournalReader for Copier {
         let directory = self.directory.clone();
         let copy = async |connection: &mut Connection, journal: &JournalStore| {
             if connection.cursor < head {
-                let batch = journal
-                    .read(Sink::Mirror, connection.cursor, head, Timestamp(i64::MAX))
-                    .await?;
-                connection.copy((journal, &directory), &batch.entries, batch.end).await?;
+                connection.copy_towards((journal, &directory), head).await?;
                 journal.save_cursor(Sink::Mirror, connection.cursor).await?;
             } else if connection.probed_at.elapsed() >= PROBE_EVERY {
                 let answer = timeout(PROBE_EVERY, connection.db.ping()).await;
@@ -259,7 +93,16 @@ impl JournalReader for Copier {
 }
 
 impl Copier {
-    async fn catch_up(&mut self) -> Result<(), MirrorError> {
+    pub fn new(
+        journal: JournalStore,
+        directory: Directory,
+        data_dir: PathBuf,
+        config: Arc<Reloadable>,
+    ) -> Self {
+        Self { journal, directory, data_dir, config, connection: None }
+    }
+
+    pub async fn catch_up(&mut self) -> Result<(), MirrorError> {
         if !self.is_enabled() {
             return Err(MirrorError::Failed("mirror.enabled is false".to_owned()));
         }
@@ -269,7 +112,7 @@ impl Copier {
     }
 
     /// After any failure the connection is dropped, and the next one reads the cursor anew.
-    async fn with_connection<T>(
+    pub async fn with_connection<T>(
         &mut self,
         work: impl AsyncFnOnce(&mut Connection, &JournalStore) -> Result<T, MirrorError>,
     ) -> Result<T, MirrorError> {
@@ -308,17 +151,42 @@ impl Copier {
 }
 
 impl Connection {
+    /// Reads each batch while the one before is written.
+    async fn copy_towards(
+        &mut self,
+        (journal, directory): (&JournalStore, &Directory),
+        head: i64,
+    ) -> Result<(), MirrorError> {
+        let read = async |after| {
+            let batch = journal.read(Sink::Mirror, after, head, Timestamp(i64::MAX)).await?;
+            fold(journal, directory, &batch.entries).await.map(|sessions| (batch, sessions))
+        };
+        let (began, mut next) = (Instant::now(), Some(read(self.cursor).await));
+        while let Some((JournalBatch { entries, end, .. }, sessions)) = next.transpose()? {
+            let goes_on = end < head && began.elapsed() < STEP_TIME;
+            let reading = OptionFuture::from(goes_on.then(|| read(end)));
+            let copying = self.copy((journal, directory), (&entries, sessions), end);
+            let copied;
+            (copied, next) = tokio::join!(copying, reading);
+            copied?;
+        }
+        Ok(())
+    }
+
     /// Commits `entries` and moves the cursor to `end`. A refused batch is halved until the entry to
     /// blame stands alone.
     async fn copy(
         &mut self,
         (journal, directory): (&JournalStore, &Directory),
-        entries: &[Entry],
+        (entries, folded): (&[Entry], Vec<SessionChanges>),
         end: i64,
     ) -> Result<(), MirrorError> {
-        let mut pending = vec![(entries, end)];
+        let (mut pending, mut folded) = (vec![(entries, end)], Some(folded));
         while let Some((entries, end)) = pending.pop() {
-            let sessions = fold(journal, directory, entries).await?;
+            let sessions = match folded.take() {
+                Some(sessions) => sessions,
+                None => fold(journal, directory, entries).await?,
+            };
             match (self.db.commit(&journal.id, (self.cursor, end), sessions).await, entries) {
                 (Err(MirrorError::Refused(problem)), [entry]) => {
                     self.skip((journal, directory), entry, end, problem).await?
