@@ -13,8 +13,9 @@ mod config;
 mod demo;
 mod domain;
 mod dsh;
-#[cfg(test)]
-mod fuzz;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 mod git;
 mod http;
 mod ids;

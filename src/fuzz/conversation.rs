@@ -6,7 +6,7 @@ use crate::a2a::{Binding, Message, Responder, Version};
 use crate::config::Style;
 use crate::domain::agent::AgentProfile;
 use crate::domain::task::prompt::Piece;
-use crate::domain::task::tests::{context, new_task};
+use crate::domain::task::samples::{context, new_task};
 use crate::domain::task::{Conversation, Effect, IncomingMessage, MessageKey, Origin, TaskRecord};
 use crate::time::Timestamp;
 

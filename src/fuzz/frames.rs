@@ -8,9 +8,12 @@ use serde_json::{Value, json};
 use super::conversation::Session;
 use super::mutate::{pick, spoil};
 use super::sinks;
-use crate::domain::task::tests::{RECORDINGS, incoming};
+use crate::domain::task::samples::{RECORDINGS, incoming};
 use crate::domain::transcript::LiveTranscript;
+use crate::dsh::bounds::check_summary;
+use crate::dsh::checks::Check;
 use crate::dsh::frames::{FollowItem, ServerFrame};
+use crate::dsh::listing::{SessionList, families};
 use crate::dsh::log::CatchUp;
 use crate::dsh::request::{HostItem, Request, SessionNotice};
 use crate::json::mend_surrogates;
@@ -92,20 +95,36 @@ fn through_link(frame: &str) -> Option<String> {
     Some(frame?.value?.to_owned())
 }
 
-pub fn stream(rng: &mut Rng) -> bool {
-    let items = any_stream(rng);
-    let mut session = Session::start(incoming("m"), rng.bool()).unwrap();
-    let request_id = json!(session.first)["run"]["inputs"][0]["request_id"].to_string();
-    assert_ne!(request_id, "null");
-    let (mut transcript, mut header, mut events) = (LiveTranscript::new(None), None, Vec::new());
-    let mut all_decoded = true;
+/// A frame on each line. A line that says `cancel` is the caller's.
+pub fn any_frames(rng: &mut Rng) -> Vec<u8> {
+    let (items, mut lines) = (any_stream(rng), Vec::new());
     for item in &items {
         let is_rare = |rng: &mut Rng, times| rng.usize(..items.len()) < times;
         let item = if is_rare(rng, 1) { pick(rng, &items) } else { item };
         let (frame, donor) =
             (json!({"type": "item", "streamId": "1", "value": item}), pick(rng, &items));
-        let frame = if is_rare(rng, 4) { spoil(rng, &frame, donor) } else { frame.to_string() };
+        lines.push(if is_rare(rng, 3) { spoil(rng, &frame, donor) } else { frame.to_string() });
+        if is_rare(rng, 2) {
+            let frame = json!({"type": "item", "streamId": "0", "value": any_host_item(rng)});
+            lines.push(spoil(rng, &frame, donor));
+        }
+        if is_rare(rng, 1) && rng.u8(..4) == 0 {
+            lines.push("cancel".to_owned());
+        }
+    }
+    lines.join("\n").into()
+}
+
+pub fn frames(rng: &mut Rng, input: &[u8]) -> bool {
+    let mut session = Session::start(incoming("m"), rng.bool()).unwrap();
+    let request_id = json!(session.first)["run"]["inputs"][0]["request_id"].to_string();
+    assert_ne!(request_id, "null");
+    let (mut transcript, mut header, mut events) = (LiveTranscript::new(None), None, Vec::new());
+    let mut all_decoded = true;
+    for frame in String::from_utf8_lossy(input).lines() {
         let text = through_link(&frame.replace("\"REQUEST\"", &request_id));
+        let item = text.as_deref().and_then(|text| serde_json::from_str(text).ok());
+        let is_host_item = item.is_some_and(|item| host_item(&mut session, item));
         match text.and_then(|text| FollowItem::parse(&text).ok()) {
             Some(FollowItem::Snapshot(snapshot)) => {
                 header = Some(snapshot.header.clone());
@@ -119,13 +138,8 @@ pub fn stream(rng: &mut Rng) -> bool {
                 session.conversation.items(std::slice::from_ref(&item));
                 transcript.item(item);
             }
-            None => all_decoded = false,
-        }
-        if is_rare(rng, 2) {
-            host_item(rng, &mut session, donor);
-        }
-        if is_rare(rng, 1) && rng.u8(..4) == 0 {
-            session.conversation.cancel(&session.first.task.id);
+            None if frame == "cancel" => session.conversation.cancel(&session.first.task.id),
+            None => all_decoded &= is_host_item,
         }
         session.settle();
         serde_json::to_string(&transcript.take_change()).unwrap();
@@ -134,21 +148,48 @@ pub fn stream(rng: &mut Rng) -> bool {
     all_decoded
 }
 
-fn host_item(rng: &mut Rng, session: &mut Session, donor: &Value) {
-    let frame = json!({"type": "item", "streamId": "0", "value": any_host_item(rng)});
-    let text = through_link(&spoil(rng, &frame, donor));
-    match text.and_then(|text| serde_json::from_str(&text).ok()) {
-        Some(HostItem::Waterfall { event, event_id, request, .. }) => {
+/// False for any other item.
+fn host_item(session: &mut Session, item: HostItem) -> bool {
+    match item {
+        HostItem::Waterfall { event, event_id, request, .. } => {
             Request::new(&event, event_id, request)
                 .into_iter()
                 .for_each(|it| session.conversation.request(it));
         }
-        Some(HostItem::Cancel { event_id }) => session.conversation.request_withdrawn(&event_id),
-        Some(HostItem::Emit { event, args }) => {
+        HostItem::Cancel { event_id } => session.conversation.request_withdrawn(&event_id),
+        HostItem::Emit { event, args } => {
             if let Some(SessionNotice::Added(summary)) = SessionNotice::new(&event, &args) {
                 let _ = (summary.address(), summary.length());
             }
         }
-        _ => {}
+        HostItem::Ready { .. } | HostItem::Other => return false,
     }
+    true
+}
+
+/// To `session/list`, or to the poll for the calls that dsh holds.
+pub fn any_reply(rng: &mut Rng) -> Vec<u8> {
+    let root =
+        json!({"sessionId": "s", "updatedAt": 5, "running": true, "projections": {"asOfSeq": 3}});
+    let child =
+        json!({"sessionId": "c", "updatedAt": 6, "origin": "subagent", "parentSessionId": "s"});
+    let tool = json!({"name": "bash", "callId": "c", "arguments": {"command": "a && b"}, "isSubagents": false});
+    let replies = [
+        json!({"items": [root, child]}),
+        json!([{"id": 1, "sessionId": "s", "rootId": "s", "requestId": "r", "tool": tool}]),
+    ];
+    let reply = pick(rng, &replies);
+    spoil(rng, reply, &replies[0]).into()
+}
+
+pub fn reply(_: &mut Rng, input: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(input);
+    let text = mend_surrogates(&text);
+    if let Ok(list) = serde_json::from_str::<SessionList>(&text) {
+        let listed = list.read();
+        listed.iter().for_each(|it| _ = (check_summary(&it.summary), it.summary.length()));
+        families(listed);
+        return true;
+    }
+    serde_json::from_str::<Vec<Check>>(&text).is_ok()
 }

@@ -1,4 +1,4 @@
-//! Cases for what callers send: A2A in its four forms, and gateway calls.
+//! Cases for what callers send: A2A in its four forms, chats, and gateway calls.
 
 use fastrand::Rng;
 use prost::Message;
@@ -12,11 +12,24 @@ use crate::a2a::protobuf::{DESCRIPTORS, Rpc};
 use crate::a2a::rest::Route;
 use crate::a2a::{A2aError, Binding, Cursor, Operation, Responder, Version};
 use crate::config::Style;
+use crate::domain::chat::Resumption;
+use crate::domain::context::Namespace;
 use crate::domain::task::prompt::session_references;
 use crate::domain::task::reply;
 use crate::dsh::request::Request as DshRequest;
+use crate::http::chat::request::ChatRequest;
 use crate::json::strings_in;
 use crate::services::gateway::{Call, Envelope};
+
+fn lines(fields: &[&str]) -> Vec<u8> {
+    fields.join("\n").into()
+}
+
+/// The first lines, and all the rest.
+fn fields<const N: usize>(input: &[u8]) -> [String; N] {
+    let mut fields = input.splitn(N, |byte| *byte == b'\n');
+    std::array::from_fn(|_| String::from_utf8_lossy(fields.next().unwrap_or_default()).into())
+}
 
 fn push_config() -> Value {
     let authentication = json!({"scheme": "Bearer", "schemes": ["Bearer"], "credentials": "k"});
@@ -55,7 +68,7 @@ fn send(rng: &mut Rng, version: Version) -> Value {
     json!({"message": message, "configuration": configuration, "tenant": "x"})
 }
 
-pub fn json_rpc(rng: &mut Rng) -> bool {
+pub fn any_json_rpc(rng: &mut Rng) -> Vec<u8> {
     let version = *pick(rng, &[Version::V1, Version::V03]);
     let task = json!({"id": "t", "taskId": "t", "historyLength": "2", "pushNotificationConfigId": "p", "pageSize": 1});
     let list = json!({"status": "TASK_STATE_WORKING", "pageSize": 5, "pageToken": "MTp0", "statusTimestampAfter": "2026-01-02T03:04:05Z"});
@@ -71,13 +84,18 @@ pub fn json_rpc(rng: &mut Rng) -> bool {
     let (new, old, params) = pick(rng, &calls);
     let method = if version == Version::V1 { new } else { old };
     let call = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
-    let body = spoil(rng, &call, &calls[0].2);
+    lines(&[if version == Version::V1 { "1.0" } else { "0.3" }, &spoil(rng, &call, &calls[0].2)])
+}
+
+pub fn json_rpc(rng: &mut Rng, input: &[u8]) -> bool {
+    let [version, body] = fields(input);
+    let version = if version == "0.3" { Version::V03 } else { Version::V1 };
     let decoded =
         Request::parse(&body).and_then(|call| call.operation(call.method(version)?, version));
     perform(rng, decoded, Responder { binding: Binding::JsonRpc { id: Value::Null }, version })
 }
 
-pub fn rest(rng: &mut Rng) -> bool {
+pub fn any_rest(rng: &mut Rng) -> Vec<u8> {
     let list = "status=TASK_STATE_WORKING&pageSize=5&pageToken=MTp0&includeArtifacts=true&statusTimestampAfter=2026-01-02T03:04:05Z";
     let calls = [
         ("POST", "message:send", "", send(rng, Version::V1)),
@@ -91,12 +109,16 @@ pub fn rest(rng: &mut Rng) -> bool {
     let (verb, path, query, body) = pick(rng, &calls);
     let path = if rng.u8(..4) == 0 { spoil_text(rng, path) } else { path.to_string() };
     let body = if body.is_null() { String::new() } else { spoil(rng, body, &calls[0].3) };
-    let decoded =
-        Route::find(verb, &path).and_then(|it| it.operation(&spoil_text(rng, query), &body));
+    lines(&[verb, &path, &spoil_text(rng, query), &body])
+}
+
+pub fn rest(rng: &mut Rng, input: &[u8]) -> bool {
+    let [verb, path, query, body] = fields(input);
+    let decoded = Route::find(&verb, &path).and_then(|route| route.operation(&query, &body));
     perform(rng, decoded, Responder { binding: Binding::Rest, version: Version::V1 })
 }
 
-pub fn grpc(rng: &mut Rng) -> bool {
+pub fn any_grpc(rng: &mut Rng) -> Vec<u8> {
     let mut params = send(rng, Version::V1);
     params["configuration"] = json!({"historyLength": 3, "returnImmediately": true});
     let pool = DescriptorPool::decode(DESCRIPTORS).unwrap();
@@ -106,8 +128,13 @@ pub fn grpc(rng: &mut Rng) -> bool {
         let index = rng.usize(..bytes.len());
         bytes[index] = rng.u8(..);
     }
-    let rpc = Rpc::named("SendMessage").unwrap();
-    let params = rpc.count_values(&bytes).and_then(|_| rpc.params(bytes.into()));
+    bytes
+}
+
+pub fn grpc(rng: &mut Rng, input: &[u8]) -> bool {
+    let names = ["SendMessage", "SendMessage", "ListTasks", "CreateTaskPushNotificationConfig"];
+    let rpc = Rpc::named(names[rng.usize(..names.len())]).unwrap();
+    let params = rpc.count_values(input).and_then(|_| rpc.params(input.to_vec().into()));
     let decoded = params.and_then(|params| Operation::decode(rpc.method, Version::V1, params));
     perform(rng, decoded, Responder { binding: Binding::Rest, version: Version::V1 })
 }
@@ -139,7 +166,35 @@ fn perform(rng: &mut Rng, decoded: Result<Operation, A2aError>, responder: Respo
     false
 }
 
-pub fn gateway(rng: &mut Rng) -> bool {
+pub fn any_chat(rng: &mut Rng) -> Vec<u8> {
+    let parts = json!([
+        {"type": "text", "text": "hi"},
+        {"type": "image_url", "image_url": {"url": "data:image/png;base64,aGk="}},
+        {"type": "file", "file": {"file_data": "data:text/plain;base64,aGk=", "filename": "a.txt"}},
+    ]);
+    let messages = json!([
+        {"role": "system", "content": "Be brief"},
+        {"role": "user", "content": parts},
+        {"role": "assistant", "content": "hello", "tool_calls": [{"id": "c"}]},
+        {"role": "user", "content": "allow"},
+    ]);
+    let request = json!({"model": "default", "messages": messages, "stream": true, "stream_options": {"include_usage": true}, "n": 1});
+    spoil(rng, &request, &request).into()
+}
+
+pub fn chat(_: &mut Rng, input: &[u8]) -> bool {
+    let request = ChatRequest::parse(&String::from_utf8_lossy(input));
+    let Ok(chat) = request.and_then(|it| it.into_chat(&Namespace::default())) else { return false };
+    chat.key();
+    chat.all_parts();
+    for Resumption { first_new, .. } in chat.resumptions() {
+        let _ = (chat.answer_before(first_new), chat.words_from(first_new));
+        chat.parts_from(first_new);
+    }
+    true
+}
+
+pub fn any_gateway(rng: &mut Rng) -> Vec<u8> {
     let content = json!([{"type": "text", "text": "hi dsh-session:InMi"}]);
     let child = json!({"kind": "subagent", "parentSessionId": "s", "childSessionId": "c", "mode": "unknown"});
     let answers = json!({"answers": [{"id": "colour", "selected": ["red"]}]});
@@ -162,10 +217,15 @@ pub fn gateway(rng: &mut Rng) -> bool {
     ];
     let (method, args) = pick(rng, &calls);
     let call = json!({"type": "client-request", "rpcId": "1", "method": method, "payload": {"args": args}});
-    let Ok(envelope) = Envelope::parse(&spoil(rng, &call, &calls[0].1)) else { return false };
+    lines(&[method, &spoil(rng, &call, &calls[0].1)])
+}
+
+pub fn gateway(_: &mut Rng, input: &[u8]) -> bool {
+    let [method, body] = fields(input);
+    let Ok(envelope) = Envelope::parse(&body) else { return false };
     let args = envelope.payload.args;
     strings_in(&args).into_iter().for_each(|text| _ = session_references(text));
-    let Ok(call) = Call::read(method, &args) else { return false };
+    let Ok(call) = Call::read(&method, &args) else { return false };
     // Access is checked for this session, so it must be the one that dsh will be told.
     if let Call::Prompt(id) | Call::Delete(id) = call {
         assert_eq!(args["request"]["sessionId"], id.as_str());

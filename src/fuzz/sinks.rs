@@ -27,7 +27,7 @@ static SETTINGS: LazyLock<[(Reloadable, Masker); 2]> = LazyLock::new(|| {
     })
 });
 
-pub fn webhook(rng: &mut Rng) -> bool {
+pub fn any_webhook(rng: &mut Rng) -> Vec<u8> {
     let items = any_stream(rng);
     let events: Vec<_> = items.iter().filter_map(|item| item.get("event")).collect();
     let request = json!({"model": "m", "purpose": "session-title", "messages": [{"role": "system", "content": "x"}], "tools": []});
@@ -36,7 +36,11 @@ pub fn webhook(rng: &mut Rng) -> bool {
         json!({"afterSeq": 3, "startedAt": 5, "endedAt": 9, "request": request, "chunks": chunks});
     let batch = json!({"session": items[0]["header"], "events": events, "requests": [call]});
     let body = if rng.bool() { json!([batch]) } else { batch };
-    let body = spoil(rng, &body, &body);
+    spoil(rng, &body, &body).into()
+}
+
+pub fn webhook(rng: &mut Rng, input: &[u8]) -> bool {
+    let body = String::from_utf8_lossy(input);
     let Ok(batches) = webhook::parse(&body, Some(&pick(rng, &*SETTINGS).1)) else { return false };
     for mut batch in batches {
         for call in batch.calls {

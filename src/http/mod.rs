@@ -6,7 +6,7 @@ mod agents;
 mod auth;
 mod body;
 mod card;
-mod chat;
+pub mod chat;
 mod cluster;
 mod console;
 mod contexts;

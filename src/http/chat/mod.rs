@@ -1,7 +1,7 @@
 //! OpenAI's chat API: `/v1/models` and `/v1/chat/completions`.
 
 mod error;
-mod request;
+pub mod request;
 mod response;
 
 use actix_web::web::{self, Data};
