@@ -350,6 +350,10 @@ impl TaskReader {
             }
             session_id = format!("{session_id}.{}", cluster.tenure()).into();
         }
+        // One that went to another node leaves no mark of its own when its session here is removed.
+        while let Some(time) = self.directory.session_removed_at(&session_id).await? {
+            session_id = format!("{session_id}.{}", time.0).into();
+        }
         let context = self.agent.new_context(owner, id, session_id);
         Ok(FoundContext { context, is_known: false, starts_afresh: removed_at.is_some() })
     }

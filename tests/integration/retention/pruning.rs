@@ -237,3 +237,23 @@ async fn a_context_waits_for_its_spans_and_a_workspace_for_whoever_else_works_in
     .await;
     assert!(relay.workspace(&lent).exists());
 }
+
+#[tokio::test]
+#[ignore = "takes long; scripts/test-all runs it"]
+async fn a_context_that_left_for_another_node_and_was_pruned_here_is_mirrored_when_it_returns() {
+    let relay = Setup::launching().start();
+    relay.send(in_context("c", "before")).await;
+    let (mut db, mut mirror) = (Database::journal_of(&relay).await, relay.mirror().await);
+    for prompt in ["second", "third", "fourth"] {
+        // As a node leaves a context that another has taken.
+        db.run("UPDATE contexts SET context_id = char(1) || session_id").await;
+        eventually("it is gone", async || {
+            relay.prune("tasks=1ms&workspaces=1ms").await;
+            db.run("SELECT session_id FROM contexts").await.is_empty()
+        })
+        .await;
+        assert_eq!(answer(&relay.send(in_context("c", prompt)).await), format!("echo: {prompt}"));
+        let rows = format!("SELECT id FROM ai_messages WHERE content = 'echo: {prompt}'");
+        eventually("it is mirrored", async || mirror.run(&rows).await.len() == 1).await;
+    }
+}
