@@ -62,6 +62,9 @@ pub async fn run(file: Option<&Path>, is_demo: bool) -> Result<(), StartError> {
     announce_agents(&actors, address);
     info!(data_dir = %actors.config.data_dir.display(), "ready");
     let _ = writeln!(std::io::stdout(), "listening on http://{address}");
+    if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
+        warn!(%error, "cannot tell systemd that the relay is ready");
+    }
 
     let signalled = async {
         let mut free_memory = tokio::time::interval(FREE_MEMORY_EVERY);

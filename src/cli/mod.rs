@@ -2,6 +2,7 @@
 
 mod backfill;
 mod client;
+mod completions;
 mod console;
 mod doctor;
 mod init;
@@ -17,7 +18,7 @@ use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use url::Url;
 
 use crate::app::{self, startup};
@@ -66,6 +67,8 @@ enum Command {
     Backfill(backfill::Arguments),
     /// Serve only the scripted model, and print its URL for DEEPSEEK_BASE_URL
     ScriptedModel,
+    /// Print the script with which a shell completes these commands
+    Completions { shell: clap_complete::Shell },
     /// The first process of a sandbox
     #[command(hide = true)]
     SandboxInit { spec: PathBuf },
@@ -110,6 +113,7 @@ async fn dispatch(arguments: Arguments) -> Result<ExitCode, Box<dyn Error>> {
         Some(Command::Doctor) => return Ok(doctor::run(&config()?).await),
         Some(Command::Backfill(backfill)) => return Ok(backfill::run(backfill, file).await?),
         Some(Command::Hook { url }) => println!("{}", hook(&url, &config()?.data_dir)?.display()),
+        Some(Command::Completions { shell }) => completions::run(shell, &Arguments::command())?,
         Some(Command::SandboxInit { spec }) => return Ok(sandbox::init::run(&spec).await?),
         Some(Command::SandboxExec { spec }) => {
             return Err(format!("cannot start dsh: {}", sandbox::init::exec(&spec)).into());

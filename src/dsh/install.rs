@@ -45,10 +45,17 @@ pub fn locate(settings: &config::Dsh, runtime: &Path) -> Result<PathBuf, Install
         }
         return Ok(program);
     }
-    match version_of(Path::new("dsh"), runtime) {
-        Ok(found) if found == SUPPORTED_VERSION => return Ok("dsh".into()),
-        Ok(found) => info!(found, supported = SUPPORTED_VERSION, "passing over the dsh on PATH"),
-        Err(_) => {}
+    // The relay's wheel installs one beside it, in a folder that need not be on PATH.
+    let beside = std::env::current_exe().ok().map(|relay| relay.with_file_name("dsh"));
+    let candidates = [("on PATH", Some("dsh".into())), ("beside the relay", beside)];
+    for (place, program) in candidates.into_iter().filter_map(|(place, it)| Some((place, it?))) {
+        match version_of(&program, runtime) {
+            Ok(found) if found == SUPPORTED_VERSION => return Ok(program),
+            Ok(found) => {
+                info!(found, supported = SUPPORTED_VERSION, "passing over the dsh {place}")
+            }
+            Err(_) => {}
+        }
     }
     let folder = runtime.join(format!("dsh-{SUPPORTED_VERSION}"));
     if !folder.join("complete").exists() {
@@ -115,4 +122,14 @@ fn command(program: impl AsRef<OsStr>) -> Command {
     }
     command.stdin(Stdio::null());
     command
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_wheel_and_the_image_install_the_supported_dsh() {
+        for file in [include_str!("../../pyproject.toml"), include_str!("../../Dockerfile")] {
+            assert!(file.contains(super::WHEEL));
+        }
+    }
 }

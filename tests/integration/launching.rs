@@ -47,6 +47,15 @@ async fn the_demo_installs_dsh_once_and_keeps_its_data_apart() {
 }
 
 #[tokio::test]
+async fn the_dsh_that_a_wheel_has_put_beside_the_relay_is_found() {
+    let setup = Setup::bare().set("dsh.install", "false");
+    fs::hard_link(RELAY, setup.folder().join("dsh-relay")).unwrap();
+    std::os::unix::fs::symlink(dsh_program(), setup.folder().join("dsh")).unwrap();
+    let relay = setup.under(r#"shift; exec ./dsh-relay "$@""#).start();
+    assert_eq!(answer(&relay.send(message("hello")).await), "echo: hello");
+}
+
+#[tokio::test]
 async fn a_launched_dsh_gets_no_secrets_and_dies_with_a_killed_relay() {
     let bin = scratch();
     let seen = bin.path().join("environment");

@@ -1,4 +1,4 @@
-//! SIGHUP and `dsh-relay doctor`.
+//! SIGHUP, `dsh-relay doctor` and `dsh-relay completions`.
 
 use crate::support::*;
 
@@ -66,4 +66,19 @@ async fn doctor_names_what_fails_and_how_to_mend_it() {
         Setup::attached_to("http://127.0.0.1:1/").run(&["doctor"]).1,
         "FAIL  dsh: cannot reach",
     );
+}
+
+#[test]
+fn bash_completes_commands_and_their_flags() {
+    let (code, script) = Setup::bare().run(&["completions", "bash"]);
+    assert_eq!(code, 0);
+    let complete = |line: &str| {
+        let ask = "COMP_WORDS=($1); COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); read -ra entry < <(complete -p dsh-relay)
+            ${entry[-2]} dsh-relay ${COMP_WORDS[-1]} ${COMP_WORDS[-2]}; echo ${COMPREPLY[@]}";
+        let mut bash = std::process::Command::new("bash");
+        crate::cli::run(bash.args(["-s", line]), &format!("{script}\n{ask}")).1
+    };
+    assert_eq!(complete("dsh-relay s"), "send scripted-model\n");
+    assert_eq!(complete("dsh-relay send --rep"), "--repo\n");
+    assert_eq!(complete("dsh-relay tasks ca"), "cancel\n");
 }
