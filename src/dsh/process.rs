@@ -92,7 +92,7 @@ impl Process {
             if may_linger { Pipes::named(folder).await? } else { Pipes::new()? };
         let child = command.stdin(stdin).stdout(stdout).spawn()?;
         let (agent, pid) = (launch.agent.id.clone(), child.id().unwrap_or_default());
-        info!(%agent, pid, "started dsh");
+        info!(agent = agent.name().map(display), pid, "started dsh");
         if let Err(error) = loopback::mark(pid) {
             warn!(%agent, %error, "cannot mark dsh, so without tokens its commands can call the relay");
         }

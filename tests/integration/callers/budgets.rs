@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use super::ledger::{Model, direct_call};
+use super::ledger::direct_call;
 use super::*;
 
 const DAILY: u64 = 40 * CALL_TOKENS;

@@ -2,27 +2,6 @@
 
 use super::*;
 
-/// One that no other test calls.
-pub struct Model {
-    _process: Running,
-    url: String,
-}
-
-impl Model {
-    pub fn start() -> Self {
-        let mut process = Running(tethered(RELAY).arg("scripted-model").spawn().unwrap());
-        Self { url: process.line_after("").unwrap(), _process: process }
-    }
-
-    pub fn serve(&self, setup: Setup) -> Setup {
-        setup.env("DEEPSEEK_BASE_URL", &self.url)
-    }
-
-    pub async fn served(&self) -> Value {
-        json_at(&A2a::new(&self.url), "/served").await
-    }
-}
-
 /// The same sums as the model keeps.
 async fn counted(relay: &Relay) -> Value {
     let report = json_at(&relay.caller("admin"), "/admin/usage").await;

@@ -7,21 +7,7 @@ use super::*;
 
 const AUDIENCE: &str = "https://relay.example";
 
-struct Provider {
-    _process: Running,
-    url: String,
-    relay_port: String,
-}
-
-impl Provider {
-    fn start() -> Self {
-        let (mut node, relay_port) = (tethered("node"), free_port().to_string());
-        node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/oidc/provider.mjs"));
-        node.args([free_port().to_string(), format!("http://127.0.0.1:{relay_port}/")]);
-        let mut process = Running(node.stderr(std::process::Stdio::null()).spawn().unwrap());
-        Self { url: process.line_after("issuer ").unwrap(), _process: process, relay_port }
-    }
-
+impl OidcProvider {
     fn settings(&self) -> String {
         format!(
             "[auth.oidc]\nissuer = '{}'\naudience = '{AUDIENCE}'\nclient_id = 'console'\nscopes = ['openid']\n\
@@ -29,14 +15,6 @@ impl Provider {
              {{ claim = 'groups', value = 'ops', role = 'admin' }}]\n",
             self.url
         )
-    }
-
-    async fn token(&self, name: &str, audience: &str) -> String {
-        let request = http().post(format!("{}/token", self.url)).basic_auth(name, Some("secret"));
-        let request = request.header("content-type", "application/x-www-form-urlencoded");
-        let answer =
-            request.body(format!("grant_type=client_credentials&resource={audience}")).send().await;
-        text(&answer.unwrap().json::<Value>().await.unwrap()["access_token"]).to_owned()
     }
 
     async fn sign_in(&self, relay: &Relay, name: &str) -> A2a {
@@ -63,7 +41,7 @@ async fn status(client: &A2a) -> u16 {
 #[tokio::test]
 #[ignore = "needs Node.js; scripts/test-all runs it"]
 async fn an_issuers_token_is_a_caller_on_every_surface_beside_static_tokens() {
-    let provider = Provider::start();
+    let provider = OidcProvider::start();
     let budgets = "budget.tokens_per_day = 100000\nbudgets.root.tokens_per_day = 0\n";
     let second = "{ claim = 'groups', value = 'reviewers', agents = ['second'] }, { claim = 'groups', value = 'ops'";
     let settings =
@@ -113,7 +91,7 @@ async fn an_issuers_token_is_a_caller_on_every_surface_beside_static_tokens() {
 #[tokio::test]
 #[ignore = "needs Node.js; scripts/test-all runs it"]
 async fn a_token_that_fails_any_check_gets_401_and_oidc_alone_is_no_open_relay() {
-    let (provider, other) = (Provider::start(), Provider::start());
+    let (provider, other) = (OidcProvider::start(), OidcProvider::start());
     let relay =
         Setup::without_dsh().config(&provider.settings()).set("server.host", "0.0.0.0").start();
     let refused = relay.fetch("/usage").await;
@@ -205,7 +183,7 @@ async fn a_token_that_fails_any_check_gets_401_and_oidc_alone_is_no_open_relay()
 #[tokio::test]
 #[ignore = "needs Node.js; scripts/test-all runs it"]
 async fn the_keys_follow_a_rotation_and_outlast_an_outage_and_a_socket_ends_with_its_token() {
-    let provider = Provider::start();
+    let provider = OidcProvider::start();
     provider.control("set", json!({"isDown": true})).await;
     let mut relay = Setup::without_dsh().config(&provider.settings()).start();
     let claims = json!({"iss": provider.url, "aud": AUDIENCE, "sub": "ann", "groups": ["staff"], "exp": 4e9});
@@ -239,11 +217,11 @@ async fn the_keys_follow_a_rotation_and_outlast_an_outage_and_a_socket_ends_with
 #[tokio::test]
 #[ignore = "needs Node.js and Chromium; scripts/test-all runs it"]
 async fn the_console_signs_in_at_the_issuer() {
-    let provider = Provider::start();
+    let provider = OidcProvider::start();
     let settings = provider.settings() + "[[agent.rules]]\ncommand = 'echo'\ndecision = 'ask'\n";
     let relay =
         Setup::launching().config(&settings).set("server.port", &provider.relay_port).start();
     let mut node = scenarios("oidc", &relay);
     node.env("ISSUER", &provider.url);
-    browse(node, async |_| unreachable!()).await;
+    run_controlled(node, async |_| unreachable!()).await;
 }

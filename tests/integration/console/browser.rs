@@ -7,7 +7,7 @@ async fn the_main_path(in_firefox: &str) {
     let relay = Setup::attached_to(&dsh.url()).set("dsh.follow", "true").with_tokens().start();
     let mut node = scenarios("console", &relay);
     node.env("IN_FIREFOX", in_firefox);
-    browse(node, async |_| unreachable!()).await;
+    run_controlled(node, async |_| unreachable!()).await;
 }
 
 #[tokio::test]
@@ -26,14 +26,14 @@ async fn the_main_path_in_firefox() {
 #[ignore = "needs Chromium; scripts/test-all runs it"]
 async fn lists_that_change() {
     let relay = Setup::launching().with_tokens().start();
-    browse(scenarios("lists", &relay), async |_| unreachable!()).await;
+    run_controlled(scenarios("lists", &relay), async |_| unreachable!()).await;
 }
 
 #[tokio::test]
 #[ignore = "needs Chromium; scripts/test-all runs it"]
 async fn messages_on_their_way() {
     let mut relay = Setup::launching().with_tokens().start();
-    browse(scenarios("sending", &relay), async |command| match command {
+    run_controlled(scenarios("sending", &relay), async |command| match command {
         "stop the relay" => assert!(relay.terminate().success()),
         "kill the relay" => relay.kill(),
         "start the relay" => relay.start_again(),
@@ -56,7 +56,7 @@ async fn outages() {
     let setup =
         Setup::without_dsh().config(&settings("ann", "1h")).set("mirror.url", &postgres.url());
     let (relay, mut dsh) = (receiver.as_langfuse_of(setup).start(), None);
-    browse(scenarios("outages", &relay), async |command| match command {
+    run_controlled(scenarios("outages", &relay), async |command| match command {
         "start a headless dsh" => {
             let mut command = tethered(dsh_program());
             scripted(&mut command)
@@ -115,5 +115,5 @@ async fn the_views_of_a_team() {
     let relay = setup.config(&settings).start();
     let mut node = scenarios("views", &relay);
     node.env("ORIGIN", origin);
-    browse(node, async |_| unreachable!()).await;
+    run_controlled(node, async |_| unreachable!()).await;
 }

@@ -1,4 +1,4 @@
-//! The relay under faults: a seeded storm of crashes and outages, a memory cap and a full disk.
+//! The relay under faults: two seeded runs of crashes and outages, a memory cap and a full disk.
 
 mod checks;
 mod client;
@@ -10,6 +10,8 @@ mod ledger;
 mod memory_cap;
 mod other_traffic;
 mod run;
+mod seeds;
 mod stage;
 mod storm;
 mod task_traffic;
+mod team;

@@ -1,6 +1,5 @@
-//! The seeded fault run. `docs/testing.md` has the command for a long one.
+//! The fault run for one relay, attached to its dsh, with every kind of caller and sink.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -9,6 +8,7 @@ use futures_util::future::join_all;
 use super::client::Client;
 use super::evidence::Evidence;
 use super::ledger::Ledger;
+use super::seeds::{for_each_seed, while_raging};
 use super::stage::Stage;
 use super::task_traffic::Tasks;
 use super::{checks, other_traffic, storm};
@@ -39,15 +39,7 @@ const CALLERS: [Traffic; 10] = {
 #[test]
 #[ignore = "needs PostgreSQL and Redis; scripts/test-all runs it"]
 fn nothing_acknowledged_is_lost_or_doubled() {
-    let setting = |name, default: &str| std::env::var(name).unwrap_or(default.to_owned());
-    let seeds = setting("RELAY_FAULT_SEEDS", "1");
-    let (first, last) = seeds.split_once('-').unwrap_or((&seeds, &seeds));
-    let seeds = first.parse::<u64>().unwrap()..=last.parse().unwrap();
-    let length = Duration::from_secs(setting("RELAY_FAULT_SECONDS", "20").parse().unwrap());
-    assert!(!seeds.is_empty(), "RELAY_FAULT_SEEDS names no seed");
-    let fails = |&seed: &u64| std::panic::catch_unwind(|| run(seed, length)).is_err();
-    let failed: Vec<_> = seeds.filter(fails).collect();
-    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+    for_each_seed(run);
 }
 
 fn run(seed: u64, length: Duration) {
@@ -61,19 +53,10 @@ fn run(seed: u64, length: Duration) {
         push_url: format!("http://127.0.0.1:{}", stage.inbox_link.port),
         folder: stage.relay.folder().to_owned(),
     };
-    let (calm, mut weather) = (AtomicBool::new(false), rng.fork());
-    let outages = std::thread::scope(|scope| {
-        // Killing and starting block, so the storm has threads of its own.
-        let storm = scope.spawn(|| storm::rage(&mut stage, &mut weather, length));
-        let callers = CALLERS.map(|traffic| keep_calling(traffic, &tasks, rng.fork(), &calm));
-        let watching = async {
-            while !storm.is_finished() {
-                tokio::time::sleep(Duration::from_millis(50)).await;
-            }
-            calm.store(true, Ordering::Relaxed);
-        };
-        runtime.block_on(async { tokio::join!(join_all(callers), watching) });
-        storm.join().unwrap()
+    let mut weather = rng.fork();
+    let storm = || storm::rage(&mut stage, &mut weather, length);
+    let outages = while_raging(&runtime, storm, async |calm| {
+        join_all(CALLERS.map(|traffic| keep_calling(traffic, &tasks, rng.fork(), calm))).await;
     });
 
     let (promises, calmed) = (ledger.into_inner(), Instant::now());
@@ -101,10 +84,10 @@ fn run(seed: u64, length: Duration) {
     );
 }
 
-async fn keep_calling(traffic: Traffic, tasks: &Tasks<'_>, mut rng: Rng, calm: &AtomicBool) {
+async fn keep_calling(traffic: Traffic, tasks: &Tasks<'_>, mut rng: Rng, calm: &dyn Fn() -> bool) {
     let Tasks { client, ledger, .. } = tasks;
     loop {
-        let (rng, was_calm) = (&mut rng, calm.load(Ordering::Relaxed));
+        let (rng, was_calm) = (&mut rng, calm());
         match traffic {
             Traffic::Blocking => tasks.blocking(rng).await,
             Traffic::Streaming => tasks.streaming(rng).await,
@@ -118,7 +101,7 @@ async fn keep_calling(traffic: Traffic, tasks: &Tasks<'_>, mut rng: Rng, calm: &
         }
         // A short storm can interrupt every approval, and the check of the files would be empty.
         let is_owed = matches!(traffic, Traffic::Approved) && !ledger.borrow().has_approved();
-        if was_calm || (calm.load(Ordering::Relaxed) && !is_owed) {
+        if was_calm || (calm() && !is_owed) {
             return;
         }
         super::client::pause(rng.u64(0..400)).await;

@@ -12,6 +12,8 @@ use crate::support::*;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     Relay,
+    /// A node is killed, released, and started again.
+    Release,
     Dsh,
     Link,
     Postgres,
@@ -25,16 +27,19 @@ pub struct Outage {
     pub fault: Fault,
     /// In epoch milliseconds, just after the blow.
     pub at: i64,
+    /// Just before the blow, which can take a while, and when the part is back.
+    pub began_at: i64,
+    pub ended_at: i64,
 }
 
 /// Breaks its part, calls the pause that it is given, and mends the part.
-type Strike<'a> = Box<dyn FnMut(&mut dyn FnMut()) + Send + 'a>;
+pub type Strike<'a> = Box<dyn FnMut(&mut dyn FnMut()) + Send + 'a>;
 
 /// Every fault occurs at least once. All is mended when this returns.
 pub fn rage(stage: &mut Stage, rng: &mut Rng, length: Duration) -> Vec<Outage> {
     let Stage { relay, dsh, dsh_link, postgres, redis, receiver_link, inbox_link, .. } = stage;
-    // The seconds between two faults. dsh takes long to start, and no task runs meanwhile.
-    let parts = [
+    // dsh takes long to start, and no task runs meanwhile.
+    let parts = vec![
         (Fault::Relay, 7, strike(relay, Relay::kill, supervise)),
         (Fault::Dsh, 25, strike(dsh, Dsh::kill, Dsh::start_again)),
         (Fault::Link, 12, strike(dsh_link, |link| link.cut(), |link| link.mend())),
@@ -43,12 +48,21 @@ pub fn rage(stage: &mut Stage, rng: &mut Rng, length: Duration) -> Vec<Outage> {
         (Fault::Traces, 8, strike(receiver_link, |link| link.cut(), |link| link.mend())),
         (Fault::Push, 8, strike(inbox_link, |link| link.cut(), |link| link.mend())),
     ];
+    on_timetables(parts, rng, length)
+}
+
+/// Each part comes with the seconds between two of its faults.
+pub fn on_timetables(
+    parts: Vec<(Fault, u64, Strike)>,
+    rng: &mut Rng,
+    length: Duration,
+) -> Vec<Outage> {
     let mut outages: Vec<_> = std::thread::scope(|scope| {
-        let threads = parts.map(|(fault, every, strike)| {
+        let threads = parts.into_iter().map(|(fault, every, strike)| {
             let (rng, count) = (rng.fork(), (length.as_secs() / every).max(1) as u32);
             scope.spawn(move || repeat(fault, strike, rng, count, length / count))
         });
-        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+        Vec::from_iter(threads).into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
     outages.sort_by_key(|outage| outage.at);
     outages
@@ -69,7 +83,11 @@ fn supervise(relay: &mut Relay) {
     }
 }
 
-fn strike<T: Send>(part: &mut T, harm: fn(&mut T), mend: fn(&mut T)) -> Strike<'_> {
+pub fn strike<'a, T: Send>(
+    part: &'a mut T,
+    mut harm: impl FnMut(&mut T) + Send + 'a,
+    mut mend: impl FnMut(&mut T) + Send + 'a,
+) -> Strike<'a> {
     Box::new(move |pause| {
         harm(part);
         pause();
@@ -89,10 +107,12 @@ fn repeat(
     for index in 0..count {
         let due = slot * index + slot.mul_f64(0.15 + 0.7 * rng.f64());
         sleep(due.saturating_sub(started.elapsed()));
+        let (began_at, mut at) = (now(), 0);
         strike(&mut || {
-            outages.push(Outage { fault, at: now() });
+            at = now();
             sleep(Duration::from_millis(rng.u64(0..1500)));
         });
+        outages.push(Outage { fault, at, began_at, ended_at: now() });
     }
     outages
 }

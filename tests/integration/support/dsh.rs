@@ -41,6 +41,27 @@ pub fn scripted_model_url() -> &'static str {
     &MODEL.1
 }
 
+/// A scripted model that no other test calls.
+pub struct Model {
+    _process: Running,
+    pub url: String,
+}
+
+impl Model {
+    pub fn start() -> Self {
+        let mut process = Running(tethered(RELAY).arg("scripted-model").spawn().unwrap());
+        Self { url: process.line_after("").unwrap(), _process: process }
+    }
+
+    pub fn serve(&self, setup: Setup) -> Setup {
+        setup.env("DEEPSEEK_BASE_URL", &self.url)
+    }
+
+    pub async fn served(&self) -> Value {
+        A2a::new(&self.url).fetch("/served").await.json().await.unwrap()
+    }
+}
+
 pub fn dsh_program() -> PathBuf {
     INSTALLATION.join("venv/bin/dsh")
 }

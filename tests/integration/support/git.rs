@@ -58,6 +58,14 @@ pub fn tree_hash(folder: &Path) -> String {
     git(folder, "write-tree")
 }
 
+/// Writes `cert.pem` and `key.pem` for localhost.
+pub fn make_certificate(folder: &Path) {
+    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key.pem -out cert.pem \
+        -subj /CN=localhost -addext subjectAltName=DNS:localhost,IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+    let made = Command::new("openssl").args(request.split(' ')).current_dir(folder).output();
+    assert!(made.as_ref().unwrap().status.success(), "{made:?}");
+}
+
 pub struct GitServer {
     _process: Running,
     folder: tempfile::TempDir,
@@ -67,11 +75,7 @@ pub struct GitServer {
 impl GitServer {
     pub fn start() -> Self {
         let folder = scratch();
-        let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key.pem -out cert.pem \
-            -subj /CN=localhost -addext subjectAltName=DNS:localhost,IP:127.0.0.1";
-        let made =
-            Command::new("openssl").args(request.split(' ')).current_dir(&folder).output().unwrap();
-        assert!(made.status.success(), "{made:?}");
+        make_certificate(folder.path());
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/git/server.py");
         let mut process = Running(
             tethered("python3").args([script, GIT_TOKEN]).current_dir(&folder).spawn().unwrap(),

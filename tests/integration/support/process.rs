@@ -1,7 +1,7 @@
 //! Child processes that cannot outlive the test run.
 
 use std::ffi::OsStr;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -70,6 +70,20 @@ impl Drop for Running {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// Fails unless it succeeds. After a line `control: …` it waits until `control` has done that to the servers.
+pub async fn run_controlled(mut program: Command, mut control: impl AsyncFnMut(&str)) {
+    let mut program =
+        Running(program.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
+    for line in BufReader::new(program.0.stdout.take().unwrap()).lines().map_while(Result::ok) {
+        println!("{line}");
+        if let Some(command) = line.strip_prefix("control: ") {
+            control(command).await;
+            writeln!(program.0.stdin.as_ref().unwrap()).unwrap();
+        }
+    }
+    assert!(program.wait().success());
 }
 
 /// A zombie counts as gone: in a container, nothing may be there to collect an orphan.

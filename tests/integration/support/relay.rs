@@ -5,8 +5,7 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
-use rustix::fs::{Mode, OFlags};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::Signal;
 
 use super::*;
 
@@ -276,7 +275,8 @@ impl Relay {
 
     pub fn pid_of(&self, agent: &str) -> u32 {
         let log = self.log();
-        log.rsplit_once(&format!("started dsh agent={agent} pid="))
+        let named = if agent == "default" { String::new() } else { format!("agent={agent} ") };
+        log.rsplit_once(&format!("started dsh {named}pid="))
             .unwrap()
             .1
             .lines()
@@ -307,20 +307,8 @@ impl Drop for Relay {
         // They would linger beside the next tests.
         let lingers = runs_sandboxed()
             || self.setup.environment.iter().any(|(name, _)| name.ends_with("LINGER"));
-        for (folder, record) in
-            workers_of(&self.folder().join("data")).into_iter().filter(|_| lingers)
-        {
-            // While something reads it, the id is still that worker's.
-            if rustix::fs::open(
-                folder.join("tether"),
-                OFlags::WRONLY | OFlags::NONBLOCK,
-                Mode::empty(),
-            )
-            .is_ok()
-            {
-                let group = Pid::from_raw(record["pid"].as_i64().unwrap() as i32).unwrap();
-                let _ = kill_process_group(group, Signal::KILL);
-            }
+        if lingers {
+            end_workers(&self.folder().join("data"));
         }
         if std::thread::panicking() {
             eprintln!("the relay's log:\n{}", self.log());

@@ -10,10 +10,12 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rustix::fs::{Mode, OFlags};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
+use rustix::process::{Pid, Signal, kill_process_group};
 use sha2::{Digest, Sha256};
 
 use super::*;
@@ -45,6 +47,20 @@ pub fn workers_of(data_dir: &Path) -> Vec<(PathBuf, Value)> {
     let mut all: Vec<_> = folders.filter_map(|entry| read(entry.path())).collect();
     all.sort_by(|a, b| a.0.cmp(&b.0));
     all
+}
+
+/// Kills those that linger.
+pub fn end_workers(data_dir: &Path) {
+    workers_of(data_dir).iter().for_each(|(folder, record)| end_worker(folder, record));
+}
+
+pub fn end_worker(folder: &Path, record: &Value) {
+    let flags = OFlags::WRONLY | OFlags::NONBLOCK;
+    // While something reads it, the id is still that worker's.
+    if rustix::fs::open(folder.join("tether"), flags, Mode::empty()).is_ok() {
+        let group = Pid::from_raw(record["pid"].as_i64().unwrap() as i32).unwrap();
+        let _ = kill_process_group(group, Signal::KILL);
+    }
 }
 
 /// The control socket of a worker. Its own path may be too long for a socket.
