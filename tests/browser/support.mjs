@@ -27,7 +27,7 @@ export function launch() {
     };
     return firefox.launch({ channel: 'moz-firefox', executablePath: find('firefox-esr'), firefoxUserPrefs, downloadsPath: SCRATCH });
   }
-  const args = ['--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1', '--no-proxy-server', '--disable-quic'];
+  const args = ['--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost', '--no-proxy-server', '--disable-quic'];
   return chromium.launch({ executablePath: process.env.CHROMIUM ?? find('chromium'), args });
 }
 

@@ -49,6 +49,7 @@ mod stand_in;
 mod subscribers;
 mod support;
 mod task_stores;
+mod team_guide;
 mod trace_delivery;
 mod tracing;
 mod webhooks;
