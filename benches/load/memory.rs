@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use crate::client::{Load, Reading, repeat};
 use crate::servers::{Kind, Server, memory};
+use crate::streams::in_turns;
 use crate::support::*;
-use crate::table::{self, figure};
+use crate::table::{self, figure, spread};
 
 const BRIEF: Load = Load { deltas: 10, pause_ms: 0, at_once: 32, answers: 200, seconds: 600 };
 
@@ -13,11 +14,11 @@ pub async fn run() {
     let kinds = Kind::available();
     table::head(["Resident memory"].into_iter().chain(kinds.iter().map(|kind| kind.name())));
     for count in [1000, 10_000] {
-        let mut cells = Vec::new();
-        for kind in &kinds {
-            cells.push(figure(per_open_stream(&kind.start(), count).await));
+        let mut runs = vec![Vec::new(); kinds.len()];
+        for (index, kind) in in_turns(&kinds) {
+            runs[index].push(per_open_stream(&kind.start(), count).await);
         }
-        table::row(&format!("KiB per open stream, {count} open"), cells);
+        table::row(&format!("KiB per open stream, {count} open"), runs.iter().map(|it| spread(it)));
     }
 
     let server = Kind::Relay.start();

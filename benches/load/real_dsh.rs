@@ -5,12 +5,24 @@ use std::time::Instant;
 use crate::client::Reading;
 use crate::servers::{cpu, settle};
 use crate::support::*;
-use crate::table::{self, figure, quantile};
+use crate::table::{self, RUNS, quantile, spread};
 
 const LONG: usize = 20_000;
 const PACED: usize = 4000;
 
 pub async fn run() {
+    let mut runs = Vec::new();
+    for _ in 0..RUNS {
+        runs.push(measure().await);
+    }
+    table::head(["With the real dsh", ""]);
+    let names = ["The relay's CPU, as % of dsh's", "ms added to a delta, median", "The same, p99"];
+    for (index, name) in names.into_iter().enumerate() {
+        table::row(name, [spread(&Vec::from_iter(runs.iter().map(|run| run[index])))]);
+    }
+}
+
+async fn measure() -> [f64; 3] {
     let dsh = Dsh::start();
     let relay = Setup::bare().set("dsh.url", &dsh.url()).start();
     let answer_at_length = async || {
@@ -27,19 +39,8 @@ pub async fn run() {
     }
     settle(&relay).await;
     let [ours, theirs] = [0, 1].map(|at| used()[at] - before[at]);
-
-    table::head(["With the real dsh", ""]);
-    table::row(
-        "The relay's CPU, as a share of dsh's",
-        [format!("{}%", figure(100.0 * ours / theirs))],
-    );
     let delays = delays(&dsh, &relay).await;
-    for (name, share) in [("median", 0.5), ("p99", 0.99)] {
-        table::row(
-            &format!("ms added to a delta, {name}"),
-            [figure(quantile(delays.clone(), share))],
-        );
-    }
+    [100.0 * ours / theirs, quantile(delays.clone(), 0.5), quantile(delays, 0.99)]
 }
 
 /// For each delta of one answer, how much later it comes through the relay than on a socket to dsh itself.

@@ -6,7 +6,7 @@ use sqlx::AssertSqlSafe;
 
 use crate::client::repeat;
 use crate::support::*;
-use crate::table::{self, figure};
+use crate::table::{self, RUNS, ratio, spread};
 
 const SESSIONS: usize = 100;
 const TURNS: usize = 100;
@@ -21,21 +21,36 @@ type Row = Vec<Option<String>>;
 
 pub async fn run() {
     table::head(["Events a second", "Webhook to mirror", "Bare inserts", "Ratio"]);
-    let folder = scratch();
-    let postgres = std::env::var("RELAY_BENCH_POSTGRES_URL").ok().map(|url| ("PostgreSQL", url));
-    for (name, url) in [("SQLite", format!("sqlite:{}", folder.path().join("mirror.db").display()))]
-        .into_iter()
-        .chain(postgres)
-    {
-        let mut relay = Setup::without_dsh().set("mirror.url", &url).start();
-        let ours = deliver_all(&relay).await;
-        let mut mirror = Database::connect(&url).await;
-        assert_eq!(mirror.totals("session-0").await, (3 * TURNS as u64, 200 * TURNS as u64));
-        relay.terminate();
-        let bare = insert_again(&mut Database::journal_of(&relay).await, &mut mirror).await;
-        let [ours, bare] = [ours, bare].map(|took| EVENTS as f64 / took.as_secs_f64());
-        table::row(name, [ours, bare, ours / bare].map(figure));
+    let postgres = std::env::var("RELAY_BENCH_POSTGRES_URL").ok();
+    let servers = postgres.iter().flat_map(|url| {
+        let cached = format!("{url}?statement-cache-capacity=100");
+        [("PostgreSQL", Some(url.clone())), ("PostgreSQL, statements kept", Some(cached))]
+    });
+    for (name, url) in [("SQLite", None)].into_iter().chain(servers) {
+        let (mut ours, mut bare) = (Vec::new(), Vec::new());
+        for _ in 0..RUNS {
+            let folder = scratch();
+            let file = || format!("sqlite:{}", folder.path().join("mirror.db").display());
+            let [relay, inserts] = events_a_second(&url.clone().unwrap_or_else(file)).await;
+            ours.push(relay);
+            bare.push(inserts);
+        }
+        table::row(name, [spread(&ours), spread(&bare), ratio(&ours, &bare)]);
     }
+}
+
+/// Through the relay, and as bare inserts. It leaves the mirror empty.
+async fn events_a_second(url: &str) -> [f64; 2] {
+    let mut relay = Setup::without_dsh().set("mirror.url", url).start();
+    let ours = deliver_all(&relay).await;
+    let mut mirror = Database::connect(url).await;
+    assert_eq!(mirror.totals("session-0").await, (3 * TURNS as u64, 200 * TURNS as u64));
+    relay.terminate();
+    let bare = insert_again(&mut Database::journal_of(&relay).await, &mut mirror).await;
+    for table in ["ai_messages", "ai_chat_histories"] {
+        take_rows(&mut mirror, table).await;
+    }
+    [ours, bare].map(|took| EVENTS as f64 / took.as_secs_f64())
 }
 
 /// Each turn has a prompt, a tool call with its result, and an answer.
