@@ -1,5 +1,5 @@
 // Loaded into each dsh that the relay launches. It writes a session out for an archive, and makes a session
-// from one. `docs/archives.md` has the format.
+// from one. `docs/task-stores.md` has the format.
 import { mkdir, readFile, rename, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { createInterface } from 'node:readline';
