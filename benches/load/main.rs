@@ -7,6 +7,7 @@
 mod bodies;
 mod checks;
 mod client;
+mod floor;
 mod memory;
 mod pairs;
 mod real_dsh;
@@ -36,6 +37,7 @@ async fn main() {
     let wants = |part: &str| picked.is_empty() || picked.iter().any(|word| word == part);
     if wants("streams") {
         streams::run().await;
+        floor::run();
     }
     if wants("memory") {
         memory::run().await;
