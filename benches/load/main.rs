@@ -69,7 +69,7 @@ async fn main() {
     if wants("repos") {
         repos::run().await;
     }
-    // It takes an hour, so it has to be named.
+    // It is by far the longest, so it has to be named.
     if !picked.is_empty() && wants("retention") {
         retention::run().await;
     }
