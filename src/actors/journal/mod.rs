@@ -165,6 +165,14 @@ impl Journal {
         self.store.log_through(session_id, event).await
     }
 
+    pub async fn log_with_gap_in(
+        &self,
+        session_id: &SessionId,
+        events: &[Event],
+    ) -> Result<Option<(Header, bool)>, JournalError> {
+        self.store.log_with_gap_in(session_id, events).await
+    }
+
     pub async fn was_trimmed(&self, header: &Header) -> Result<bool, JournalError> {
         self.store.was_trimmed(header).await
     }

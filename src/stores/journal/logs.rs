@@ -43,8 +43,9 @@ from_row!(Found {
     last_id
 });
 
-/// A header from dsh takes over the log whose header had to be estimated, which is never earlier. One
-/// that names the agent takes over one that does not, as the header of a captured request does not.
+/// A header from dsh takes over the log whose header had to be estimated. The estimate is a little later, or for a
+/// fork earlier by any time. One that names the agent takes over one that does not, as the header of a captured
+/// request does not.
 ///
 /// The parts are of different sessions. The last events of one that has just been removed get `None`.
 pub(super) async fn find_logs(
@@ -60,14 +61,15 @@ pub(super) async fn find_logs(
              EXISTS (SELECT 1 FROM removed WHERE digest = value ->> 3) AS was_removed,
              coalesce((SELECT max(id) FROM logs), 0) AS last_id
          FROM json_each(?) LEFT JOIN logs ON logs.id = (
-             SELECT id FROM logs WHERE session_id = value ->> 0 AND created_at BETWEEN value ->> 1 AND (value ->> 1) + 60000
-                 AND (estimated OR created_at = value ->> 1)
-             ORDER BY created_at
+             SELECT id FROM logs WHERE session_id = value ->> 0 AND created_at <= (value ->> 1) + 60000
+                 AND (created_at = value ->> 1
+                     OR estimated AND (created_at > value ->> 1 OR value ->> 4 AND header ->> 'isSeeded'))
+             ORDER BY estimated, created_at
          ) ORDER BY key",
     );
     let wanted = Vec::from_iter(parts.iter().map(|Part { batch, events, .. }| {
         let (header, first_seq) = (&batch.header, events.iter().map(|event| event.seq).min());
-        (&header.id, header.created_at, first_seq, session_digest(&header.id))
+        (&header.id, header.created_at, first_seq, session_digest(&header.id), header.is_seeded)
     }));
     let all: Vec<Found> = query.bind(serde_json::to_string(&wanted)?).fetch_all(db).await?;
     let (mut logs, mut added) = (Vec::new(), 0);

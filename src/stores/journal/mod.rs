@@ -242,6 +242,25 @@ impl JournalStore {
         found.map(|(header, estimated)| Ok((serde_json::from_str(&header)?, estimated))).transpose()
     }
 
+    /// The header of the log that holds one of `events` as the first behind a gap, if there is one.
+    pub async fn log_with_gap_in(
+        &self,
+        session_id: &SessionId,
+        events: &[Event],
+    ) -> Result<Option<(Header, bool)>, JournalError> {
+        let query = sqlx::query_as(
+            "SELECT header, estimated, min(seq), time FROM logs JOIN seen ON log_id = logs.id
+             WHERE session_id = ? AND seq >= next_seq GROUP BY logs.id",
+        );
+        let logs: Vec<(String, bool, u64, i64)> =
+            query.bind(session_id).fetch_all(&self.db.readers).await?;
+        let has = |seq, time| events.iter().any(|event| (event.seq, event.time) == (seq, time));
+        let found = logs.into_iter().find(|(.., seq, time)| has(*seq, *time));
+        found
+            .map(|(header, estimated, ..)| Ok((serde_json::from_str(&header)?, estimated)))
+            .transpose()
+    }
+
     /// Whether the journal has the event, or once had it.
     pub async fn has_seen(
         &self,
