@@ -135,8 +135,13 @@ impl Cluster {
         format!("{}{}", &id[..id.len() - ID_DIGITS], self.id())
     }
 
-    pub fn maker_of(&self, task_id: &TaskId) -> Option<Peer> {
-        self.peer(task_id.get(task_id.len().checked_sub(ID_DIGITS)?..)?)
+    pub async fn maker_of(&self, task_id: &TaskId) -> Option<Peer> {
+        let id = task_id.get(task_id.len().checked_sub(ID_DIGITS)?..)?;
+        // It may have joined since the last beat. Any answer of Redis renews the view.
+        if id != self.id() && self.peer(id).is_none() {
+            let _ = self.confirm().await;
+        }
+        self.peer(id)
     }
 
     /// `None` for this node, and for one that is released.

@@ -220,6 +220,19 @@ async fn a_dead_owners_tasks_can_be_read_and_go_on_when_it_returns() {
 
 #[tokio::test]
 #[ignore = "needs Redis; scripts/test-all runs it"]
+async fn a_task_of_a_node_that_has_just_joined_is_read_whole_through_another() {
+    let redis = Redis::start();
+    let first = node(&redis, Setup::attached());
+    // Each joins at another point between two beats of the first.
+    for _ in 0..4 {
+        let joined = node(&redis, Setup::attached());
+        let task = joined.send(message("hi")).await;
+        assert_eq!(answer(&first.get(&task).await), "echo: hi");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
 async fn claims_come_back_after_redis_has_lost_them() {
     let Pair { a, b, redis, .. } = &mut Pair::start(|setup| setup);
     redis.run::<()>(&["SAVE"]);

@@ -299,7 +299,10 @@ impl Remover {
                     }
                     publisher.remove(&scope, &task.id).await?;
                     // The node that has it counts it.
-                    let maker = self.cluster.as_ref().and_then(|it| it.maker_of(&task.id));
+                    let maker = match &self.cluster {
+                        Some(cluster) => cluster.maker_of(&task.id).await,
+                        None => None,
+                    };
                     report.tasks += u64::from(maker.is_none());
                 }
             }

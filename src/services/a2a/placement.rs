@@ -111,7 +111,7 @@ impl Placement {
                 false => Ok(Place::here()),
             };
         }
-        let maker = cluster.maker_of(task_id);
+        let maker = cluster.maker_of(task_id).await;
         let (owner, task) = match self.reader.find_remote(caller, task_id).await {
             Ok(Some((owner, remote))) => (owner, remote.task),
             Err(error) if maker.is_none() => return Err(error.into()),
