@@ -40,7 +40,8 @@ fn task_problem(sent: &Sent, evidence: &Evidence) -> Option<&'static str> {
         Ok(task) if task["metadata"]["dshAgent"]["reason"] == "budget" => sent.caller == "dee",
         Ok(task) => state(task) == "FAILED" && was_interrupted,
         Err(_) if sent.was_refused() => sent.caller == "dee",
-        Err(error) => error["code"] == TASK_NOT_FOUND && (is_old || met(Fault::Release, 0)),
+        Err(error) if error["code"] != TASK_NOT_FOUND => false,
+        Err(error) => is_old || met(Fault::Release, 0) || was_taken_back(error, evidence),
     };
     let completed = sent.outcome.as_ref().ok().filter(|_| sent.has_completed());
     // While its node is down, the other reads it from Redis, which has no content.
@@ -59,6 +60,15 @@ fn task_problem(sent: &Sent, evidence: &Evidence) -> Option<&'static str> {
         (!sent.was_refused() || runs == 0, "was refused, and ran"),
     ];
     rules.into_iter().find_map(|(holds, problem)| (!holds).then_some(problem))
+}
+
+/// When Redis loses a release, the released node can get its contexts back. The other must list their tasks.
+fn was_taken_back(not_found: &Value, evidence: &Evidence) -> bool {
+    let outages = |fault| evidence.outages.iter().filter(move |it| it.fault == fault);
+    let lost_a_release = outages(Fault::Release).any(|release| {
+        outages(Fault::Redis).any(|redis| (release.at..release.ended_at).contains(&redis.at))
+    });
+    lost_a_release && evidence.set_aside.contains(text(&not_found["data"][0]["metadata"]["taskId"]))
 }
 
 fn is_whole(sent: &Sent, task: &Value) -> bool {

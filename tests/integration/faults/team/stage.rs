@@ -88,5 +88,12 @@ impl Drop for Stage {
     fn drop(&mut self) {
         self.nodes.iter_mut().for_each(Relay::kill);
         self.data_dirs().iter().for_each(|data| end_workers(data));
+        // A failure can take many runs to repeat.
+        for data in self.data_dirs().iter().filter(|_| std::thread::panicking()) {
+            let kept = scratch().keep();
+            if std::fs::rename(data, &kept).is_ok() {
+                eprintln!("a node's data folder is kept in {}", kept.display());
+            }
+        }
     }
 }
