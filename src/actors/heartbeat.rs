@@ -13,6 +13,7 @@ use super::pusher::Pusher;
 use super::registry::Registry;
 use super::session::TaskStorage;
 use crate::domain::task;
+use crate::ids::TaskId;
 use crate::metrics::Metrics;
 use crate::stores::NodeStore;
 use crate::stores::redis::{Claim, Claims, Node, Nodes};
@@ -83,14 +84,30 @@ impl Heartbeat {
             (Subject::message(&namespace, &id), Claim { digest, task, ..Claim::default() })
         });
         for chunk in sessions.chain(messages).collect::<Vec<_>>().chunks(CLAIMS_PER_CALL) {
-            self.cluster.assert(chunk.iter().cloned()).await?;
+            let lost = self.cluster.assert(chunk.iter().cloned()).await?;
+            let repeated = chunk.iter().filter(|(subject, _)| lost.contains(subject));
+            for task_id in repeated.filter_map(|(_, claim)| claim.task.as_ref()) {
+                self.give_up_repeated(task_id).await?;
+            }
         }
         Ok(())
     }
 
+    /// A caller that never heard of this task has sent its message to another node, which runs it. The context that
+    /// the message began here has nothing else.
+    async fn give_up_repeated(&self, task_id: &TaskId) -> Result<(), ClusterError> {
+        let Some(record) = self.storage.tasks.get(task_id).await? else { return Ok(()) };
+        let unfinished = self.storage.tasks.unfinished(&record.context.session_id).await?;
+        match record.begins_context() && unfinished.len() == 1 {
+            true => self.give_up(&record.context).await,
+            false => Ok(()),
+        }
+    }
+
     async fn give_up(&self, context: &task::Context) -> Result<(), ClusterError> {
         warn!(session = context.session_id.as_str(), "its context has gone to another node");
-        self.registry.abandon(&context.session_id).await;
+        let may_run = !self.storage.tasks.unfinished(&context.session_id).await?.is_empty();
+        self.registry.abandon(&context.session_id, may_run.then(|| context.namespace())).await;
         if let Some(archiver) = &self.storage.archiver {
             archiver.forget(context).await;
         }

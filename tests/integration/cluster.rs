@@ -233,6 +233,27 @@ async fn a_task_of_a_node_that_has_just_joined_is_read_whole_through_another() {
 
 #[tokio::test]
 #[ignore = "needs Redis; scripts/test-all runs it"]
+async fn a_returning_node_stops_a_task_whose_message_was_repeated_at_another() {
+    let Pair { a, b, redis, dsh } = &mut Pair::start(|setup| setup);
+    let (id, long) = (members(a).await["thisNode"].clone(), message("@stream 100000 20"));
+    let first = a.stream(long.clone()).await.answering().await;
+    a.kill();
+    // As if the node had died before it could name the task in its claim.
+    let claims: Vec<String> = redis.run(&["KEYS", "*message:*"]);
+    assert_eq!(redis.run::<u32>(&["DEL", &claims[0]]), 1);
+    eventually("it is released", async || release(b, &id).await == 200).await;
+    let second = b.stream(long).await.answering().await;
+    assert_ne!(second["id"], first["id"]);
+
+    a.start_again();
+    let set_aside = a.caller("admin").fetch("/admin/set-aside").await.text().await.unwrap();
+    assert_contains(set_aside, text(&first["id"]));
+    eventually("its turn stops", async || !dsh[0].is_busy(text(&first["contextId"])).await).await;
+    assert_eq!(state(&b.get(&second).await), "WORKING");
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; scripts/test-all runs it"]
 async fn claims_come_back_after_redis_has_lost_them() {
     let Pair { a, b, redis, .. } = &mut Pair::start(|setup| setup);
     redis.run::<()>(&["SAVE"]);

@@ -145,7 +145,7 @@ pub enum Command {
     },
     Route(Namespace, SessionId, session::Command),
     Observe(Observation),
-    Abandon(SessionId, oneshot::Sender<()>),
+    Abandon(SessionId, Option<Namespace>, oneshot::Sender<()>),
     /// Answered with a channel for each session, which ends when that one has halted.
     Halt(oneshot::Sender<Vec<oneshot::Receiver<()>>>),
 }
@@ -171,7 +171,10 @@ impl Handler<Command> for RegistryActor {
                 }
             }
             Command::Observe(observation) => self.observe(observation, ctx),
-            Command::Abandon(session_id, done) => {
+            Command::Abandon(session_id, namespace, done) => {
+                if let Some(namespace) = namespace {
+                    let _ = self.session(&namespace, session_id.clone(), ctx);
+                }
                 if let Some(live) = self.sessions.get_mut(&session_id) {
                     live.send(session::Command::Abandon(done));
                 }

@@ -83,8 +83,11 @@ impl Registry {
     }
 
     /// The session's context has gone to another node. Returns once the session will write no more.
-    pub async fn abandon(&self, session_id: &SessionId) {
-        let _ = ask(&self.actor, |done| Command::Abandon(session_id.clone(), done)).await;
+    ///
+    /// With a `namespace`, a session that is not live is started first, so that it stops a turn from before a restart.
+    pub async fn abandon(&self, session_id: &SessionId, namespace: Option<Namespace>) {
+        let _ =
+            ask(&self.actor, |done| Command::Abandon(session_id.clone(), namespace, done)).await;
     }
 
     /// The relay is stopping. Returns once every session has written its state and ended its streams.

@@ -48,6 +48,11 @@ pub struct TaskRecord {
 }
 
 impl TaskRecord {
+    /// Whether it is unfinished, and the first task of its context.
+    pub fn begins_context(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| !run.continues)
+    }
+
     /// Those of its parts, and those of the prompts that dsh has yet to take.
     pub fn files(&self) -> impl Iterator<Item = &FileContent> {
         self.task.parts().filter_map(Part::file).chain(self.pieces().filter_map(Piece::file))

@@ -45,6 +45,8 @@ pub struct Sent {
     /// What the answer, or the patch, must hold.
     pub expected: String,
     pub sent_at: i64,
+    /// When the message was taken or refused.
+    pub answered_at: i64,
     pub heard_at: i64,
     /// The task at its end, or an error.
     pub outcome: Result<Value, Value>,
@@ -103,14 +105,14 @@ impl Caller {
         let path = if kind == Kind::Plain { "/agents/default" } else { "/agents/boxed" };
         let params = json!({"message": message, "configuration": {"returnImmediately": true}});
         let mut outcome = self.call(path, "SendMessage", params).await.map(|it| it["task"].clone());
-        let started = Instant::now();
+        let (started, answered_at) = (Instant::now(), now());
         while let Some(task) = outcome.as_ref().ok().filter(|task| !has_ended(task)) {
             assert!(started.elapsed() < 2 * PATIENCE, "this task is stuck: {task}");
             pause(150).await;
             outcome = self.call(path, "GetTask", json!({"id": task["id"]})).await;
         }
         let (caller, heard_at) = (self.name, now());
-        let sent = Sent { caller, kind, mark, expected, sent_at, heard_at, outcome };
+        let sent = Sent { caller, kind, mark, expected, sent_at, answered_at, heard_at, outcome };
         self.sent.borrow_mut().push(sent);
         self.look_around(path).await;
         let rest = if self.is_refused() { 2000 } else { self.rng.borrow_mut().u64(..600) };

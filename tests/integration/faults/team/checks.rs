@@ -15,6 +15,8 @@ const TASK_NOT_FOUND: i64 = -32001;
 const UNDER_WAY_MS: i64 = 1000;
 /// How long a read can take that waits for another node, or for Redis.
 const READ_MS: i64 = 5000;
+/// The least time from a node's kill to its release, since its last beat can be a second old.
+const SILENCE_MS: i64 = 3900;
 
 pub fn problems(evidence: &Evidence) -> Vec<String> {
     let tasks = evidence
@@ -52,10 +54,13 @@ fn task_problem(sent: &Sent, evidence: &Evidence) -> Option<&'static str> {
             && stops.any(|it| (it.began_at..it.ended_at + READ_MS).contains(&sent.heard_at))
     };
     let has_answer = |task| is_whole(sent, task) || is_from_redis(task);
+    let mut releases = evidence.outages.iter().filter(|it| it.fault == Fault::Release);
+    let was_left_unanswered =
+        releases.any(|it| sent.sent_at <= it.at && it.at + SILENCE_MS <= sent.answered_at);
     let rules = [
         (completed.is_some() || is_explained, "did not complete, and no fault explains it"),
         (completed.is_none_or(has_answer), "lacks its whole answer"),
-        (runs <= 1, "ran more than once"),
+        (runs <= 1 + usize::from(was_left_unanswered), "ran more than once"),
         (completed.is_none() || runs > 0, "is not in the mirror"),
         (!sent.was_refused() || runs == 0, "was refused, and ran"),
     ];
