@@ -135,13 +135,12 @@ impl Cluster {
         format!("{}{}", &id[..id.len() - ID_DIGITS], self.id())
     }
 
-    pub async fn maker_of(&self, task_id: &TaskId) -> Option<Peer> {
-        let id = task_id.get(task_id.len().checked_sub(ID_DIGITS)?..)?;
-        // It may have joined since the last beat. Any answer of Redis renews the view.
-        if id != self.id() && self.peer(id).is_none() {
-            let _ = self.confirm().await;
-        }
-        self.peer(id)
+    pub fn has_made(&self, task_id: &TaskId) -> bool {
+        task_id.ends_with(self.id())
+    }
+
+    pub fn maker_of(&self, task_id: &TaskId) -> Option<Peer> {
+        self.peer(task_id.get(task_id.len().checked_sub(ID_DIGITS)?..)?)
     }
 
     /// `None` for this node, and for one that is released.

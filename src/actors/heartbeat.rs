@@ -12,7 +12,7 @@ use super::group::ActorGroup;
 use super::pusher::Pusher;
 use super::registry::Registry;
 use super::session::TaskStorage;
-use crate::domain::task;
+use crate::domain::task::{self, TaskRecord};
 use crate::ids::TaskId;
 use crate::metrics::Metrics;
 use crate::stores::NodeStore;
@@ -72,7 +72,8 @@ impl Heartbeat {
                 .assert(contexts.iter().map(|context| (subject(context), Claim::default())))
                 .await?;
             for context in contexts.iter().filter(|context| lost.contains(&subject(context))) {
-                self.give_up(context).await?;
+                let unfinished = self.storage.tasks.unfinished(&context.session_id).await?;
+                self.give_up(context, &unfinished).await?;
             }
         }
         let sessions = self.store.sessions().await?.into_iter();
@@ -99,19 +100,24 @@ impl Heartbeat {
         let Some(record) = self.storage.tasks.get(task_id).await? else { return Ok(()) };
         let unfinished = self.storage.tasks.unfinished(&record.context.session_id).await?;
         match record.begins_context() && unfinished.len() == 1 {
-            true => self.give_up(&record.context).await,
+            true => self.give_up(&record.context, &unfinished).await,
             false => Ok(()),
         }
     }
 
-    async fn give_up(&self, context: &task::Context) -> Result<(), ClusterError> {
+    async fn give_up(
+        &self,
+        context: &task::Context,
+        unfinished: &[TaskRecord],
+    ) -> Result<(), ClusterError> {
         warn!(session = context.session_id.as_str(), "its context has gone to another node");
-        let may_run = !self.storage.tasks.unfinished(&context.session_id).await?.is_empty();
+        let may_run = !unfinished.is_empty();
         self.registry.abandon(&context.session_id, may_run.then(|| context.namespace())).await;
         if let Some(archiver) = &self.storage.archiver {
             archiver.forget(context).await;
         }
-        // The new owner fails these tasks, but their push configs are here.
+        // The new owner fails these tasks, but their push configs are here. They are read anew, because the session
+        // may have written until now.
         for record in self.storage.tasks.unfinished_as_stored(&context.session_id).await? {
             self.pusher.notify(record.abandoned(Timestamp::now()));
         }

@@ -299,10 +299,7 @@ impl Remover {
                     }
                     publisher.remove(&scope, &task.id).await?;
                     // The node that has it counts it.
-                    let maker = match &self.cluster {
-                        Some(cluster) => cluster.maker_of(&task.id).await,
-                        None => None,
-                    };
+                    let maker = self.cluster.as_ref().and_then(|it| it.maker_of(&task.id));
                     report.tasks += u64::from(maker.is_none());
                 }
             }

@@ -111,7 +111,11 @@ impl Placement {
                 false => Ok(Place::here()),
             };
         }
-        let maker = cluster.maker_of(task_id).await;
+        // Its maker may have joined since the last beat. Any answer of Redis renews the view.
+        if !cluster.has_made(task_id) && cluster.maker_of(task_id).is_none() {
+            let _ = cluster.confirm().await;
+        }
+        let maker = cluster.maker_of(task_id);
         let (owner, task) = match self.reader.find_remote(caller, task_id).await {
             Ok(Some((owner, remote))) => (owner, remote.task),
             Err(error) if maker.is_none() => return Err(error.into()),

@@ -238,8 +238,7 @@ impl JournalStore {
         );
         let query =
             query.bind(session_id).bind(event.seq.cast_signed()).bind(event.time).bind(&event.kind);
-        let found: Option<(String, bool)> = query.fetch_optional(&self.db.readers).await?;
-        found.map(|(header, estimated)| Ok((serde_json::from_str(&header)?, estimated))).transpose()
+        query.fetch_optional(&self.db.readers).await?.map(parse_header).transpose()
     }
 
     /// The header of the log that holds one of `events` as the first behind a gap, if there is one.
@@ -256,9 +255,7 @@ impl JournalStore {
             query.bind(session_id).fetch_all(&self.db.readers).await?;
         let has = |seq, time| events.iter().any(|event| (event.seq, event.time) == (seq, time));
         let found = logs.into_iter().find(|(.., seq, time)| has(*seq, *time));
-        found
-            .map(|(header, estimated, ..)| Ok((serde_json::from_str(&header)?, estimated)))
-            .transpose()
+        found.map(|(header, estimated, ..)| parse_header((header, estimated))).transpose()
     }
 
     /// Whether the journal has the event, or once had it.
@@ -334,6 +331,10 @@ impl JournalStore {
         };
         Ok(query.bind(limit).fetch_all(&self.db.readers).await?.into_iter().map(item).collect())
     }
+}
+
+fn parse_header((json, estimated): (String, bool)) -> Result<(Header, bool), JournalError> {
+    Ok((serde_json::from_str(&json)?, estimated))
 }
 
 async fn save_cursor(

@@ -55,7 +55,6 @@ pub struct Evidence {
     pub usage: Usage,
     /// The mirror's: the type, the model, the content and the tokens of each message.
     pub rows: Vec<Vec<Option<String>>>,
-    /// What both nodes list at `/admin/set-aside`.
     pub set_aside: String,
 }
 
@@ -68,13 +67,8 @@ impl Evidence {
     ) -> Self {
         let usage = stage.settled_usage().await;
         let mut mirror = Database::connect(&stage.postgres.url()).await;
-        let mut set_aside = String::new();
-        for node in &stage.nodes {
-            set_aside +=
-                &node.caller("admin").fetch("/admin/set-aside").await.text().await.unwrap();
-        }
         Self {
-            set_aside,
+            set_aside: stage.set_aside().await,
             outages: record.outages.clone(),
             served: record.served.clone(),
             sent: callers.iter().flat_map(|caller| caller.sent.borrow().clone()).collect(),

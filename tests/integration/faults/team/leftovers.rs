@@ -12,10 +12,8 @@ const MODULE_CACHE: &str = "tmp/node-addon-native-custom-loader-";
 
 pub async fn assert_none(stage: &mut Stage) {
     until_empty(async || {
-        let (mut left, mut set_aside) = (Vec::new(), String::new());
+        let (mut left, set_aside) = (Vec::new(), stage.set_aside().await);
         for node in &stage.nodes {
-            set_aside +=
-                &node.caller("admin").fetch("/admin/set-aside").await.text().await.unwrap();
             node.prune("tasks=1ms&workspaces=1ms").await;
             left.extend(files(node.folder()));
             left.extend(folders_of_ended_workers(node.folder()));

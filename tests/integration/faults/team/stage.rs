@@ -65,6 +65,15 @@ impl Stage {
         self.nodes.iter().map(Relay::log).collect()
     }
 
+    /// What both nodes list at `/admin/set-aside`.
+    pub async fn set_aside(&self) -> String {
+        let mut listed = String::new();
+        for node in &self.nodes {
+            listed += &node.caller("admin").fetch("/admin/set-aside").await.text().await.unwrap();
+        }
+        listed
+    }
+
     pub fn has_replaced_a_worker(&self) -> bool {
         self.logs().contains("reason=sessions")
     }
