@@ -102,7 +102,7 @@ impl Launch {
         };
         let capture = self.capture.as_ref().map(|settings| plugin::write(place, settings));
         let own = agent_patch::write(place, &self.agent, &self.providers)?;
-        let mut arguments: Vec<OsString> = vec!["--profile".into(), "web".into()];
+        let mut arguments: Vec<OsString> = vec!["--profile".into(), super::profile::NAME.into()];
         for patch in capture.transpose()?.into_iter().chain([own]).chain(self.agent.patches.clone())
         {
             arguments.extend(["--patch".into(), patch.into()]);

@@ -16,6 +16,7 @@ mod outcome;
 mod output;
 pub mod plugin;
 pub mod process;
+mod profile;
 pub mod request;
 pub mod sign_in;
 pub mod socket;

@@ -15,6 +15,7 @@ use tracing::{info, warn};
 
 use super::launch::Launch;
 use super::output::Output;
+use super::profile;
 use super::tether::{self, Pipes, Tether};
 use crate::ids::AgentId;
 use crate::sandbox::control::Control;
@@ -71,6 +72,8 @@ pub struct Process {
 impl Process {
     /// `folder` gets its patches and, if it `may_linger`, the pipes by which it can be adopted.
     pub async fn spawn(launch: &Launch, folder: &Path, may_linger: bool) -> io::Result<Self> {
+        // A new home has no profile, and dsh itself says what is wrong with any other.
+        let _ = profile::remove_empty_files(&launch.home);
         let mut command = Command::new("/bin/sh");
         let control =
             launch.sandbox.as_ref().map(|_| Control::open(folder).map(Arc::new)).transpose()?;

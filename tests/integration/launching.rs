@@ -134,3 +134,20 @@ async fn a_dsh_of_another_protocol_gets_an_error_with_the_supported_version() {
     });
     assert_contains(Setup::attached_to(&url).refusal(), "dsh 0.2.1-rc.2, the supported version");
 }
+
+#[tokio::test]
+async fn a_dsh_that_was_killed_while_it_made_its_profile_starts_again() {
+    let setup = Setup::launching();
+    let profile = setup.folder().join("data/dsh-home/profiles/web");
+    fs::create_dir_all(&profile).unwrap();
+    let files = ["package.json", "cordis.patch.yml"].map(|name| profile.join(name));
+    files.iter().for_each(|file| fs::write(file, "").unwrap());
+    let mut relay = setup.start();
+    assert_eq!(answer(&relay.send(message("hi")).await), "echo: hi");
+
+    let edited = fs::read_to_string(&files[1]).unwrap() + "# mine\n";
+    relay.kill();
+    fs::write(&files[1], &edited).unwrap();
+    relay.start_again();
+    assert_eq!(fs::read_to_string(&files[1]).unwrap(), edited);
+}
