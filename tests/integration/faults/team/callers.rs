@@ -66,19 +66,34 @@ pub struct Caller {
     pub name: &'static str,
     kinds: &'static [Kind],
     nodes: [A2a; 2],
+    admins: [A2a; 2],
     data_dirs: String,
     rng: RefCell<Rng>,
     count: Cell<usize>,
     pub sent: RefCell<Vec<Sent>>,
     pub heard: RefCell<String>,
+    /// What the nodes listed whenever one of its tasks was lost. Retention soon removes those entries.
+    pub set_aside: RefCell<String>,
 }
 
 impl Caller {
     pub fn new(name: &'static str, kinds: &'static [Kind], stage: &Stage, rng: Rng) -> Self {
         let nodes = stage.nodes.each_ref().map(|node| node.caller(name));
         let data_dirs = stage.data_dirs().map(|it| it.display().to_string()).join(" ");
-        let (count, sent, heard) = Default::default();
-        Self { name, kinds, nodes, data_dirs, rng: rng.into(), count, sent, heard }
+        let admins = stage.nodes.each_ref().map(|node| node.caller("admin"));
+        let (count, sent, heard, set_aside) = Default::default();
+        Self {
+            name,
+            kinds,
+            nodes,
+            admins,
+            data_dirs,
+            rng: rng.into(),
+            count,
+            sent,
+            heard,
+            set_aside,
+        }
     }
 
     pub fn is_refused(&self) -> bool {
@@ -113,6 +128,9 @@ impl Caller {
         }
         let (caller, heard_at) = (self.name, now());
         let sent = Sent { caller, kind, mark, expected, sent_at, answered_at, heard_at, outcome };
+        if sent.outcome.is_err() {
+            self.read_set_aside().await;
+        }
         self.sent.borrow_mut().push(sent);
         self.look_around(path).await;
         let rest = if self.is_refused() { 2000 } else { self.rng.borrow_mut().u64(..600) };
@@ -147,6 +165,16 @@ impl Caller {
             }
         };
         (in_context(&context, &prompt), expected)
+    }
+
+    /// From the nodes that are up.
+    async fn read_set_aside(&self) {
+        for node in &self.admins {
+            if let Ok(response) = node.request(Method::GET, "/admin/set-aside").send().await {
+                let listed = response.text().await.unwrap_or_default();
+                self.set_aside.borrow_mut().push_str(&listed);
+            }
+        }
     }
 
     /// Reads the lists that could show someone else's work.

@@ -67,8 +67,10 @@ impl Evidence {
     ) -> Self {
         let usage = stage.settled_usage().await;
         let mut mirror = Database::connect(&stage.postgres.url()).await;
+        let mut set_aside = stage.set_aside().await;
+        callers.iter().for_each(|caller| set_aside += &caller.set_aside.borrow());
         Self {
-            set_aside: stage.set_aside().await,
+            set_aside,
             outages: record.outages.clone(),
             served: record.served.clone(),
             sent: callers.iter().flat_map(|caller| caller.sent.borrow().clone()).collect(),
