@@ -6,7 +6,7 @@ use std::time::Instant;
 use fastrand::Rng;
 use reqwest::Method;
 
-use super::stage::Stage;
+use super::stage::{Stage, list_set_aside};
 use crate::faults::client::pause;
 use crate::faults::ledger::{has_ended, now};
 use crate::support::*;
@@ -33,6 +33,7 @@ pub const CALLERS: [(&str, &[Kind]); 4] = {
 };
 
 const CONTEXTS: u8 = 4;
+const TASK_NOT_FOUND: i64 = -32001;
 const UNAVAILABLE: i64 = -32603;
 
 /// One message, and what came of it.
@@ -60,6 +61,10 @@ impl Sent {
     pub fn was_refused(&self) -> bool {
         self.outcome.as_ref().is_err_and(|error| error.to_string().contains("BUDGET_SPENT"))
     }
+
+    pub fn was_lost(&self) -> bool {
+        self.outcome.as_ref().is_err_and(|error| error["code"] == TASK_NOT_FOUND)
+    }
 }
 
 pub struct Caller {
@@ -80,7 +85,7 @@ impl Caller {
     pub fn new(name: &'static str, kinds: &'static [Kind], stage: &Stage, rng: Rng) -> Self {
         let nodes = stage.nodes.each_ref().map(|node| node.caller(name));
         let data_dirs = stage.data_dirs().map(|it| it.display().to_string()).join(" ");
-        let admins = stage.nodes.each_ref().map(|node| node.caller("admin"));
+        let admins = stage.admins();
         let (count, sent, heard, set_aside) = Default::default();
         Self {
             name,
@@ -128,8 +133,9 @@ impl Caller {
         }
         let (caller, heard_at) = (self.name, now());
         let sent = Sent { caller, kind, mark, expected, sent_at, answered_at, heard_at, outcome };
-        if sent.outcome.is_err() {
-            self.read_set_aside().await;
+        if sent.was_lost() {
+            let listed = list_set_aside(&self.admins).await;
+            self.set_aside.borrow_mut().push_str(&listed);
         }
         self.sent.borrow_mut().push(sent);
         self.look_around(path).await;
@@ -165,16 +171,6 @@ impl Caller {
             }
         };
         (in_context(&context, &prompt), expected)
-    }
-
-    /// From the nodes that are up.
-    async fn read_set_aside(&self) {
-        for node in &self.admins {
-            if let Ok(response) = node.request(Method::GET, "/admin/set-aside").send().await {
-                let listed = response.text().await.unwrap_or_default();
-                self.set_aside.borrow_mut().push_str(&listed);
-            }
-        }
     }
 
     /// Reads the lists that could show someone else's work.

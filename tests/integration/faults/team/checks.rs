@@ -9,7 +9,6 @@ use super::stage::{BUDGET, TASK_RETENTION};
 use crate::faults::storm::Fault;
 use crate::support::*;
 
-const TASK_NOT_FOUND: i64 = -32001;
 /// How long before a kill the model may have reported what the relay has yet to write, and how long after it
 /// the model may go on.
 const UNDER_WAY_MS: i64 = 1000;
@@ -42,7 +41,7 @@ fn task_problem(sent: &Sent, evidence: &Evidence) -> Option<&'static str> {
         Ok(task) if task["metadata"]["dshAgent"]["reason"] == "budget" => sent.caller == "dee",
         Ok(task) => state(task) == "FAILED" && was_interrupted,
         Err(_) if sent.was_refused() => sent.caller == "dee",
-        Err(error) if error["code"] != TASK_NOT_FOUND => false,
+        Err(_) if !sent.was_lost() => false,
         Err(error) => is_old || met(Fault::Release, 0) || was_taken_back(error, evidence),
     };
     let completed = sent.outcome.as_ref().ok().filter(|_| sent.has_completed());

@@ -1,7 +1,7 @@
 //! What the callers, the models, the ledger and the mirror say after the storm.
 
 use super::callers::{Caller, Sent};
-use super::stage::Stage;
+use super::stage::{Stage, list_set_aside};
 use super::storm::Record;
 use crate::faults::storm::Outage;
 use crate::support::*;
@@ -67,7 +67,7 @@ impl Evidence {
     ) -> Self {
         let usage = stage.settled_usage().await;
         let mut mirror = Database::connect(&stage.postgres.url()).await;
-        let mut set_aside = stage.set_aside().await;
+        let mut set_aside = list_set_aside(&stage.admins()).await;
         callers.iter().for_each(|caller| set_aside += &caller.set_aside.borrow());
         Self {
             set_aside,

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::stage::Stage;
+use super::stage::{Stage, list_set_aside};
 use crate::support::*;
 
 /// Every dsh outside a sandbox uses this one copy of a native module.
@@ -12,7 +12,7 @@ const MODULE_CACHE: &str = "tmp/node-addon-native-custom-loader-";
 
 pub async fn assert_none(stage: &mut Stage) {
     until_empty(async || {
-        let (mut left, set_aside) = (Vec::new(), stage.set_aside().await);
+        let (mut left, set_aside) = (Vec::new(), list_set_aside(&stage.admins()).await);
         for node in &stage.nodes {
             node.prune("tasks=1ms&workspaces=1ms").await;
             left.extend(files(node.folder()));

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use reqwest::Method;
+
 use super::evidence::Usage;
 use crate::cluster::node;
 use crate::support::*;
@@ -65,13 +67,8 @@ impl Stage {
         self.nodes.iter().map(Relay::log).collect()
     }
 
-    /// What both nodes list at `/admin/set-aside`.
-    pub async fn set_aside(&self) -> String {
-        let mut listed = String::new();
-        for node in &self.nodes {
-            listed += &node.caller("admin").fetch("/admin/set-aside").await.text().await.unwrap();
-        }
-        listed
+    pub fn admins(&self) -> [A2a; 2] {
+        self.nodes.each_ref().map(|node| node.caller("admin"))
     }
 
     pub fn has_replaced_a_worker(&self) -> bool {
@@ -91,6 +88,17 @@ impl Stage {
             tokio::time::sleep(Duration::from_secs(2)).await;
         }
     }
+}
+
+/// What the nodes that are up list at `/admin/set-aside`.
+pub async fn list_set_aside(admins: &[A2a; 2]) -> String {
+    let mut listed = String::new();
+    for node in admins {
+        if let Ok(response) = node.request(Method::GET, "/admin/set-aside").send().await {
+            listed += &response.text().await.unwrap_or_default();
+        }
+    }
+    listed
 }
 
 impl Drop for Stage {
