@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use crate::servers::peak_memory;
 use crate::support::*;
@@ -11,7 +11,6 @@ use crate::table::{self, figure, quantile};
 
 const FILES: usize = 20_000;
 const EDITED: usize = 200;
-/// Many, since git reads again whichever files it has written in the same second as its index.
 const ROUNDS: usize = 21;
 
 fn name(number: usize) -> String {
@@ -41,14 +40,23 @@ fn settle_disk() {
     std::thread::sleep(Duration::from_secs(1));
 }
 
+/// A diff reads again whichever files git wrote in the same second as its index. So the rounds' checkouts
+/// begin at points that are spread evenly over the clock's second.
+fn wait_for_start_of(round: usize) {
+    let now = UNIX_EPOCH.elapsed().unwrap().subsec_millis() as usize;
+    let wait = (1000 + 1000 * round / ROUNDS - now) % 1000;
+    std::thread::sleep(Duration::from_millis(wait as u64));
+}
+
 fn ms(since: Instant) -> f64 {
     since.elapsed().as_secs_f64() * 1e3
 }
 
 /// With a mirror as its cache.
-fn plain_git(cache: &Path, certificate: &Path) -> [f64; 2] {
+fn plain_git(cache: &Path, certificate: &Path, round: usize) -> [f64; 2] {
     let folder = scratch();
     settle_disk();
+    wait_for_start_of(round);
     let began = Instant::now();
     let mut fetch = git_command(cache);
     assert!(
@@ -71,8 +79,9 @@ fn plain_git(cache: &Path, certificate: &Path) -> [f64; 2] {
 }
 
 /// As its log has them: each from the session's asking for it to its answer.
-async fn by_relay(relay: &Relay) -> [f64; 2] {
+async fn by_relay(relay: &Relay, round: usize) -> [f64; 2] {
     settle_disk();
+    wait_for_start_of(round);
     let first = relay.send(with_repo(&colour_question(), "app")).await;
     edit(&relay.workspace(&first));
     settle_disk();
@@ -95,11 +104,11 @@ pub async fn run() {
     git(cache.path(), &format!("config remote.origin.url {}", server.url("public")));
     let relays = [Setup::launching(), Setup::sandboxed()].map(|it| server.serve(it).start());
     let mut rounds = Vec::new();
-    for _ in 0..=ROUNDS {
+    for round in 0..=ROUNDS {
         rounds.push([
-            plain_git(cache.path(), &server.certificate()),
-            by_relay(&relays[0]).await,
-            by_relay(&relays[1]).await,
+            plain_git(cache.path(), &server.certificate(), round),
+            by_relay(&relays[0], round).await,
+            by_relay(&relays[1], round).await,
         ]);
     }
     table::head([
