@@ -108,6 +108,14 @@ impl Parking {
                 absent_is_fine(self.0.remove_file(Path::new(CACHE).join(name)))?;
             }
         }
+        self.remove_temporary_files()
+    }
+
+    /// Deletes those that a killed dsh has left in its cache. A running one only logs a write that fails.
+    pub fn remove_temporary_files(&self) -> io::Result<()> {
+        for name in self.names(CACHE)?.iter().filter(|name| name.ends_with(".tmp")) {
+            absent_is_fine(self.0.remove_file(Path::new(CACHE).join(name)))?;
+        }
         Ok(())
     }
 
@@ -266,6 +274,16 @@ mod tests {
             home.path().join(FILES[3]).exists()
         };
         assert!(is_cached() && park(&parking, &["root"]) && !is_cached());
+    }
+
+    #[test]
+    fn the_cache_loses_the_temporary_file_of_a_killed_dsh() {
+        let (home, parking) = home();
+        let left = home.path().join(CACHE).join(".8a320587.tmp");
+        File::create(&left).unwrap();
+        parking.trim_cache(&parking.projects().unwrap()).unwrap();
+        assert!(!left.exists());
+        assert_all_in_place(home.path());
     }
 
     #[test]
