@@ -80,15 +80,14 @@ impl Client {
         let body =
             json!({"type": "client-request", "rpcId": "1", "method": method, "payload": payload});
         let response = self.post(&format!("/dsh/api/{method}"), &body).await?;
-        let result = response.json::<Value>().await.ok()?["result"].take();
-        assert_eq!(result["ok"], true, "{body}: {result}");
-        Some(result)
+        Some(response.json::<Value>().await.ok()?["result"].take())
     }
 
     pub async fn create_session(&self) -> String {
         let (id, method) = (unique(), "session/create");
         let request = json!({"sessionId": id});
-        self.insist(&request, async || self.gateway(method, &request).await).await;
+        let result = self.insist(&request, async || self.gateway(method, &request).await).await;
+        assert_eq!(result["ok"], true, "{request}: {result}");
         id
     }
 }

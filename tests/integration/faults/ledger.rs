@@ -11,6 +11,7 @@ pub type Ledger = RefCell<Promises>;
 pub struct Promises {
     pub tasks: Vec<Promise>,
     pub prompts: Vec<GatewayPrompt>,
+    pub missing: Vec<MissingSession>,
     /// Every batch of these was acknowledged.
     pub webhooks: Vec<Log>,
 }
@@ -46,6 +47,13 @@ pub struct GatewayPrompt {
     pub mark: String,
     pub sent_at: i64,
     pub acknowledged_at: Option<i64>,
+}
+
+/// A gateway session that was created, and then not found.
+pub struct MissingSession {
+    pub session: String,
+    pub asked_at: i64,
+    pub created_at: i64,
 }
 
 /// In epoch milliseconds, like dsh's events.

@@ -3,16 +3,22 @@
 use fastrand::Rng;
 
 use super::client::{Client, pause};
-use super::ledger::{GatewayPrompt, Ledger, now};
+use super::ledger::{GatewayPrompt, Ledger, MissingSession, now};
 use crate::support::*;
 
 pub async fn gateway(client: &Client, ledger: &Ledger, rng: &mut Rng) {
-    let session = client.create_session().await;
+    let (asked_at, session, created_at) = (now(), client.create_session().await, now());
     for _ in 0..rng.u8(1..5) {
         let (mark, sent_at) = (unique(), now());
         let request = prompt_request(&session, &format!("@stream 20 20\n{mark}"));
         // Never sent again: it goes straight to dsh, which does not always recognise a repeat.
-        let acknowledged_at = client.gateway("session/prompt", &request).await.map(|_| now());
+        let result = client.gateway("session/prompt", &request).await;
+        if let Some(refusal) = result.as_ref().filter(|result| result["ok"] != true) {
+            assert_eq!(refusal["error"]["code"], "session/not-found", "{request}: {refusal}");
+            ledger.borrow_mut().missing.push(MissingSession { session, asked_at, created_at });
+            return;
+        }
+        let acknowledged_at = result.map(|_| now());
         let prompt = GatewayPrompt { session: session.clone(), mark, sent_at, acknowledged_at };
         ledger.borrow_mut().prompts.push(prompt);
         pause(rng.u64(300..1200)).await;

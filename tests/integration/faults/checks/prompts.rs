@@ -3,7 +3,7 @@
 use super::may_be_forgotten;
 use super::tasks::ended_at;
 use crate::faults::evidence::Evidence;
-use crate::faults::ledger::Promises;
+use crate::faults::ledger::{MissingSession, Promises};
 use crate::support::*;
 
 pub fn problems(promises: &Promises, evidence: &Evidence) -> Vec<String> {
@@ -33,6 +33,13 @@ pub fn problems(promises: &Promises, evidence: &Evidence) -> Vec<String> {
         let is_kept = |at| !may_be_forgotten(evidence, prompt.sent_at, at);
         let is_missing = !is_queued && prompt.acknowledged_at.is_some_and(is_kept);
         expect(&prompt.session, &prompt.mark, 1, is_missing);
+    }
+    for MissingSession { session, asked_at, created_at } in &promises.missing {
+        let is_forgotten = may_be_forgotten(evidence, *asked_at, *created_at)
+            && evidence.logs.get(session).is_none_or(Vec::is_empty);
+        if !is_forgotten {
+            problems.push(format!("session {session} was not found, and no kill explains it"));
+        }
     }
     problems
 }
