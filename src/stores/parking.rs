@@ -108,15 +108,16 @@ impl Parking {
                 absent_is_fine(self.0.remove_file(Path::new(CACHE).join(name)))?;
             }
         }
-        self.remove_temporary_files()
+        self.remove_temporary_files();
+        Ok(())
     }
 
     /// Deletes those that a killed dsh has left in its cache. A running one only logs a write that fails.
-    pub fn remove_temporary_files(&self) -> io::Result<()> {
-        for name in self.names(CACHE)?.iter().filter(|name| name.ends_with(".tmp")) {
-            absent_is_fine(self.0.remove_file(Path::new(CACHE).join(name)))?;
+    /// One that cannot be deleted must not keep sessions from being parked or removed.
+    pub fn remove_temporary_files(&self) {
+        for name in self.names(CACHE).iter().flatten().filter(|name| name.ends_with(".tmp")) {
+            let _ = self.0.remove_file(Path::new(CACHE).join(name));
         }
-        Ok(())
     }
 
     /// False if it was not parked.
@@ -281,6 +282,7 @@ mod tests {
         let (home, parking) = home();
         let left = home.path().join(CACHE).join(".8a320587.tmp");
         File::create(&left).unwrap();
+        fs::create_dir(home.path().join(CACHE).join("folder.tmp")).unwrap();
         parking.trim_cache(&parking.projects().unwrap()).unwrap();
         assert!(!left.exists());
         assert_all_in_place(home.path());

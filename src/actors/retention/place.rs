@@ -97,7 +97,7 @@ impl Place {
             .map(|it| Parking::open(it))
             .transpose()?;
         let projects = parking.as_ref().map(Parking::projects).transpose()?;
-        parking.iter().try_for_each(Parking::remove_temporary_files)?;
+        parking.iter().for_each(Parking::remove_temporary_files);
         let discard = |Family { context, sessions }: &Family| {
             if let Some((parking, projects)) = parking.as_ref().zip(projects.as_ref()) {
                 parking.discard(sessions, projects, &of_sessions)?;
