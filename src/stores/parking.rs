@@ -103,19 +103,24 @@ impl Parking {
     /// Deletes what dsh has cached of sessions that are not in its folder. It reads all of that cache when it
     /// starts, writes to it some time after it has unloaded a session, and makes again what is missing.
     pub fn trim_cache(&self, Projects(projects): &Projects) -> io::Result<()> {
-        for name in self.names(CACHE)? {
+        let names = self.names(CACHE)?;
+        self.remove_temporary(&names);
+        for name in names {
             if name.strip_suffix(".json").is_some_and(|id| !projects.contains_key(id)) {
                 absent_is_fine(self.0.remove_file(Path::new(CACHE).join(name)))?;
             }
         }
-        self.remove_temporary_files();
         Ok(())
     }
 
     /// Deletes those that a killed dsh has left in its cache. A running one only logs a write that fails.
-    /// One that cannot be deleted must not keep sessions from being parked or removed.
     pub fn remove_temporary_files(&self) {
-        for name in self.names(CACHE).iter().flatten().filter(|name| name.ends_with(".tmp")) {
+        self.remove_temporary(&self.names(CACHE).unwrap_or_default());
+    }
+
+    /// One that cannot be deleted must not keep sessions from being parked or removed.
+    fn remove_temporary(&self, cached: &[String]) {
+        for name in cached.iter().filter(|name| name.ends_with(".tmp")) {
             let _ = self.0.remove_file(Path::new(CACHE).join(name));
         }
     }

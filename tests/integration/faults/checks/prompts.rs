@@ -43,3 +43,19 @@ pub fn problems(promises: &Promises, evidence: &Evidence) -> Vec<String> {
     }
     problems
 }
+
+// Few seeds kill dsh just as it creates a session, so the evidence is made here.
+#[test]
+fn a_missing_session_is_a_problem_unless_it_is_empty_and_dsh_was_killed_just_then() {
+    let missing = MissingSession { session: "s".into(), asked_at: 10_000, created_at: 10_100 };
+    let promises = Promises { missing: vec![missing], ..Promises::default() };
+    let found = |dsh_kills: &[i64], log: &[Value]| {
+        let (dsh_kills, logs) = (dsh_kills.to_vec(), [("s".into(), log.to_vec())].into());
+        problems(&promises, &Evidence { dsh_kills, logs, ..Evidence::default() })
+    };
+    let complaint = ["session s was not found, and no kill explains it"];
+    assert_eq!(found(&[], &[]), complaint);
+    assert_eq!(found(&[9_000, 20_000], &[]), complaint);
+    assert_eq!(found(&[10_200], &[json!({"type": "user/message"})]), complaint);
+    assert!(found(&[10_200], &[]).is_empty());
+}
