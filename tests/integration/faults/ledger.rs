@@ -53,7 +53,7 @@ pub struct GatewayPrompt {
 pub struct MissingSession {
     pub session: String,
     pub asked_at: i64,
-    pub created_at: i64,
+    pub missed_at: i64,
 }
 
 /// In epoch milliseconds, like dsh's events.

@@ -7,7 +7,7 @@ use super::ledger::{GatewayPrompt, Ledger, MissingSession, now};
 use crate::support::*;
 
 pub async fn gateway(client: &Client, ledger: &Ledger, rng: &mut Rng) {
-    let (asked_at, session, created_at) = (now(), client.create_session().await, now());
+    let (asked_at, session) = (now(), client.create_session().await);
     for _ in 0..rng.u8(1..5) {
         let (mark, sent_at) = (unique(), now());
         let request = prompt_request(&session, &format!("@stream 20 20\n{mark}"));
@@ -15,7 +15,8 @@ pub async fn gateway(client: &Client, ledger: &Ledger, rng: &mut Rng) {
         let result = client.gateway("session/prompt", &request).await;
         if let Some(refusal) = result.as_ref().filter(|result| result["ok"] != true) {
             assert_eq!(refusal["error"]["code"], "session/not-found", "{request}: {refusal}");
-            ledger.borrow_mut().missing.push(MissingSession { session, asked_at, created_at });
+            let missing = MissingSession { session, asked_at, missed_at: now() };
+            ledger.borrow_mut().missing.push(missing);
             return;
         }
         let acknowledged_at = result.map(|_| now());
